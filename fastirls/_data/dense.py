@@ -100,6 +100,7 @@ class DenseRows(Rows):
         weights: np.ndarray,
     ) -> np.ndarray:
         X, responses, copies, constants = self._X, optional(y), optional(counts), weighting.constants()
+        model = np.ascontiguousarray(model)
 
         def of_block(block: tuple[int, int]) -> np.ndarray:
             return _sweep.sweep(X, *frame, responses, copies, model, constants, depth, *block, residuals, weights)

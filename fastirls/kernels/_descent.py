@@ -8,8 +8,8 @@ import numpy as np
 
 from ._gram import gram_panels
 from ._jit import helper, kernel
-from ._sweep import subtract_product
-from ._tiles import as_panels, gram_entry
+from ._streams import add_gradient, subtract_product
+from ._tiles import gram_entry
 
 _BINS = 128
 _MOST_STEPS = 50
@@ -37,7 +37,7 @@ def factorise(Z: np.ndarray, weights: np.ndarray, lower: np.ndarray) -> None:
     """Cholesky factor of the weighted Gram matrix, with the diagonal inverted; 0 there drops a column."""
     if len(Z) >= _WIDE:
         Z, weights = _weighty_rows(Z, weights)
-    panels = as_panels(gram_panels(Z.T, weights, 0, len(weights)), len(Z))
+    panels = gram_panels(Z.T, weights, 0, len(weights), 0, len(Z))
     for i in range(len(Z)):
         for j in range(i + 1):
             entry = rest = gram_entry(panels, len(Z), i, j)
@@ -53,9 +53,10 @@ def factorise(Z: np.ndarray, weights: np.ndarray, lower: np.ndarray) -> None:
 def solve(Z: np.ndarray, lower: np.ndarray, pull: np.ndarray, step: np.ndarray) -> None:
     """step = inverse(lower @ lower.T) @ Z @ pull"""
     for j in range(len(Z)):
-        total = 0.0
-        for i in range(len(pull)):
-            total += Z[j, i] * pull[i]
+        step[j] = 0.0
+    add_gradient(Z.T, 0, None, None, pull, step)
+    for j in range(len(Z)):
+        total = step[j]
         for k in range(j):
             total -= lower[j, k] * step[k]
         step[j] = total * lower[j, j]
@@ -166,7 +167,7 @@ def descend(
         weights[i], pull[i], residuals[i] = start_rows[i], start_rows[i] * start_y[i], y[i]
     factorise(Z, weights, lower)
     solve(Z, lower, pull, model)
-    subtract_product(Z, model, residuals)
+    subtract_product(Z.T, 0, None, None, model, residuals)
     band, objective = _band(residuals, n_kept, 0.5, zero), np.inf
     for iteration in range(_MOST_STEPS):
         shift = _densest_half(residuals, n_kept, band) if intercept and iteration < 2 and band > zero else 0.0
@@ -184,7 +185,7 @@ def descend(
         if iteration % _STEPS_PER_FACTOR == 0:
             factorise(Z, weights, lower)
         solve(Z, lower, pull, step)
-        subtract_product(Z, step, change)
+        subtract_product(Z.T, 0, None, None, step, change)
         length = _step_length(residuals, change, band)
         for j in range(p):
             model[j] += length * step[j]

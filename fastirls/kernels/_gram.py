@@ -1,6 +1,6 @@
 """The weighted Gram matrix."""
 
-import operator
+import itertools
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,12 @@ from numpy.typing import ArrayLike
 
 from ._arguments import real_array, real_vector, require_real
 from ._jit import FLAGS, helper, kernel
-from ._threads import fold
+from ._threads import in_order
 from ._tiles import (
     TILE_ROWS,
     add_gram,
-    as_panels,
     clear_unweighted,
     gram_blocks,
-    gram_entry,
     memory_of,
     new_tile,
     pack,
@@ -26,6 +24,8 @@ from ._tiles import (
 )
 from ._vector import PANEL
 
+_ENOUGH_TASKS = 8
+_BAND = 350  # columns for each band; narrower ones spend too long packing the same rows
 _SHORT_WEIGHTS = "weights must have one entry for each row of X"
 
 
@@ -55,17 +55,33 @@ def weighted_gram(X: ArrayLike, weights: ArrayLike) -> np.ndarray:
     n, d = rows.shape
     if len(row_weights) != n:
         raise ValueError(f"{_SHORT_WEIGHTS}: got {len(row_weights)} for {n} rows")
+    blocks = gram_blocks(n, d)
+    bands = _bands(d, min(d // _BAND, _ENOUGH_TASKS // len(blocks)) // 2 * 2)
+    sums: dict[tuple[int, int], np.ndarray] = {}
+    turns = itertools.cycle(bands)
+
+    def add(panels: np.ndarray) -> None:
+        total = sums.setdefault(next(turns), panels)
+        if total is not panels:
+            total += panels
+
+    tasks = [(*block, *band) for block in blocks for band in bands]
     with np.errstate(all="ignore"):
-        sums = fold(lambda block: gram_panels(rows, row_weights, *block), gram_blocks(n, d), operator.iadd)
-    return unfold(sums, d)
+        in_order(lambda task: gram_panels(rows, row_weights, *task), tasks, add)
+    return unfold(np.concatenate(list(sums.values())), d)
+
+
+def _bands(d: int, count: int) -> list[tuple[int, int]]:
+    """Ranges of the Gram matrix's rows with equal shares of its triangle. They keep threads busy when X is short."""
+    edges = [d - int(d * (1 - (k / count) ** 0.5)) // PANEL * PANEL for k in range(1, count)]
+    return list(itertools.pairwise([0, *edges, d]))
 
 
 @kernel
-def gram_panels(X: np.ndarray, weights: np.ndarray, start: int, stop: int) -> np.ndarray:
-    """The weighted Gram matrix of a range of rows, as panels."""
-    d = X.shape[1]
-    tile, scratch, sums = new_tile(d, TILE_ROWS), new_tile(0, TILE_ROWS), np.zeros(panel_size(d))
-    panels = as_panels(sums, d)
+def gram_panels(X: np.ndarray, weights: np.ndarray, start: int, stop: int, n_skipped: int, d: int) -> np.ndarray:
+    """The weighted Gram matrix of a range of rows and the first d columns, without the first `n_skipped`'s panels."""
+    tile, scratch = new_tile(d, TILE_ROWS), new_tile(0, TILE_ROWS)
+    panels = np.zeros(panel_size(d) - panel_size(n_skipped))
     tile_weights, centre, factor = scratch[PANEL], np.zeros(d), np.ones(d)
     for is_retry in range(2):
         for first in range(start, stop, TILE_ROWS):
@@ -76,15 +92,15 @@ def gram_panels(X: np.ndarray, weights: np.ndarray, start: int, stop: int) -> np
                 tile_weights[i] = given[i]
             if is_retry:
                 clear_unweighted(tile, d, n_rows, tile_weights)
-            add_gram(tile, d, n_rows, tile_weights, scratch, panels, memory_of(X, first + TILE_ROWS))
+            add_gram(tile, n_skipped, d, n_rows, tile_weights, scratch, panels, memory_of(X, first + TILE_ROWS))
         n_undefined = 0
-        for j in range(d):
-            n_undefined += np.isnan(gram_entry(panels, d, j, j))
+        for k in range(len(panels)):
+            n_undefined += np.isnan(panels[k])
         if is_retry or not n_undefined:
             break
-        for k in range(len(sums)):
-            sums[k] = 0.0
-    return sums
+        for k in range(len(panels)):
+            panels[k] = 0.0
+    return panels
 
 
 @helper
@@ -92,7 +108,7 @@ def _serial_gram(X: np.ndarray, weights: np.ndarray) -> np.ndarray:
     n, d = X.shape
     if len(weights) != n:
         raise ValueError(_SHORT_WEIGHTS)
-    return unfold(gram_panels(X, weights, 0, n), d)
+    return unfold(gram_panels(X, weights, 0, n, 0, d), d)
 
 
 @overload(weighted_gram, jit_options=FLAGS, strict=False)

@@ -7,10 +7,11 @@ import operator
 
 import numpy as np
 
+from ._emitter import LANES
 from ._jit import helper, kernel
 from ._threads import fold, row_blocks
 from ._tiles import TILE_ROWS, memory_of, new_tile, pack
-from ._vector import BLOCK, LANES, add_block
+from ._vector import BLOCK, add_block
 
 _TILE_CELLS = 2**15  # a quarter of a megabyte: the tile is read twice, from the second-level cache
 _LEAST_SQUARE = 1e-290  # a smaller sum of squares may have lost digits to underflow

@@ -8,7 +8,7 @@ import numpy as np
 
 from ._descent import factorise, solve
 from ._jit import helper, kernel
-from ._sweep import subtract_product
+from ._streams import subtract_product
 from ._threshold import MAGNITUDE_BITS, _select
 from ._weights import BISQUARE, weigh
 
@@ -74,7 +74,7 @@ def improve(
         for n_done in range(n_steps + 1):
             for i in range(m):
                 residuals[i] = y[i]
-            subtract_product(Z, trial, residuals)
+            subtract_product(Z.T, 0, None, None, trial, residuals)
             if smooth:
                 value = s_scale(residuals, keys[:0].view(np.float64), size, value if value < 1e3 else 1.0, zero)
                 weigh((BISQUARE, S_TUNING * value, 0.0, 0.0, 0.0), residuals, weights)

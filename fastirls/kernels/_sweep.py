@@ -6,51 +6,15 @@ An empty `counts` stands for ones and an empty `y` for zeros.
 
 import numpy as np
 
-from ._jit import helper, kernel
+from ._jit import kernel
+from ._streams import add_gradient, subtract_product
 from ._threshold import MAGNITUDE_BITS
-from ._tiles import TILE_ROWS, add_gram, as_panels, clear_unweighted, memory_of, new_tile, pack, panel_size
+from ._tiles import TILE_ROWS, add_gram, clear_unweighted, fetch_tile, memory_of, new_tile, pack, panel_size
 from ._vector import PANEL
 from ._weights import Constants, weigh
 
 RESIDUALS, GRADIENT, GRAM = range(3)
-
-
-@helper
-def subtract_product(tile: np.ndarray, model: np.ndarray, out: np.ndarray) -> None:
-    """out -= model @ tile, over as many rows and columns of the tile as these two cover."""
-    p = len(model)
-    for j in range(0, p - 3, 4):
-        a, b, c, d = model[j], model[j + 1], model[j + 2], model[j + 3]
-        for i in range(len(out)):
-            out[i] -= a * tile[j, i] + b * tile[j + 1, i] + c * tile[j + 2, i] + d * tile[j + 3, i]
-    for j in range(p - p % 4, p):
-        a = model[j]
-        for i in range(len(out)):
-            out[i] -= a * tile[j, i]
-
-
-@helper
-def _dot(first: np.ndarray, second: np.ndarray, length: int) -> float:
-    total = 0.0
-    for i in range(length):
-        total += first[i] * second[i]
-    return total
-
-
-@helper
-def _add_gradient(
-    tile: np.ndarray, weights: np.ndarray, residuals: np.ndarray, pull: np.ndarray, gradient: np.ndarray
-) -> None:
-    """gradient += tile @ (weights * residuals). A row of weight 0 adds nothing, and is finite afterwards."""
-    for i in range(len(residuals)):
-        product = weights[i] * residuals[i]
-        pull[i] = product if weights[i] != 0.0 else 0.0
-    for j in range(len(gradient)):
-        total = _dot(pull, tile[j], len(residuals))
-        if np.isnan(total):
-            clear_unweighted(tile, len(gradient), len(residuals), weights)
-            total = _dot(pull, tile[j], len(residuals))
-        gradient[j] += total
+_NARROW = 8  # shorter rows leave most of a vector empty, and are better transposed
 
 
 @kernel
@@ -72,28 +36,46 @@ def sweep(
 
     Returns the d + 1 entries of design' W residuals, followed at depth GRAM by the panels of design' W design.
     """
-    p = len(model)
-    tile, scratch = new_tile(p, TILE_ROWS), new_tile(0, TILE_ROWS)
+    d, p = X.shape[1], len(model)
+    is_packed = depth == GRAM or d == 1 or (d < _NARROW and X.strides[0] != X.itemsize)
+    tile, scratch = new_tile(p if is_packed else 0, TILE_ROWS), new_tile(0, TILE_ROWS)
     sums = np.zeros(p + (panel_size(p) if depth == GRAM else 0))
-    gradient, panels = sums[:p], as_panels(sums[p:], p if depth == GRAM else 0)
-    row_weights = scratch[PANEL]
+    row_weights, cells, coef, gradient = scratch[PANEL], tile[1:], model[1:], sums[1:p]
     for first in range(start, stop, TILE_ROWS):
         n_rows = min(TILE_ROWS, stop - first)
-        pack(X, first, n_rows, centre, factor, tile[1:])
         out, responses = residuals[first : first + n_rows], y[first:]
         for i in range(n_rows):
-            tile[0, i] = 1.0
             out[i] = (responses[i] if len(y) else 0.0) - model[0]
-        subtract_product(tile[1:], model[1:], out)
+        fetch_tile(y, first + TILE_ROWS)
+        if is_packed:
+            pack(X, first, n_rows, centre, factor, cells)
+            subtract_product(cells.T, 0, None, None, coef, out)
+        else:
+            subtract_product(X, first, centre, factor, coef, out)
+        fetch_tile(residuals, first + TILE_ROWS)
         if depth == RESIDUALS:
             continue
-        trust, copies = weights[first : first + n_rows], counts[first:]
+        trust, copies, pull = weights[first : first + n_rows], counts[first:], scratch[0, :n_rows]
         weigh(weighting, out, trust)
+        fetch_tile(weights, first + TILE_ROWS)
+        total, n_undefined = 0.0, 0
         for i in range(n_rows):
-            row_weights[i] = trust[i] * (copies[i] if len(counts) else 1.0)
-        _add_gradient(tile, row_weights, out, scratch[0], gradient)
+            weight = row_weights[i] = trust[i] * (copies[i] if len(counts) else 1.0)
+            product = weight * out[i]
+            n_undefined += np.isnan(product)
+            pull[i] = product if weight != 0.0 else 0.0
+            total += pull[i]
+        sums[0] += total
+        if is_packed:
+            add_gradient(cells.T, 0, None, None, pull, gradient)
+        else:
+            add_gradient(X, first, centre, factor, pull, gradient)
         if depth == GRAM:
-            add_gram(tile, p, n_rows, row_weights, scratch, panels, memory_of(X, first + TILE_ROWS))
+            for i in range(n_rows):
+                tile[0, i] = 1.0
+            if n_undefined:
+                clear_unweighted(tile, p, n_rows, row_weights)
+            add_gram(tile, 0, p, n_rows, row_weights, scratch, sums[p:], memory_of(X, first + TILE_ROWS))
     return sums
 
 
@@ -109,6 +91,8 @@ def survey(X: np.ndarray, centre: np.ndarray, counts: np.ndarray, start: int, st
         for i in range(n_rows):
             masks[i] = 0 if len(counts) and copies[i] == 0 else MAGNITUDE_BITS
         for j in range(d):
+            if X.strides[0] == X.itemsize:  # rows are prefetched as they are packed
+                fetch_tile(X[:, j], first + TILE_ROWS)
             largest, n_off = found[0, j], 0
             for i in range(n_rows):
                 key = bits[j, i] & masks[i]

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from ._emitter import LANES
 from ._jit import helper, kernel
 from ._threads import row_blocks
-from ._vector import BREADTH, LANES, PANEL, PATCH, add_products, pack_patch, prefetch
+from ._vector import BREADTH, PANEL, PATCH, add_products, pack_patch, prefetch
 
 TILE_ROWS = 256
 _CHUNK = 96  # columns of a tile that stay in the second-level cache together
 _MOST_PREFETCHED = 2 * _CHUNK  # columns: a wider tile would push the present one out of that cache
 _LINE = 8  # doubles in a cache line
-_LEAD = 2048  # bytes by which prefetching runs ahead of packing
+_LEAD = 8192  # bytes by which prefetching runs ahead of packing
 
 Runs = tuple[int, int, int, int]  # first address, bytes in a run, bytes from run to run, number of runs
 
@@ -31,37 +32,33 @@ def new_tile(n_columns: int, n_rows: int) -> np.ndarray:
 
 
 @helper
-def panel_size(n_columns: int) -> int:
-    """How many numbers `as_panels` needs."""
-    return (n_columns + PANEL - 1) // PANEL * (n_columns + PANEL + BREADTH) * PANEL
-
-
-@helper
 def _spare(n_columns: int) -> int:
     """The panels' unused places. They lie in the first panel, which has the fewest products to waste."""
     return -n_columns % PANEL
 
 
 @helper
-def as_panels(sums: np.ndarray, n_columns: int) -> np.ndarray:
-    """A view that holds PANEL columns of the Gram matrix's upper triangle at a time. `gram_entry` reads it."""
-    return sums.reshape((n_columns + PANEL - 1) // PANEL, n_columns + PANEL + BREADTH, PANEL)
+def panel_size(n_columns: int) -> int:
+    """How many numbers the panels take. Each panel holds PANEL rows of the Gram matrix's lower triangle."""
+    count = (n_columns + PANEL - 1) // PANEL
+    return count * (PANEL * (count + 1) // 2 + BREADTH) * PANEL
 
 
 @helper
 def gram_entry(panels: np.ndarray, n_columns: int, i: int, j: int) -> Any:
     """The Gram matrix's entry (i, j), for j <= i."""
     place = i + _spare(n_columns)
-    return panels[place // PANEL, j, place % PANEL]
+    return panels[panel_size(place - place % PANEL) + j * PANEL + place % PANEL]
 
 
 @kernel
-def unfold(sums: np.ndarray, n_columns: int) -> np.ndarray:
-    """The symmetric matrix that the panels in `sums` hold."""
-    panels, gram = as_panels(sums, n_columns), np.empty((n_columns, n_columns))
-    for i in range(n_columns):
-        for j in range(i + 1):
-            gram[i, j] = gram[j, i] = gram_entry(panels, n_columns, i, j)
+def unfold(panels: np.ndarray, n_columns: int) -> np.ndarray:
+    """The symmetric matrix that the panels hold."""
+    gram = np.empty((n_columns, n_columns))
+    for first in range(0, n_columns, _CHUNK):  # or the mirrored writes would leave the cache
+        for i in range(first, n_columns):
+            for j in range(first, min(first + _CHUNK, i + 1)):
+                gram[i, j] = gram[j, i] = gram_entry(panels, n_columns, i, j)
     return gram
 
 
@@ -71,9 +68,16 @@ def _address(X: np.ndarray) -> Any:
 
 
 @helper
+def fetch_tile(vector: np.ndarray, start: int) -> None:
+    """Prefetch the entries for the tile that begins at row `start`."""
+    for row in range(start, min(start + TILE_ROWS, len(vector)), 8 * _LINE // vector.itemsize):
+        prefetch(_address(vector) + row * vector.itemsize)
+
+
+@helper
 def pack(X: np.ndarray, start: int, n_rows: int, centre: np.ndarray, factor: np.ndarray, tile: np.ndarray) -> None:
-    """tile[:d, :n_rows] = ((X[start : start + n_rows] - centre) * factor).T"""
-    d, done = X.shape[1], 0
+    """tile[:d, :n_rows] = ((X[start : start + n_rows, :d] - centre) * factor).T, for d = len(centre)"""
+    d, done = len(centre), 0
     if X.strides[1] == X.itemsize and d >= PATCH:
         done = n_rows - n_rows % (2 * PATCH)
         for slot in range(0, done, 2 * PATCH):
@@ -115,6 +119,7 @@ def clear_unweighted(tile: np.ndarray, n_columns: int, n_rows: int, weights: np.
 @helper
 def add_gram(
     tile: np.ndarray,
+    n_skipped: int,
     n_columns: int,
     n_rows: int,
     weights: np.ndarray,
@@ -124,6 +129,8 @@ def add_gram(
 ) -> None:
     """Add the tile's weighted Gram matrix to `panels`. Rows of weight 0 must be finite.
 
+    The panels of the first `n_skipped` columns are left out. The other columns must fill whole panels.
+
     The `upcoming` memory is prefetched evenly, so that the arithmetic hides its latency.
     """
     address, run_bytes, run_stride, n_runs = upcoming
@@ -131,20 +138,21 @@ def add_gram(
     pace = run_bytes // (max(n_calls // n_runs, 1) * (TILE_ROWS // LANES)) + 1
     if n_columns > _MOST_PREFETCHED:
         pace = 0
-    fetched, spare = 0, _spare(n_columns)
+    fetched, spare, skipped = 0, _spare(n_columns), panel_size(n_skipped)
     padded = (n_rows + LANES - 1) // LANES * LANES
     for i in range(n_rows, padded):
         weights[i] = 0.0
         for j in range(n_columns):
             tile[j, i] = 0.0
     for chunk in range(0, n_columns, _CHUNK):
-        for first in range(chunk - spare, n_columns, PANEL):
+        for first in range(max(chunk - spare, n_skipped - _spare(n_columns - n_skipped)), n_columns, PANEL):
+            panel = panel_size(first + spare) - skipped
             for k in range(max(-first, 0), PANEL):
                 source, target = tile[first + k], left[k]
                 for i in range(padded):
                     target[i] = weights[i] * source[i]
             for column in range(chunk, min(first + PANEL, chunk + _CHUNK), BREADTH):
-                add_products(left, tile, column, padded, panels, (first + spare) // PANEL, address + fetched, pace)
+                add_products(left, tile, column, padded, panels, panel + column * PANEL, address + fetched, pace)
                 fetched += pace * (TILE_ROWS // LANES)
                 if fetched >= run_bytes:
                     n_runs -= 1

@@ -41,6 +41,16 @@ def test_many_blocks_add_up():
     assert_allclose(weighted_gram(X, weights), (X.T * weights) @ X, rtol=1e-10, atol=1e-9)
 
 
+@pytest.mark.parametrize("n, d", [(30, 700), (300, 701), (9, 1402), (2900, 703), (40, 2803)])
+def test_bands_of_a_short_and_wide_matrix_join_up(n, d):
+    rng = np.random.default_rng(0)
+    X, weights = rng.standard_normal((n, d)), rng.standard_normal(n)
+    weights[3] = 0
+    expected = (X.T * weights) @ X
+    X[3, 0] = np.inf  # a column that only the first band has on its diagonal
+    assert_allclose(weighted_gram(X, weights), expected, atol=1e-10)
+
+
 @pytest.mark.parametrize("garbage", [1e300, np.inf, np.nan])
 def test_a_row_of_weight_zero_adds_nothing(garbage):
     X, weights = np.random.default_rng(0).standard_normal((300, 9)), np.arange(300) % 3.0

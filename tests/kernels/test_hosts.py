@@ -8,12 +8,16 @@ from ..helpers import run_python
 
 GRAM = """
 import numpy as np
-from fastirls.kernels import _vector, weighted_gram
+from fastirls import least_squares
+from fastirls.kernels import _emitter, weighted_gram
 rng = np.random.default_rng(0)
 for n, d in [(1, 1), (300, 3), (517, 29), (270, 101)]:
     X, weights = rng.standard_normal((n, d)), rng.standard_normal(n)
     np.testing.assert_allclose(weighted_gram(X, weights), (X.T * weights) @ X, atol=1e-10)
-print(_vector.LANES)
+for columns in (slice(None), slice(None, None, 2)):
+    for X in (np.asarray(rng.standard_normal((301, 23)), order=order)[:, columns] for order in "CF"):
+        assert np.allclose(least_squares(X, X.sum(1)).coef, 1)
+print(_emitter.LANES)
 """
 
 
@@ -40,7 +44,7 @@ def test_the_register_block_is_not_unrolled_for_zen_4():
 import numba, numpy as np
 from fastirls.kernels import _gram, _jit
 compiled = numba.njit(**_jit.FLAGS)(_gram.gram_panels.py_func)
-compiled(np.ones((9, 9)), np.ones(9), 0, 9)
+compiled(np.ones((9, 9)), np.ones(9), 0, 9, 0, 9)
 print(max(block.count("vfmadd") for block in compiled.inspect_asm(compiled.signatures[0]).split("LBB")))
 """
     assert run_python(code, NUMBA_CPU_NAME="znver4").strip() == "24"  # one for each of its 4 x 6 sums
