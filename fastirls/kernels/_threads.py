@@ -50,14 +50,16 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_start_afresh)
 
 
-def row_blocks(n: int, cycles_per_row: float, least_rows: int = 1) -> list[tuple[int, int]]:
+def row_blocks(
+    n: int, cycles_per_row: float, least_rows: int = 1, multiple: int = _ROW_MULTIPLE
+) -> list[tuple[int, int]]:
     """Split n rows into (start, stop) pairs that are each worth handing to a thread."""
     worth = n * cycles_per_row / _BLOCK_CYCLES
     count = int(min(worth, 2 * worth**0.5, n / max(least_rows, 1), _MOST_BLOCKS))  # more work: more and larger blocks
     if count < 2:
         return [(0, n)]
     count -= count % 2
-    size = -(-n // (count * _ROW_MULTIPLE)) * _ROW_MULTIPLE
+    size = -(-n // (count * multiple)) * multiple
     return [(start, min(start + size, n)) for start in range(0, n, size)]
 
 

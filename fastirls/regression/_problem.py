@@ -13,6 +13,7 @@ from .._data.missing import incomplete_rows, refuse_missing
 from .._data.options import as_generator, check_choice, check_flag
 from .._data.rows import Frame, Rows, Survey
 from .._data.sampling import draw_rows
+from ..kernels._threads import collect, row_blocks
 from ._coordinates import Coordinates, choose_centre, choose_coordinates
 
 MOST_COLUMNS = 5000
@@ -147,7 +148,7 @@ class Problem:
 def _describe_sample(rows: Rows, y: np.ndarray, drawn: np.ndarray, is_whole: bool) -> Sample:
     cells, responses = rows.take(drawn), y[drawn]
     ordered = np.array(cells.T, order="C")
-    ordered.sort()
+    collect(lambda block: ordered[slice(*block)].sort(), row_blocks(rows.d, 40 * len(drawn), multiple=1))
     # Magnitudes at quantiles that are safely outside the half that may be garbage.
     m = len(drawn)
     inner = np.abs(ordered[:, [m // 4, 3 * m // 4]])
