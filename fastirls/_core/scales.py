@@ -10,7 +10,7 @@ from scipy.linalg.blas import dnrm2
 
 from .._data.dense import optional
 from ..kernels import hard_threshold
-from ..kernels._losses import Moments, sum_moments
+from ..kernels._losses import Moments, sum_moments, sum_squares
 from ..kernels._mixture import LEAST_BACKGROUND, LEAST_CUT, fit_mixture, tally
 from ..kernels._ranks import rows_between
 from ..kernels._threads import collect, fold, row_blocks
@@ -18,6 +18,7 @@ from ..kernels._weights import Weighting
 
 NORMAL_MAD = 0.6744897501960817  # the median magnitude of a standard Gaussian
 _MANY_ROWS, _PROBES = 50_000, 8192
+_MARGIN = 0.02  # of the rows, on each side of a rank that the probes suggest
 
 
 class Mixture(NamedTuple):
@@ -36,6 +37,8 @@ class Mixture(NamedTuple):
 
 def middle_value(values: np.ndarray) -> float:
     """The upper median."""
+    if len(values) >= _MANY_ROWS and values.min() >= 0:
+        return magnitude_at(values, None, len(values) // 2 + 1)
     values, middle = values.copy(), len(values) // 2
     values.partition(middle)
     return float(values[middle])
@@ -87,13 +90,14 @@ def _around_rank(
     held, share = (_PROBES, rank / n) if copies is None or counts is None else (copies.sum(), rank / counts.sum())
     if not held > 0:
         return residuals, counts, rank
-    low, high = (magnitude_at(sizes, copies, (share + margin) * held) for margin in (-0.02, 0.02))
+    low = magnitude_at(sizes, copies, (share - _MARGIN) * held) if share > _MARGIN else 0.0
+    high = magnitude_at(sizes, copies, (share + _MARGIN) * held)
     cells, all_copies = optional(np.ascontiguousarray(residuals, np.float64)), optional(counts)
     blocks, below = row_blocks(n, 4), np.empty(n // 64 + 1)
     parts = collect(lambda at: rows_between(cells, all_copies, low, high, *blocks[at], below[at:]), range(len(blocks)))
     inside, rest = np.concatenate(parts), rank - below[: len(blocks)].sum()
     copies = None if counts is None else counts[inside]
-    if not 1 < rest < (len(inside) if copies is None else copies.sum()) - 1:
+    if not (low == 0 or rest > 1) or not rest < (len(inside) if copies is None else copies.sum()) - 1:
         return residuals, counts, rank
     return residuals[inside], copies, rest
 
@@ -144,7 +148,9 @@ def densest_point(centres: np.ndarray, slack: np.ndarray, votes: np.ndarray) -> 
 def weighted_norm(residuals: np.ndarray, weights: np.ndarray | None) -> float:
     """sqrt(sum(weights * residuals**2)), without overflow or underflow."""
     if weights is not None:
-        if 1e-200 < (squares := float(weights * residuals @ residuals)) < math.inf:  # ten times as fast
+        given, blocks = (optional(residuals), optional(weights)), row_blocks(len(residuals), 4)
+        squares = sum(collect(lambda block: sum_squares(*given, *block), blocks))
+        if 1e-100 < squares < math.inf:
             return math.sqrt(squares)
         residuals = np.where(weights > 0, residuals * np.sqrt(weights), 0.0)
     return float(dnrm2(residuals))

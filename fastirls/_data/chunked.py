@@ -135,6 +135,9 @@ class ChunkedRows(Rows):
     def products(self, frame: Frame, models: np.ndarray) -> np.ndarray:
         return self._fill(np.empty((len(models), self.n)).T, partial(_products, frame, models)).T
 
+    def squared_products(self, frame: Frame, models: np.ndarray) -> np.ndarray:
+        return self._fill(np.empty(self.n), methodcaller("squared_products", frame, models))
+
     def gram_products(self, frame: Frame, weights: np.ndarray, models: np.ndarray) -> np.ndarray:
         return self._total(lambda span: methodcaller("gram_products", frame, weights[span], models))
 

@@ -71,6 +71,12 @@ class DenseRows(Rows):
         sums = self._sweep(frame, y, counts, model, weighting, depth, residuals, weights)
         return sums[:p].copy(), unfold(sums[p:], p) if with_gram else _UNUSED
 
+    def gram(self, frame: Frame, weights: np.ndarray) -> np.ndarray:
+        p = self.d + 1
+        return unfold(
+            self._sweep(frame, None, weights, np.zeros(p), Weighting(UNIT), _sweep.GRAM, _UNUSED, _UNUSED)[p:], p
+        )
+
     def column_squares(self, frame: Frame, weights: np.ndarray) -> np.ndarray:
         given = frozen(weights)
         return fold(lambda block: _sweep.column_squares(self._X, *frame, given, *block), self._blocks, operator.iadd)
@@ -84,6 +90,11 @@ class DenseRows(Rows):
         out = np.empty((len(models), self.n))
         _products.threaded_products(self._X, *frame, _ABSENT, models, out)
         return out
+
+    def squared_products(self, frame: Frame, models: np.ndarray) -> np.ndarray:
+        out = np.zeros((1, self.n))
+        _products.threaded_products(self._X, *frame, _ABSENT, models, out, squared=True)
+        return out[0]
 
     def gram_products(self, frame: Frame, weights: np.ndarray, models: np.ndarray) -> np.ndarray:
         return _products.threaded_products(self._X, *frame, frozen(weights), models, np.empty((0, 0)))

@@ -116,6 +116,11 @@ class Rows(ABC):
         y, model, spare = np.zeros(self.n), np.zeros(self.d + 1), np.empty((2, self.n))
         return self.normal_equations(frame, y, weights, model, Weighting(UNIT), spare[0], spare[1], True)[1]
 
+    def squared_products(self, frame: Frame, models: np.ndarray) -> np.ndarray:
+        """For each row, the sum of the squares of its `products`."""
+        products = self.products(frame, models)
+        return np.asarray(np.einsum("ki,ki->i", products, products))
+
     def column(self, j: int) -> np.ndarray:
         """One column in float64, not to be written to."""
         return self.columns(np.array([j]))[:, 0]

@@ -9,6 +9,7 @@ import numpy as np
 from .._core.driver import Driver
 from .._data.dense import DenseRows
 from .._data.rows import Frame
+from ..kernels._threads import collect
 from ..kernels._valleys import groups_at_ends
 from ..kernels._vector import BLOCK
 from ._input import Table, draw_among, survey
@@ -69,8 +70,7 @@ class DropGroups:
         room, self._excess = max(int(np.count_nonzero(kept) - self._n_least), 0), 0.0
         if not spectrum.values[0] > 1e-6:
             return None
-        finders = self._to_one_side, self._all_around, self._copies
-        groups = [group for find in finders for group in find(spectrum, kept, room)]
+        groups = [*self._to_one_side(spectrum, kept, room), *self._all_around(spectrum, kept, room)]
         for separation, members in sorted(groups, key=lambda group: -group.separation):
             if np.count_nonzero(left & ~members) >= self._n_least:
                 left = left & ~members
@@ -90,9 +90,7 @@ class DropGroups:
         space, origin = self._space, np.zeros(len(self._grain))
         chosen = draw_among(kept, _SAMPLE_ROWS, space.rng)
         axes = spectrum.vectors[: min(np.count_nonzero(spectrum.values > 1e-6), _N_DIRECTIONS)]
-        points = np.vstack(
-            [space.project(origin, axes[at : at + BLOCK], kept)[:, chosen] for at in range(0, len(axes), BLOCK)]
-        )
+        points = self._sample_along(axes, chosen, kept)
         deviations = np.sqrt(spectrum.values[: len(axes)] + np.square(axes * self._grain).sum(1))
         centred = points - (axes @ spectrum.offset)[:, None]
         plain = np.vstack([np.eye(len(axes)), _lopsided_mixes(centred)])
@@ -116,14 +114,26 @@ class DropGroups:
             for (separation, limit, _), scores in zip(cuts, along, strict=True):
                 yield Group(separation, kept & (scores > limit))
 
+    def _sample_along(self, axes: np.ndarray, chosen: np.ndarray, kept: np.ndarray) -> np.ndarray:
+        space, origin = self._space, np.zeros(len(self._grain))
+        if space.is_narrow:  # else a dense copy of the sample could dwarf a sparse X
+            return replace(space, rows=DenseRows(space.rows.take(chosen))).project(origin, axes, kept[chosen])
+        blocks = (axes[at : at + BLOCK] for at in range(0, len(axes), BLOCK))
+        return np.vstack([space.project(origin, block, kept)[:, chosen] for block in blocks])
+
     def _all_around(self, spectrum: Spectrum, kept: np.ndarray, room: int) -> Iterator[Group]:
-        """Groups that are diffuse, so that only their distance shows them: plain, and in the rows' own metric."""
-        plain = np.hypot(self._radii, np.linalg.norm(self._grain))
-        grain = max(self._grain.max(), 0.5 * np.median(plain[kept]))
-        for distances, least_spread in (plain, grain), (self._own_distances(spectrum, kept), 0.7):
-            separation, limit, _ = groups_at_ends(np.sort(distances[kept]), least_spread, _APART, 1, room)[0]
-            if separation:
-                yield Group(separation, kept & (distances > limit))
+        """Groups that only their distance shows: diffuse ones, plainly or in the rows' own metric, and copies."""
+        own, floor = self._own_distances(spectrum, kept), self._grain @ self._grain
+        radii, ordered_own = collect(_sorted_in_place, [self._radii[kept], own[kept]])
+        plain = np.sqrt(radii**2 + floor)
+        grain = max(self._grain.max(), 0.25 * (plain[(len(plain) - 1) // 2] + plain[len(plain) // 2]))
+        separation, limit, _ = groups_at_ends(plain, grain, _APART, 1, room)[0]
+        if separation:
+            yield Group(separation, kept & (np.sqrt(self._radii**2 + floor) > limit))
+        separation, limit, _ = groups_at_ends(ordered_own, 0.7, _APART, 1, room)[0]
+        if separation:
+            yield Group(separation, kept & (own > limit))
+        yield from self._copies(spectrum, kept, room, radii)
 
     def _own_distances(self, spectrum: Spectrum, kept: np.ndarray) -> np.ndarray:
         """Mahalanobis distances; with too many columns for that, those of standardised columns."""
@@ -140,9 +150,14 @@ class DropGroups:
         values, vectors = np.maximum(spectrum.values, 0), spectrum.vectors
         return np.asarray(vectors.T / np.sqrt(values + np.square(vectors * self._grain).sum(1)) @ vectors)
 
-    def _copies(self, spectrum: Spectrum, kept: np.ndarray, room: int) -> Iterator[Group]:
-        """One row that is repeated many times, off to a side, where most rows are unique: a fill value."""
-        space, radii = self._space, np.sort(self._radii[kept])
+    def _copies(self, spectrum: Spectrum, kept: np.ndarray, room: int, radii: np.ndarray) -> Iterator[Group]:
+        """One row that is repeated many times, off to a side, where most rows are unique: a fill value.
+
+        `radii` are the kept rows', in order.
+        """
+        space, stride = self._space, max(len(radii) // 400, 1)
+        if not (np.diff(radii[::stride]) <= 2e-12 * stride * radii[stride::stride]).any():  # a long run holds two
+            return
         starts = np.flatnonzero(np.concatenate([[True], np.diff(radii) > 1e-12 * radii[1:], [True]]))
         runs = np.diff(starts)
         if space.rows.d < 3 or not max(5, len(radii) / 200) <= runs.max() <= room or (runs == 1).sum() < len(radii) / 2:
@@ -156,6 +171,11 @@ class DropGroups:
             spread = max(others.std(), np.linalg.norm(direction * self._grain))
             if scores[members].min() - others.mean() >= _COPIES_APART * spread:
                 yield Group(np.inf, members)
+
+
+def _sorted_in_place(values: np.ndarray) -> np.ndarray:
+    values.sort()
+    return values
 
 
 def _large_group(scores: np.ndarray, grain: float, fewest: int) -> float:

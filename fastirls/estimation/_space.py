@@ -1,6 +1,8 @@
 """The rows in whitened coordinates, and the spectrum of their weighted covariance."""
 
+import functools
 import math
+import operator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -61,8 +63,7 @@ class Space:
 
     def project(self, offset: np.ndarray, directions: np.ndarray, live: np.ndarray) -> np.ndarray:
         """The rows' coordinates about `offset`, one row for each direction; 0 where a row is not `live`."""
-        slopes = self._whiten(directions)
-        projections = self.rows.products(self.frame, np.column_stack([-slopes @ offset, slopes]))
+        projections = self.rows.products(self.frame, self._models(offset, directions))
         projections[:, np.flatnonzero(~live)] = 0.0
         return projections
 
@@ -72,7 +73,8 @@ class Space:
             return np.where(live, self.rows.row_norms(Frame(self.mean(offset), self.frame.factor)), 0.0)
         d = self.rows.d
         axes = (np.eye(min(MOST_DIRECTIONS, d - first), d, first) for first in range(0, d, MOST_DIRECTIONS))
-        return np.asarray(np.sqrt(sum(np.square(self.project(offset, some, live)).sum(0) for some in axes)))
+        parts = (self.rows.squared_products(self.frame, self._models(offset, some)) for some in axes)
+        return np.sqrt(functools.reduce(operator.iadd, parts), where=live, out=np.zeros(len(live)))
 
     def average_variance(self, spectrum: Spectrum) -> float:
         """The mean variance of the directions that have any. Not for a whitened space with many columns."""
@@ -83,6 +85,10 @@ class Space:
         elif self.rows.n <= 2 * self.rows.d:  # too few rows leave directions empty, and fill the others
             return float(variances.mean())
         return float(variances.sum() / max(int(np.count_nonzero(variances > 1e-14 * variances.max())), 1))
+
+    def _models(self, offset: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        slopes = self._whiten(directions)
+        return np.column_stack([-slopes @ offset, slopes])
 
     def _whiten(self, block: np.ndarray) -> np.ndarray:
         return block if self.whitening is None else block @ self.whitening

@@ -28,7 +28,8 @@ def subspace_step(space: Space, spectrum: Spectrum, goal: Goal) -> np.ndarray:
 
 def entropic_step(weights: np.ndarray, scores: np.ndarray, cap: float) -> np.ndarray:
     """weights * exp(-scores), projected on the capped simplex in relative entropy. Zeros stay zeros."""
-    moved = np.exp(-np.clip(scores, -100, 100))
+    moved = np.clip(scores, -100, 100)
+    np.exp(np.negative(moved, out=moved), out=moved)
     moved *= weights
     np.maximum(moved, _LEAST_WEIGHT, out=moved, where=weights > 0)
     rescale_capped(moved, cap)
@@ -54,12 +55,14 @@ def descend(points: np.ndarray, weights: np.ndarray, cap: float) -> np.ndarray:
 def _readmit(points: np.ndarray, before: np.ndarray, soft: np.ndarray, cap: float) -> np.ndarray | None:
     """The weights from before the descent, less the rows that are far from where it ended, if those will do."""
     squares = np.square(points - (points @ soft)[:, None]).sum(0)
+    weighted, hard = before > 0, np.empty(len(before))
     for tail in _TAILS:
-        hard = np.where(squares <= chdtri(len(points), tail), before, 0.0)
-        if np.count_nonzero(hard) * cap < 1 - 1.5 * tail - 1e-9:
+        near = (squares <= chdtri(len(points), tail)) & weighted
+        if np.count_nonzero(near) * cap < 1 - 1.5 * tail - 1e-9:
             break
+        np.multiply(before, near, out=hard)
         hard /= hard.sum()
-        if np.linalg.eigvalsh(_covariance(points, hard))[-1] <= edge(len(points), 1 / (hard @ hard)):
+        if np.linalg.eigvalsh(_covariance(points, hard))[-1] <= edge(len(points), float(1 / (hard @ hard))):
             return hard
     return None
 

@@ -179,7 +179,7 @@ def _serial_times(covariance: Any, block: Any) -> Any:
     def times(covariance: Any, block: Any) -> Any:
         X, centre, weights = covariance
         ones, models = np.ones(len(centre)), with_mean_lane(block)
-        return centred(block_products(X, centre, ones, weights, models, 0, len(X), np.empty((0, 0))))[1]
+        return centred(block_products(X, centre, ones, weights, models, 0, len(X), np.empty((0, 0)), False))[1]
 
     return times
 

@@ -85,3 +85,12 @@ def sum_moments(weighting: Constants, residuals: np.ndarray, counts: np.ndarray,
         evaluate(weighting, part, values[0, : len(part)], values[1], values[2])
         _add_up(weighting[1], part, counts[first:], values, sums)
     return sums
+
+
+@kernel
+def sum_squares(residuals: np.ndarray, weights: np.ndarray, start: int, stop: int) -> float:
+    """The weighted sum of squares of a range of rows. A row of weight 0 adds nothing, whatever it holds."""
+    part, shares, total = residuals[start:stop], weights[start:stop], 0.0
+    for i in range(len(part)):
+        total += shares[i] * part[i] * part[i] if shares[i] != 0 else 0.0
+    return total

@@ -18,13 +18,20 @@ _LEAST_SQUARE = 1e-290  # a smaller sum of squares may have lost digits to under
 
 
 def threaded_products(
-    X: np.ndarray, centre: np.ndarray, factor: np.ndarray, weights: np.ndarray, models: np.ndarray, out: np.ndarray
+    X: np.ndarray,
+    centre: np.ndarray,
+    factor: np.ndarray,
+    weights: np.ndarray,
+    models: np.ndarray,
+    out: np.ndarray,
+    squared: bool = False,
 ) -> np.ndarray:
     """`block_products` over all rows, on all threads."""
     n, d = X.shape
     models = np.array(models, np.float64, order="C")
     blocks = row_blocks(n, (d + 8) * -(-len(models) // BLOCK), least_rows=256)
-    return fold(lambda block: block_products(X, centre, factor, weights, models, *block, out), blocks, operator.iadd)
+    given = X, centre, factor, weights, models
+    return fold(lambda block: block_products(*given, *block, out, squared), blocks, operator.iadd)
 
 
 @helper
@@ -63,8 +70,12 @@ def block_products(
     start: int,
     stop: int,
     out: np.ndarray,
+    squared: bool,
 ) -> np.ndarray:
-    """Return models @ design' W design; or, if `weights` is empty, fill `out` with models @ design'."""
+    """Return models @ design' W design; or, if `weights` is empty, fill `out` with models @ design'.
+
+    If `squared`, their squares are added to the one row of `out` instead.
+    """
     n_models, p = models.shape
     height, n_blocks = _tile_rows(p), (n_models + BLOCK - 1) // BLOCK
     tile, values = new_tile(p, height), _aligned_blocks(1, height)[0]
@@ -86,6 +97,13 @@ def block_products(
                 _weigh(values, weights[first : first + n_rows], tile)
                 for j in range(0, p, LANES):
                     add_block(tile, j, n_rows, values, sums[b], upcoming, 0)
+            elif squared:
+                part = out[0, first : first + n_rows]
+                for i in range(n_rows):
+                    total = 0.0
+                    for k in range(BLOCK):
+                        total += values[i, k] ** 2
+                    part[i] += total
             else:
                 for k in range(b * BLOCK, min((b + 1) * BLOCK, n_models)):
                     part = out[k, first : first + n_rows]

@@ -1,7 +1,7 @@
 """The passes over dense rows that regression needs. Each covers the rows from `start` to `stop`.
 
 The design is [1, (X - centre) * factor], and a model holds one number for each of its d + 1 columns.
-An empty `counts` stands for ones and an empty `y` for zeros.
+An empty `counts` stands for ones and an empty `y` for zeros. Empty outputs are not filled.
 """
 
 import numpy as np
@@ -43,7 +43,7 @@ def sweep(
     row_weights, cells, coef, gradient = scratch[PANEL], tile[1:], model[1:], sums[1:p]
     for first in range(start, stop, TILE_ROWS):
         n_rows = min(TILE_ROWS, stop - first)
-        out, responses = residuals[first : first + n_rows], y[first:]
+        out, responses = residuals[first : first + n_rows] if len(residuals) else scratch[1, :n_rows], y[first:]
         for i in range(n_rows):
             out[i] = (responses[i] if len(y) else 0.0) - model[0]
         fetch_tile(y, first + TILE_ROWS)
@@ -55,7 +55,8 @@ def sweep(
         fetch_tile(residuals, first + TILE_ROWS)
         if depth == RESIDUALS:
             continue
-        trust, copies, pull = weights[first : first + n_rows], counts[first:], scratch[0, :n_rows]
+        trust = weights[first : first + n_rows] if len(weights) else scratch[2, :n_rows]
+        copies, pull = counts[first:], scratch[0, :n_rows]
         weigh(weighting, out, trust)
         fetch_tile(weights, first + TILE_ROWS)
         total, n_undefined = 0.0, 0

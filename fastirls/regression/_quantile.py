@@ -73,7 +73,7 @@ def quantile_regression(
 
     problem = screened.problem.without(sentinels)
     residuals = problem.residuals(model)
-    middle = _signed_quantile(problem, residuals, 0.5)
+    middle = _signed_median(problem, residuals)
     distances = np.abs(residuals - middle)
     scale = median_magnitude(distances, problem.counts, problem.total) / NORMAL_MAD
     mixture = Mixture(scale, scale) if scale > 4 * problem.zero(model) else Mixture(0.0)
@@ -89,11 +89,13 @@ def _steps(screened: Screened, quantile: float) -> Steps[np.ndarray]:
     yield (yield from solve_by_reduction(screened, quantile)), True
 
 
-def _signed_quantile(problem: Problem, residuals: np.ndarray, share: float) -> float:
-    n_negative, rank = float(problem.counted(residuals < 0).sum()), share * problem.total
-    if rank > n_negative:
-        return magnitude_at(np.maximum(residuals, 0), problem.counts, rank)
-    return -magnitude_at(np.minimum(residuals, 0), problem.counts, problem.total - rank + 1e-9 * problem.total)
+def _signed_median(problem: Problem, residuals: np.ndarray) -> float:
+    """The lower median, as the magnitude at some rank among the residuals of its sign."""
+    is_negative = residuals < 0
+    excess = problem.total / 2 - float(problem.counted(is_negative).sum())
+    if excess > 0:
+        return magnitude_at(np.where(is_negative, np.inf, residuals), problem.counts, excess)
+    return -magnitude_at(np.where(is_negative, residuals, np.inf), problem.counts, 1e-9 * problem.total - excess)
 
 
 def _inference(problem: Problem, fit: Fit, quantile: float) -> Inference | str:

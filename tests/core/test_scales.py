@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from fastirls._core.scales import Mixture, estimate_mixture, magnitude_at, smallest_rows, weighted_norm
+from fastirls._core.scales import Mixture, estimate_mixture, magnitude_at, middle_value, smallest_rows, weighted_norm
 from fastirls.kernels._mixture import tally
 from fastirls.kernels._weights import bell
 
@@ -18,6 +18,26 @@ def test_counts_act_as_repeated_rows(seed, share):
     assert magnitude_at(residuals, counts * 1.0, rank) == sizes[rank - 1]
     copies = smallest_rows(residuals, counts * 1.0, rank) * counts
     assert_allclose([copies.sum(), copies @ np.abs(residuals)], [rank, sizes[:rank].sum()])
+
+
+@pytest.mark.parametrize("rank", [1, 2, 900, 1300, 30_000, 59_000, 60_001])
+@pytest.mark.parametrize("digits", [0, 12])
+def test_a_rank_among_many_rows(rank, digits):
+    residuals = np.random.default_rng(rank).standard_normal(60_001).round(digits)
+    for counts in None, np.ones(60_001):
+        assert magnitude_at(residuals, counts, rank) == np.sort(abs(residuals))[rank - 1]
+
+
+@pytest.mark.parametrize("shift", [-0.5, 0])
+def test_the_middle_of_many_values(shift):
+    values = np.random.default_rng(0).random(60_000) + shift
+    assert middle_value(values) == np.sort(values)[30_000]
+
+
+def test_the_norm_of_many_rows_equals_its_twin():
+    residuals, weights = np.random.default_rng(0).random((2, 600_001))
+    assert weighted_norm(residuals, weights) == pytest.approx(np.sqrt(weights @ residuals**2), rel=1e-12)
+    assert weighted_norm(residuals, weights < 0.5) == pytest.approx(np.linalg.norm(residuals[weights < 0.5]), rel=1e-12)
 
 
 @pytest.mark.parametrize("units", [1e-200, 1, 1e200])

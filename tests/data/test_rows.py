@@ -83,6 +83,8 @@ def test_one_number_for_each_row(case):
     assert_allclose(case.rows.residuals(case.frame, y, model), y - np.append(case.design @ model, np.nan), atol=1e-12)
     assert_allclose(case.rows.row_norms(case.frame), np.append(np.linalg.norm(case.design[:, 1:], axis=1), np.nan))
     assert_allclose(case.rows.products(case.frame, case.models)[:, :-1], case.models @ case.design.T, atol=1e-12)
+    squares = np.square(case.models @ case.design.T).sum(0)
+    assert_allclose(case.rows.squared_products(case.frame, case.models)[:-1], squares, atol=1e-12)
 
 
 def test_sums(case):
