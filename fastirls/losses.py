@@ -21,8 +21,12 @@ from ._data.options import check_number
 from .kernels import _weights
 from .kernels._jit import frozen
 from .kernels._losses import evaluate
+from .kernels._threads import collect
 
 __all__ = ["Bisquare", "Cauchy", "Hampel", "Huber", "Loss", "Welsch"]
+
+_WEIGHT, _RHO, _SLOPE = range(3)  # rho is in the kernels' units
+_STRETCH = 2**16
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,7 @@ class Loss:
 
     def rho(self, u: ArrayLike) -> np.ndarray:
         """Return the loss."""
-        return self._evaluate(u)[1] * self._weighting().scale ** 2
+        return self._evaluate(u, _RHO) * self._weighting().scale ** 2
 
     def psi(self, u: ArrayLike) -> np.ndarray:
         """Return the derivative of `rho`: a row's pull on the fit."""
@@ -49,11 +53,11 @@ class Loss:
 
     def psi_derivative(self, u: ArrayLike) -> np.ndarray:
         """Return the derivative of `psi`; at a corner, the one on the side of 0."""
-        return self._evaluate(u)[2]
+        return self._evaluate(u, _SLOPE)
 
     def weights(self, u: ArrayLike) -> np.ndarray:
         """Return ``psi(u) / u``, from 0 to 1: a row's weight in a least-squares step."""
-        return self._evaluate(u)[0]
+        return self._evaluate(u, _WEIGHT)
 
     @property
     def efficiency(self) -> float:
@@ -88,13 +92,19 @@ class Loss:
         unit, *others = vars(self).values()
         return _weights.Weighting(self._KIND, unit * scale, *(constant / unit for constant in others))
 
-    def _evaluate(self, u: ArrayLike) -> np.ndarray:
-        """The weights, rho in the kernels' units, and psi's derivative, stacked."""
+    def _evaluate(self, u: ArrayLike, function: int) -> np.ndarray:
+        """One of the kernel's three functions, a stretch at a time so that the other two stay in the cache."""
         u = np.asarray(u, np.float64)
-        flat, values = frozen(u.ravel()), np.empty((3, u.size))
-        evaluate(self._weighting().constants(), flat, *values)
-        values[:, np.isnan(flat)] = np.nan
-        return values.reshape(3, *u.shape)
+        flat, out, constants = frozen(u.ravel()), np.empty(u.size), self._weighting().constants()
+
+        def fill(start: int) -> None:
+            part = flat[start : start + _STRETCH]
+            values = np.empty((3, len(part)))
+            evaluate(constants, part, *values)
+            out[start : start + _STRETCH] = np.where(np.isnan(part), np.nan, values[function])
+
+        collect(fill, range(0, u.size, _STRETCH))
+        return out.reshape(u.shape)[()]
 
 
 @dataclass(frozen=True)

@@ -39,3 +39,9 @@ def test_a_loss_is_frozen_checked_data():
         Hampel(3, 2, 1)
     with pytest.raises(ValueError, match="efficiency"):
         Huber.from_efficiency(0.5)
+
+
+def test_a_long_array_keeps_its_shape_and_its_gaps():
+    u = np.random.default_rng(0).standard_normal((3, 50_000)).T
+    u[-1, -1] = np.nan
+    assert_allclose(Huber(1.0).weights(u), np.minimum(1, 1 / abs(u)))
