@@ -19,7 +19,7 @@ from ._optimum import Criterion, best_start, least_and_last
 from ._problem import Problem, prepare
 from ._report import Fit, distant_rows, report
 from ._result import RegressionResult
-from ._solve import WeightedSolve
+from ._solve import Step, WeightedSolve
 
 _CUT = 2.5  # reweighting keeps the rows within this many raw scales
 _LONGEST = 8.0  # Newton's step is 7 plain ones when half of Gaussian noise is trimmed, and 14 with half as much again
@@ -113,7 +113,7 @@ def _trim(problem: Problem, residuals: np.ndarray, n_kept: float) -> tuple[np.nd
 
 def _concentrate(solve: WeightedSolve, model: np.ndarray, n_kept: float, tol: float) -> Settling:
     """Fit the kept rows and trim anew (Rousseeuw and Van Driessen, 2006), with longer steps while they pay."""
-    problem, stretch = solve.problem, 1.0
+    problem, stretch, last = solve.problem, 1.0, None
     kept, norm = _trim(problem, problem.residuals(model, solve.residuals), n_kept)
     while norm > 4 * problem.zero(model) * n_kept**0.5 * _trimmed_share(n_kept / problem.total) ** 0.5:
         solve.weights[:] = kept
@@ -121,6 +121,8 @@ def _concentrate(solve: WeightedSolve, model: np.ndarray, n_kept: float, tol: fl
         fit = Fit(model, solve.residuals, solve.weights, Mixture(scale, scale), step.factor)
         if step.length <= (tol + 1e-12) * scale * problem.n_params**0.5 + solve.rounding(model):
             return fit
+        if last is not None:
+            stretch = _next_stretch(solve, last, stretch)
         promised = norm * max(1 - (step.length / norm) ** 2, 0) ** 0.5  # by the plain step
         while True:
             model = fit.model + stretch * step.change
@@ -128,9 +130,16 @@ def _concentrate(solve: WeightedSolve, model: np.ndarray, n_kept: float, tol: fl
             if stretch == 1 or lower < promised:
                 break
             stretch = max(stretch / 4, 1.0)
-        norm, stretch = lower, min(2 * stretch, _LONGEST)
+        norm, last = lower, step
         yield fit._replace(model=model), False
     return (yield from fit_exactly(solve, model))
+
+
+def _next_stretch(solve: WeightedSolve, last: Step, stretch: float) -> float:
+    """Many rows make the trimmed sum smooth, so that a secant finds the best length. With few, just double it."""
+    left = (solve.gradient / last.length) @ (last.change / last.length)  # the share of the last slope that remains
+    growth = 1 / (1 - left) if not solve.problem.sample.is_whole and left < 1 else 2.0
+    return float(np.clip(growth * stretch, 1, _LONGEST))
 
 
 def _trimmed_share(share: float) -> float:

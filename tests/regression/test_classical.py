@@ -109,3 +109,20 @@ def test_barely_more_rows_than_parameters(solver, n):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "exact fit")
         assert_allclose(solver(X, y).params, ordinary_fit(X, y), atol=0.02)
+
+
+def test_lts_on_many_rows_reaches_a_fixed_point_in_few_steps():
+    rng = np.random.default_rng(0)
+    X, y = rng.standard_normal((600_000, 2)), rng.standard_normal(600_000)
+    fit = lts_regression(X, y, reweight=False)
+    kept = np.argsort(abs(fit.residuals))[:300_002]
+    change = np.linalg.lstsq(np.column_stack([np.ones(len(kept)), X[kept]]), fit.residuals[kept])[0]
+    assert np.linalg.norm(change) < 0.05 / len(kept) ** 0.5 and fit.n_iter <= 7
+
+
+@pytest.mark.parametrize("quantile", [0.01, 0.3, 0.5, 0.9])
+@pytest.mark.parametrize("n", [101, 60_001])
+def test_the_scale_of_a_quantile_fit_is_the_residuals_mad(n, quantile):
+    X, y = np.random.default_rng(0).standard_normal((2, n))
+    fit = quantile_regression(X, y, quantile=quantile)
+    assert_allclose(fit.scale, sm.robust.mad(fit.residuals), rtol=1e-9)
