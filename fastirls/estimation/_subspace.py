@@ -1,9 +1,12 @@
 """Subspace descent: the softmax descent, run to its end within the directions of too much variance."""
 
+import operator
+
 import numpy as np
 from scipy.special import chdtri
 
 from ..kernels._simplex import rescale_capped
+from ..kernels._threads import collect, fold, row_blocks
 from ._input import row_medians
 from ._loop import Goal, edge
 from ._space import MOST_DIRECTIONS, Space, Spectrum
@@ -45,16 +48,15 @@ def descend(points: np.ndarray, weights: np.ndarray, cap: float) -> np.ndarray:
         if top <= bound or abs(top - before) < 1e-4 * top:
             break
         emphasis = np.exp(_SHARPNESS * (values / top - 1))
-        turned = np.dot(vectors.T, points)
-        turned -= _medians(turned, weights)[:, None]  # about the mean, outliers would shield each other
-        scores = np.dot(emphasis * (_STEP_SIZE / top), np.square(turned, out=turned))
-        weights, before = entropic_step(weights, scores, cap), top
+        turn = (vectors * np.sqrt(emphasis * (_STEP_SIZE / top))).T
+        centre = row_medians(np.dot(turn, points[:, _heavy(weights)]))  # about the mean, outliers shield each other
+        weights, before = entropic_step(weights, _squares(points, turn, centre), cap), top
     return weights
 
 
 def _readmit(points: np.ndarray, before: np.ndarray, soft: np.ndarray, cap: float) -> np.ndarray | None:
     """The weights from before the descent, less the rows that are far from where it ended, if those will do."""
-    squares = np.square(points - (points @ soft)[:, None]).sum(0)
+    squares = _squares(points, np.eye(len(points)), points @ soft)
     weighted, hard = before > 0, np.empty(len(before))
     for tail in _TAILS:
         near = (squares <= chdtri(len(points), tail)) & weighted
@@ -67,14 +69,37 @@ def _readmit(points: np.ndarray, before: np.ndarray, soft: np.ndarray, cap: floa
     return None
 
 
+def _blocks(points: np.ndarray) -> list[slice]:
+    """A whole temporary of the points' size would cost more in page faults than the arithmetic does."""
+    k, n = points.shape
+    return [slice(*block) for block in row_blocks(n, k * (k / 8 + 6))]
+
+
 def _covariance(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    mean = points @ weights
-    return np.asarray((points * weights) @ points.T - np.outer(mean, mean))
+    def moments(block: slice) -> np.ndarray:
+        weighted = points[:, block] * weights[block]
+        return np.column_stack([weighted.sum(1), weighted @ points[:, block].T])
+
+    sums = fold(moments, _blocks(points), operator.iadd)
+    return np.asarray(sums[:, 1:] - np.outer(sums[:, 0], sums[:, 0]))
 
 
-def _medians(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Of the rows that still have much of their weight."""
+def _squares(points: np.ndarray, turn: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """|turn @ point - centre|^2 for every point."""
+    out = np.empty(points.shape[1])
+
+    def fill(block: slice) -> None:
+        offsets = np.dot(turn, points[:, block])
+        offsets -= centre[:, None]
+        np.einsum("ij,ij->j", offsets, offsets, out=out[block])
+
+    collect(fill, _blocks(points))
+    return out
+
+
+def _heavy(weights: np.ndarray) -> np.ndarray:
+    """Enough for a median of the rows that still have much of their weight."""
     heavy = np.flatnonzero(weights > 0.135 * weights.max())
-    if len(heavy) > _MEDIAN_ROWS:
-        heavy = heavy[(np.arange(_MEDIAN_ROWS) * 0.6180339887498949 % 1 * len(heavy)).astype(np.intp)]
-    return row_medians(points[:, heavy])
+    if len(heavy) <= _MEDIAN_ROWS:
+        return heavy
+    return heavy[(np.arange(_MEDIAN_ROWS) * 0.6180339887498949 % 1 * len(heavy)).astype(np.intp)]

@@ -97,3 +97,11 @@ def test_missing_cells_are_named_or_omitted():
 def test_an_impossible_covariance_is_refused(covariance):
     with pytest.raises(ValueError, match="covariance"):
         robust_mean(CLEAN, covariance=covariance)
+
+
+def test_a_tall_table_loses_its_planted_clusters():
+    X = np.random.default_rng(0).standard_normal((400_000, 3))
+    X[-40_000:] = np.repeat([[6, 0, 0], [0, 6, 0]], 20_000, 0)
+    fit = robust_mean(X, covariance=1.0)
+    assert_allclose(fit.mean, X[:-40_000].mean(0), atol=1e-3)
+    assert not fit.weights[-40_000:].any()
