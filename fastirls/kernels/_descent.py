@@ -19,8 +19,13 @@ _STALL = 0.01
 
 
 @helper
-def _weighty_rows(Z: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A copy of the rows whose weight matters."""
+def weighty_rows(Z: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, int, int, int, int]:
+    """The arguments of `gram_panels` for the rows whose weight matters.
+
+    The caller makes that call, because Numba optimises a kernel anew inside every function above it.
+    """
+    if len(Z) < _WIDE:
+        return Z.T, weights, 0, len(weights), 0, len(Z)
     indices, kept_weights, n_kept = np.empty(len(weights), np.uint32), np.empty(len(weights)), 0
     for i in range(len(weights)):
         indices[n_kept], kept_weights[n_kept] = i, weights[i]
@@ -29,18 +34,15 @@ def _weighty_rows(Z: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.nd
     for j in range(len(Z)):
         for i in range(n_kept):
             kept[j, i] = Z[j, indices[i]]
-    return kept, kept_weights[:n_kept]
+    return kept.T, kept_weights, 0, n_kept, 0, len(Z)
 
 
 @helper
-def factorise(Z: np.ndarray, weights: np.ndarray, lower: np.ndarray) -> None:
+def factorise(panels: np.ndarray, lower: np.ndarray) -> None:
     """Cholesky factor of the weighted Gram matrix, with the diagonal inverted; 0 there drops a column."""
-    if len(Z) >= _WIDE:
-        Z, weights = _weighty_rows(Z, weights)
-    panels = gram_panels(Z.T, weights, 0, len(weights), 0, len(Z))
-    for i in range(len(Z)):
+    for i in range(len(lower)):
         for j in range(i + 1):
-            entry = rest = gram_entry(panels, len(Z), i, j)
+            entry = rest = gram_entry(panels, len(lower), i, j)
             for k in range(j):
                 rest -= lower[i, k] * lower[j, k]
             if j < i:
@@ -165,7 +167,7 @@ def descend(
     lower, step = np.empty((p, p)), np.empty(p)
     for i in range(m):
         weights[i], pull[i], residuals[i] = start_rows[i], start_rows[i] * start_y[i], y[i]
-    factorise(Z, weights, lower)
+    factorise(gram_panels(*weighty_rows(Z, weights)), lower)
     solve(Z, lower, pull, model)
     subtract_product(Z.T, 0, None, None, model, residuals)
     band, objective = _band(residuals, n_kept, 0.5, zero), np.inf
@@ -183,7 +185,7 @@ def descend(
             weights[i] = _taper(residuals[i] * precision)
             pull[i], change[i] = weights[i] * residuals[i], 0.0
         if iteration % _STEPS_PER_FACTOR == 0:
-            factorise(Z, weights, lower)
+            factorise(gram_panels(*weighty_rows(Z, weights)), lower)
         solve(Z, lower, pull, step)
         subtract_product(Z.T, 0, None, None, step, change)
         length = _step_length(residuals, change, band)

@@ -6,7 +6,8 @@ the sum of rho that defines the S-scale if `smooth`, and otherwise the number of
 
 import numpy as np
 
-from ._descent import factorise, solve
+from ._descent import factorise, solve, weighty_rows
+from ._gram import gram_panels
 from ._jit import helper, kernel
 from ._streams import subtract_product
 from ._threshold import MAGNITUDE_BITS, _select
@@ -89,7 +90,7 @@ def improve(
                 break
             for i in range(m):
                 pull[i] = weights[i] * residuals[i] if weights[i] else 0.0
-            factorise(Z, weights, lower)
+            factorise(gram_panels(*weighty_rows(Z, weights)), lower)
             solve(Z, lower, pull, step)
             for j in range(p):
                 trial[j] += step[j]

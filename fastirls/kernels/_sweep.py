@@ -85,7 +85,7 @@ def survey(X: np.ndarray, centre: np.ndarray, counts: np.ndarray, start: int, st
     """For each column of X - centre, the bits of its largest magnitude, and how many cells are not 0."""
     d = X.shape[1]
     tile, ones, found = new_tile(d, TILE_ROWS), np.ones(d), np.zeros((2, d), np.int64)
-    bits, masks = tile.view(np.int64), np.empty(TILE_ROWS, np.int64)
+    masks = np.zeros(TILE_ROWS, np.int64)
     for first in range(start, stop, TILE_ROWS):
         n_rows, copies = min(TILE_ROWS, stop - first), counts[first:]
         pack(X, first, n_rows, centre, ones, tile)
@@ -96,7 +96,7 @@ def survey(X: np.ndarray, centre: np.ndarray, counts: np.ndarray, start: int, st
                 fetch_tile(X[:, j], first + TILE_ROWS)
             largest, n_off = found[0, j], 0
             for i in range(n_rows):
-                key = bits[j, i] & masks[i]
+                key = np.float64(tile[j, i]).view(np.int64) & masks[i]
                 largest = max(largest, key)
                 n_off += key != 0
             found[0, j] = largest
