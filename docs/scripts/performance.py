@@ -74,9 +74,10 @@ def kernel_table():
     """A kernel's limit is the longer of two times: for the bytes it must touch, and for its arithmetic."""
     n_threads, square = numba.config.NUMBA_NUM_THREADS, np.ones((2000, 2000))
     parts, total = np.array_split(np.ones(50_000_000), n_threads), numba.njit(nogil=True, fastmath=True)(_total)
+    product, rounds = np.ones_like(square), range(5)  # a limit is what the machine does at its quietest
     with ThreadPoolExecutor(n_threads) as pool:
-        bandwidth = 4e8 / best_time(lambda: list(pool.map(total, parts)))
-    rate = 2 * 2000**3 / best_time(lambda: square @ square)
+        bandwidth = 4e8 / min(best_time(lambda: list(pool.map(total, parts))) for _ in rounds)
+    rate = 2 * 2000**3 / min(best_time(lambda: np.matmul(square, square, product)) for _ in rounds)
     rows = [["Kernel", "Shape", "Time", f"Share of {bandwidth / 1e9:.0f} GB/s or {rate / 1e9:.0f} GFLOP/s"]]
     for name, kind, params, n_bytes, operations in (
         ("weighted_gram", kernels.WeightedGram, ("tall", "float64"), 8e6 * 11, 1e6 * 10 * 11),
@@ -95,13 +96,18 @@ def _total(values):
     return values.sum()
 
 
+def process_time(code):
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-c", code], check=True)
+    return time.perf_counter() - start
+
+
 def startup_table():
     programs = {"Bare Numba": startup.BARE, "First fit, warm cache": startup.FIRST_FIT}
     programs["First fit, empty cache"] = startup.EMPTY_CACHE + startup.FIRST_FIT
-    times = {
-        name: min(best_time(lambda code=code: subprocess.run([sys.executable, "-c", code], check=True)) for _ in "ab")
-        for name, code in programs.items()
-    }
+    # In turns, and medians: the best of a short run would catch quiet moments that a long run cannot.
+    rounds = [[process_time(code) for code in programs.values()] for _ in range(7)]
+    times = dict(zip(programs, np.median(rounds, axis=0), strict=True))
     rows = [[name, f"{seconds:.2f} s", f"{seconds / times['Bare Numba']:.1f}"] for name, seconds in times.items()]
     return [["New process", "Time", "Ratio"], *rows]
 
