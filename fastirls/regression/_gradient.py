@@ -57,7 +57,8 @@ def gradient_irls(
     max_iter : int
     tol : float
         The last stage has ``1 / cap`` under this share of the median residual. The fit is then well within
-        a standard error of the minimum, and data without noise are fitted to rounding.
+        a standard error of the minimum, and data without noise are fitted to rounding. For p = 1 a smaller
+        `tol` need not come nearer, as the loss has almost flat valleys. `quantile_regression` is exact.
     rng : int, numpy.random.Generator or None
         Draws the sample on which convergence and breakdown are checked.
 

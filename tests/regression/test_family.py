@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose
 
-from fastirls import crr, gradient_irls, irls, staged_irls, torrent
+from fastirls import crr, gradient_irls, irls, quantile_regression, staged_irls, torrent
 from fastirls.datasets import make_regression
 
 from ..helpers import planted
@@ -44,6 +44,15 @@ def test_an_lp_fit_is_stationary(solver, p):
     residuals = solver(X, y, p=p, tol=1e-8).residuals
     pulls = np.sign(residuals) * abs(residuals) ** (p - 1)
     assert_allclose(pulls @ X / abs(pulls).sum(), 0, atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", [0, 189, 327, 834])  # all but the first have an almost flat valley
+@pytest.mark.parametrize("units", [1, 10])
+def test_the_gradient_form_stops_well_within_a_standard_error(seed, units):
+    X, y, _ = planted(seed=seed)
+    X[:, 2] *= units
+    exact = quantile_regression(X, y)
+    assert (abs(gradient_irls(X, y).params - exact.params) < exact.stderr / 2).all()
 
 
 @EXACT

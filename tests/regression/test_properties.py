@@ -15,7 +15,7 @@ SOLVERS = {
     "torrent": ({"contamination": 0.3, "tol": 0}, 1e-8),
     "irls": ({"cap": 100, "tol": 1e-8}, 1e-5),
     "staged_irls": ({"tol": 1e-9}, 1e-3),
-    "gradient_irls": ({}, 5e-3),
+    "gradient_irls": ({"tol": 1e-9}, 0.01),  # rounding decides where it stops in a nearly flat valley
     "crr": ({"contamination": 0.3, "tol": 0}, 1e-8),
     "m_regression": ({}, 1e-6),
     "mm_regression": ({}, 1e-5),
