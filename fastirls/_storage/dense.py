@@ -12,6 +12,7 @@ from ..kernels._passes.row_terms import FAMILY, UNIT, RowTerm
 from ..kernels._simd.tiles import gram_blocks, unfold
 from .rows import Frame, Response, Rows, Sums, Survey
 
+_MISS_CYCLES = 60  # to wait for a row that is not in the cache
 _UNUSED = np.empty(0)
 _ABSENT = frozen(_UNUSED)
 
@@ -37,8 +38,20 @@ class DenseRows(Rows):
         self._blocks = row_blocks(self.n, 2 * self.d + 4)
 
     def take(self, indices: np.ndarray) -> np.ndarray:
-        is_plain = self._X.flags.c_contiguous and indices.dtype.kind in "iu"  # `take` is faster, but copies any other X
-        return np.ascontiguousarray(self._X.take(indices, axis=0) if is_plain else self._X[indices], np.float64)
+        is_plain = (
+            self._X.flags.c_contiguous and self._X.dtype == np.float64
+        )  # `take` is faster, but copies any other X
+        out = np.empty((len(indices), self.d))
+
+        def of_block(block: tuple[int, int]) -> None:
+            chosen, part = indices[slice(*block)], out[slice(*block)]
+            if is_plain:
+                self._X.take(chosen, axis=0, out=part, mode="wrap")  # the default mode writes to a buffer first
+            else:
+                part[:] = self._X[chosen]
+
+        collect(of_block, row_blocks(len(indices), _MISS_CYCLES + 4 * self.d))
+        return out
 
     def subset(self, indices: np.ndarray) -> Rows:
         return DenseRows(self.take(indices), self.precision)

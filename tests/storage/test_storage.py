@@ -11,7 +11,7 @@ from distributed import Client
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastirls
-from fastirls.regression._methods.glm import rows as glm_rows
+from fastirls.regression._engine import subsample
 
 from ..helpers import planted
 
@@ -86,7 +86,7 @@ def spread_table(n):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["least_squares", "m_regression", "robust_regression", "glm"])
 def test_the_clients_memory_does_not_grow_with_the_rows(client, name, monkeypatch):
-    monkeypatch.setattr(glm_rows, "_MOST_CELLS", 2**15)  # so that both sizes are past the cap on its subsample
+    monkeypatch.setattr(subsample, "_MOST_CELLS", 2**15)  # so that both sizes are past the cap on its subsample
     options, peaks = {"family": "gaussian"} if name == "glm" else {}, {}
     for n in 40_000, 400_000, 4_000_000:  # the first run loads the kernels
         tracemalloc.start()

@@ -83,6 +83,11 @@ def block_products(
     for k in range(n_models):
         for j in range(p):
             blocks[k // BLOCK, j, k % BLOCK] = models[k, j]
+    depths = np.full(n_blocks, p if len(weights) else 1)
+    for k in range(n_models):  # the models are often a triangle, half of which is zeros
+        for j in range(p):
+            if models[k, j] != 0.0:
+                depths[k // BLOCK] = max(depths[k // BLOCK], j + 1)
     pace = X.strides[1] if X.strides[0] == X.itemsize else LANES * X.itemsize
     for first in range(start, stop, height):
         n_rows, upcoming = min(height, stop - first), memory_of(X, first + height)[0]
@@ -92,7 +97,7 @@ def block_products(
         for b in range(n_blocks):
             values.fill(0.0)
             for i in range(0, n_rows, LANES):
-                add_block(tile.T, i, p, blocks[b], values, upcoming + i * X.strides[0], pace)
+                add_block(tile.T, i, depths[b], blocks[b], values, upcoming + i * X.strides[0], pace)
             if len(weights):
                 _weigh(values, weights[first : first + n_rows], tile)
                 for j in range(0, p, LANES):

@@ -10,6 +10,7 @@ _NEAR = 0.01  # a step that moves the rows by less than this many scales has cho
 _MOST_PLAIN = 60  # steps before acceleration begins in any case
 _FIRST_PAUSE = 4  # plain steps after a mix that did harm; it doubles each time
 _HARMFUL, _STALLED = 1.5, 0.7  # ratios of one step's length to the last one's
+_SLOW = 0.4  # that ratio, with a subsample's factor; one of 100 rows for each parameter gives about 0.1
 
 
 class SafeguardedAnderson:
@@ -17,7 +18,7 @@ class SafeguardedAnderson:
 
     The first steps are plain, so that a loss with several minima ends where the textbook iteration does.
     While it mixes on many rows it is `lagging`: a step reuses `factor` and the mixed nuisance parameters, and so
-    costs one pass without a Gram matrix.
+    costs one pass without a Gram matrix. A subsample's factor serves only while the steps shrink fast.
     """
 
     def __init__(self, problem: Problem, factor: Factor | None = None, is_near: bool = False) -> None:
@@ -27,16 +28,22 @@ class SafeguardedAnderson:
         self._problem, self._mixer = problem, Anderson()
         self._n_steps, self._resume, self._pause = 0, 0, _FIRST_PAUSE
         self._unit, self._last_error, self._plain = 1.0, np.inf, np.empty(0)
+        self._longest = self.factor.longest_step
 
     def restart(self) -> None:
         self._mixer.forget()
-        self.lagging = False
+        self.lagging, self._longest = False, np.inf
 
     def following(
         self, model: np.ndarray, step: Step, nuisance: np.ndarray, drift: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The model and nuisance after this step. `drift` is the nuisance's own move, in the units of its length."""
         problem, mixer, scale = self._problem, self._mixer, nuisance[0]
+        if self._longest < np.inf:
+            if not step.length < self._longest:
+                self.restart()
+                return model, nuisance
+            self._longest = _SLOW * step.length
         error = float(np.hypot.reduce(np.append(step.length, drift)))
         progress = error / self._last_error
         self._last_error = error or np.inf

@@ -31,6 +31,7 @@ class Factor:
     root: np.ndarray
     well_conditioned: bool  # if not, `solve` squares the condition number, and only a new QR pass will do
     within: Within | None = None  # with absorbed effects, the Gram matrix is that of the columns as this demeans them
+    longest_step: float = np.inf  # if it is a subsample's: a longer first step shows that it does not suit all rows
 
     @classmethod
     def unknown(cls, problem: Problem, columns: np.ndarray | None = None) -> "Factor":
@@ -76,6 +77,7 @@ class WeightedSolve:
         self.residuals, self.weights = np.empty_like(problem.y), np.ones_like(problem.y)
         self.gram = self.gradient = self.totals = self._diagonal = np.empty(0)
         self._net: ElasticNet | None = None
+        self._has_swept = False
 
     def step(
         self,
@@ -160,6 +162,9 @@ class WeightedSolve:
         self.gradient, gram, self.totals = problem.rows.sweep(
             problem.frame, response, slopes, term, self.residuals, self.weights, with_gram
         )
+        if not self._has_swept:
+            problem.check_residuals(self.residuals)
+            self._has_swept = True
         return self.gradient, gram
 
     def freedom(self, model: np.ndarray) -> float:

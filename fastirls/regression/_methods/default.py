@@ -16,10 +16,11 @@ from .._compiled.default import fit_default_alone
 from .._compiled.plan import Method, Setting, whole_tolerance
 from .._compiled.single import compiled_when_small
 from .._ending.report import drive, report, warn_of_pile
-from .._engine.fit import Descent, Fit, distant_rows, settle
+from .._engine.fit import Descent, Fit, as_steps, distant_rows, settle
 from .._engine.irls import reweight
-from .._engine.levels import repair_levels
+from .._engine.levels import discrete_columns, repair_levels
 from .._engine.likelihood import Likelihood, Verdict, judge_rows, local_scales
+from .._engine.subsample import stand_in, subsample
 from .._inference.equations import REFIT_TOLERANCE, Equations, Index, RowScores
 from .._inference.intervals import Inference
 from .._inference.result import RegressionResult
@@ -34,6 +35,8 @@ from .._starts.start import Start, default_start
 from .panel import fit_panel
 
 _TITLE = "Robust regression"
+_ROWS_PER_PARAMETER = 100  # in a subsample; each step with its factor then gains a digit
+_COSTLY_GRAM = 64  # parameters; with fewer, a Gram matrix costs less than the step that it saves
 _KNOTS = np.sinh(np.linspace(-3.5, 3.5, 41))  # in mean distances from the mean fitted value
 
 
@@ -126,7 +129,8 @@ def robust_regression(
     driver, generator = Driver(max_iter, callback, "raise max_iter or tol", progress), as_generator(rng)
     tol = None if tol is None else check_number("tol", tol, 0, np.inf)
     options = Options(cov_type, clusters, lags, n_boot, weight_type, absorb)
-    problem = prepare_study(X, y, sample_weight, fit_intercept, nan_policy, generator, options, resident=True)
+    needs: dict[str, Any] = {"resident": True, "resists_leverage": absorb is None}
+    problem = prepare_study(X, y, sample_weight, fit_intercept, nan_policy, generator, options, **needs)
     if problem.effects is not None:
         return fit_panel(problem, problem.effects, _TITLE, driver, tol, generator)
     problem, far, _ = screened = screen(problem, far_rows(problem))
@@ -137,7 +141,7 @@ def robust_regression(
     for lean in (-1, 1):
         start = default_start(screened, generator, tol / 4 if problem.sample.is_whole else 0.3, lean=lean)
         admitted, objective = problem.without(start.barred), Likelihood(start.noise, problem.total)
-        fit, n_iter, converged = drive(driver, admitted, _climb(admitted, objective, start, far, tol))
+        fit, n_iter, converged = drive(driver, admitted, _climb(admitted, objective, start, far, tol, generator))
         fit = fit._replace(weights=np.empty(0)) if fit.scale > 0 else fit  # the verdict reuses their memory
         verdict = _judge(admitted, objective, fit)
         if verdict.n_kept > problem.total / 2 or problem.sample.is_whole or not converged:
@@ -152,8 +156,14 @@ def robust_regression(
     )
 
 
-def _climb(problem: Problem, objective: Likelihood, start: Start, far: np.ndarray | None, tol: float) -> Descent:
+def _climb(
+    problem: Problem, objective: Likelihood, start: Start, far: np.ndarray | None, tol: float, rng: np.random.Generator
+) -> Descent:
     """EM on all rows, and again after each repair of a level."""
+    is_even = far is None and not len(discrete_columns(problem))  # or else a few rows may decide a coefficient
+    if is_even and (near := _fit_subsample(problem, start, rng)) is not None:
+        factor = near.factor if problem.n_params >= _COSTLY_GRAM else None
+        return reweight(WeightedSolve(problem), objective, near.model, tol, np.append(near.scale, near.shape), factor)
     solve = WeightedSolve(problem)
 
     def descend(model: np.ndarray, last: Fit | None) -> Descent:
@@ -161,6 +171,16 @@ def _climb(problem: Problem, objective: Likelihood, start: Start, far: np.ndarra
         return reweight(solve, objective, model, tol, noise[:N_FITTED])
 
     return repair_levels(solve, objective, descend, start.model, far)
+
+
+def _fit_subsample(problem: Problem, start: Start, rng: np.random.Generator) -> Fit | None:
+    """One step on more rows than the search saw saves one on all rows. Its factor stands in for theirs."""
+    if start.noise[SCALE] == 0 or (few := subsample(problem, rng, _ROWS_PER_PARAMETER)) is None:
+        return None
+    descent = reweight(WeightedSolve(few), Likelihood(start.noise, few.total), start.model, 0.0, start.noise[:N_FITTED])
+    fit, _ = next(as_steps(descent))
+    factor = stand_in(fit, few, problem) if fit.scale > 0 else None
+    return None if factor is None else fit._replace(factor=factor, residuals=np.empty(0), weights=np.empty(0))
 
 
 def _judge(problem: Problem, objective: Likelihood, fit: Fit) -> Verdict:

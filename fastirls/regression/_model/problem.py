@@ -23,6 +23,7 @@ MOST_COLUMNS = 5000
 MOST_SEARCHED = 128  # columns, for a solver whose memory may not grow with their square
 _GLANCE_CELLS = 2**17  # in the sample of a solver that does not search
 _MOST_DENSE_CELLS = 2**21  # in the sample of a sparse X
+_FEW_TIES = 0.1  # of a sample of 2,000 rows or more: 11 standard errors under the fifth that makes a column discrete
 THIN = 1 / 8  # a sparse column with a smaller share of cells is left out of a search
 ROUNDING = 4 * float(np.finfo(np.float64).eps)  # of a residual, relative to the terms that make it up
 
@@ -58,6 +59,7 @@ class Problem:
     weight_unit: float = 1.0  # the user's weights are the counts times this
     study: Study = PLAIN
     effects: Effects | None = None  # absorbed factors; their effects follow a model's d + 1 entries
+    unsurveyed: Rows | None = None  # the user's X, if only its sample was surveyed; a sweep then finds missing cells
 
     @property
     def size(self) -> int:
@@ -110,6 +112,13 @@ class Problem:
         offset = np.zeros(self.rows.n) if self.offset is None else self.offset.copy()
         return self.response._replace(offset=self.effects.add_product(model[len(self.free) :], offset))
 
+    def check_residuals(self, residuals: np.ndarray) -> None:
+        """Refuse a missing cell that no survey has looked for. It leaves its row's residual undefined."""
+        if self.unsurveyed is not None and not np.isfinite(residuals.sum()):
+            incomplete = incomplete_rows(self.unsurveyed)
+            if incomplete.any():
+                refuse_missing(self.unsurveyed, self.labels, int(incomplete.argmax()))
+
     def params_of(self, iterate: Sequence[Any]) -> np.ndarray:
         """The user's parameters for an iterate, whose first field is its model."""
         return self.coordinates.to_params(iterate[0])
@@ -151,6 +160,17 @@ class Problem:
         return replace(
             self, rows=rows, y=sample.y, counts=None, total=float(rows.n), sample=sample, offset=offset,
             trials=trials, effects=effects,
+        )  # fmt: skip
+
+    def on_rows(self, chosen: np.ndarray) -> "Problem":
+        """The problem on a copy of a few rows, each counted once. An even part of them is its sample."""
+        rows, (y, _, offset, trials) = self.rows.subset(chosen), self.response.take(chosen)
+        assert y is not None
+        inner = np.arange(0, len(chosen), max(len(chosen) // len(self.sample.y), 1))
+        sample = replace(self.sample, indices=inner, X=rows.take(inner), y=y[inner])
+        return replace(
+            self, rows=rows, y=y, counts=None, total=float(len(y)), offset=offset, trials=trials, sample=sample,
+            weight_unit=self.weight_unit * self.total / len(y),
         )  # fmt: skip
 
     def on_columns(self, columns: np.ndarray) -> "Problem":
@@ -228,7 +248,7 @@ def prepare(
     rows: Rows | None = None,
     **needs: Any,
 ) -> Problem:
-    """Check the input in one pass over X, and choose coordinates from a sample of it. `prepare_rows` has the needs."""
+    """Check the input, and choose coordinates from a sample of it. `prepare_rows` has the needs."""
     fit_intercept, generator = check_flag("fit_intercept", fit_intercept), as_generator(rng)
     check_choice("nan_policy", nan_policy, ("raise", "omit"))
     rows, labels = as_rows(X) if rows is None else rows, column_labels(X)
@@ -253,11 +273,13 @@ def prepare_rows(
     searches: bool = True,
     penalised: bool = False,
     matrix_free: bool = False,
+    resists_leverage: bool = False,
 ) -> Problem:
     """`prepare`, for input that is converted already.
 
     A `penalised` solver treats a constant column like any other, and holds min(n, d) x d numbers rather
-    than d x d. One that is `matrix_free` takes any number of columns.
+    than d x d. One that is `matrix_free` takes any number of columns. One that `resists_leverage` need not know of
+    far cells that the sample misses, so its first sweep may take the survey's place.
     """
     _check_shape(rows, fit_intercept, 0 if matrix_free else min(rows.n, rows.d) if penalised else rows.d)
     size = (
@@ -266,20 +288,26 @@ def prepare_rows(
         else min(max(_GLANCE_CELLS // max(rows.d, 1), 48), 256)
     )
 
-    def describe(counts: np.ndarray | None) -> tuple[np.ndarray | None, float, Sample, np.ndarray, Survey]:
+    def describe(counts: np.ndarray | None) -> tuple[np.ndarray | None, float, Sample, np.ndarray]:
         counts, total = _normalised(counts, rows.n, study.counts_are_copies)
         sample = _describe_sample(rows, responses, draw_rows(rows.n, counts, total, size, generator), total <= size)
-        centre = choose_centre(sample.ordered)
-        return counts, total, sample, centre, rows.survey(centre, counts)
+        return counts, total, sample, choose_centre(sample.ordered)
 
-    described, given, incomplete = describe(counts), counts, None
-    if not (np.isfinite(described[-1].reach).all() and np.isfinite(responses).all()):
+    given, incomplete, has_all_y = counts, None, bool(np.isfinite(responses).all())
+    counts, total, sample, centre = describe(given)
+    is_deferred = resists_leverage and has_all_y and given is None and nan_policy == "raise" and not sample.is_whole
+    is_deferred = is_deferred and _is_continuous(sample.ordered, centre)
+    if is_deferred:
+        survey = Survey(np.abs(sample.ordered[:, [0, -1]] - centre[:, None]).max(1), np.full(rows.d, rows.n))
+    else:
+        survey = rows.survey(centre, counts)
+    if not (has_all_y and np.isfinite(survey.reach).all()):
         incomplete = incomplete_rows(rows) | ~np.isfinite(responses)
         present = incomplete if given is None else incomplete & (given > 0)
         if nan_policy == "raise" and present.any():
             refuse_missing(rows, labels, int(present.argmax()), y=responses)
-        described = describe(np.where(incomplete, 0.0, 1.0 if given is None else given))
-    counts, total, sample, centre, survey = described
+        counts, total, sample, centre = describe(np.where(incomplete, 0.0, 1.0 if given is None else given))
+        survey = rows.survey(centre, counts)
     coordinates = choose_coordinates(sample.ordered, centre, survey, fit_intercept, may_stand_in=not penalised)
     free = np.concatenate([[coordinates.has_intercept], np.ones(rows.d, bool)])
     if coordinates.stand_in is not None:
@@ -287,8 +315,14 @@ def prepare_rows(
     unit = 1.0 if given is None or counts is None else float(given[counts.argmax()] / counts.max())
     return Problem(
         rows, responses, counts, total, coordinates, free, survey, sample, labels, nan_policy, incomplete,
-        weight_unit=unit, study=study,
+        weight_unit=unit, study=study, unsurveyed=rows if is_deferred else None,
     )  # fmt: skip
+
+
+def _is_continuous(ordered: np.ndarray, centre: np.ndarray) -> bool:
+    """Whether the sample is complete, and so far from having a discrete column that all rows cannot have one."""
+    n_central = np.count_nonzero(ordered == centre[:, None], axis=1)
+    return bool(np.isfinite(ordered[:, [0, -1]]).all() and (n_central < _FEW_TIES * ordered.shape[1]).all())
 
 
 def _check_shape(rows: Rows, fit_intercept: bool, height: int) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..._runtime.threads import collect
 from ..._stats.scales import location_and_spread, middle_value
+from ..._storage.dense import DenseRows
 from ..._storage.rows import Frame
 from ...kernels._small.search import N_FINALISTS, search
 from ...kernels._whole.load import CORE_MARGIN, SHORTEST_HALF
@@ -59,9 +60,7 @@ class Table:
 def make_table(screened: Screened) -> Table:
     problem, far, factor = screened
     sample = problem.sample
-    frame = core_frame(problem)
-    offsets = (sample.X - frame.centre) * frame.factor
-    distances = np.sqrt(np.einsum("ij,ij->i", offsets, offsets))
+    distances = DenseRows(sample.X).row_norms(core_frame(problem))
     remote = np.zeros(len(distances), bool) if far is None else far[sample.indices]
     swamping = ~remote & ~(distances <= REMOTE * max(middle_value(distances), 1e-3))
     if swamping.any() and np.count_nonzero(remote | swamping) <= (len(remote) - problem.n_params) // 2:
@@ -104,13 +103,7 @@ def core_frame(problem: Problem) -> Frame:
 
 
 def rotated_design(problem: Problem, X: np.ndarray, columns: np.ndarray, root: np.ndarray) -> np.ndarray:
-    """(design[:, columns] @ root).T for a few rows, without a transposed copy of them."""
-    cells = X - problem.frame.centre
-    cells *= problem.frame.factor
-    has_ones = int(0 in columns[:1])
-    if len(columns) - has_ones < cells.shape[1]:
-        cells = cells[:, columns[has_ones:] - 1]
-    rotated = root[has_ones:].T @ cells.T
-    if has_ones:
-        rotated += root[0, :, None]
-    return np.asarray(rotated)
+    """(design[:, columns] @ root).T for a few rows."""
+    models = np.zeros((root.shape[1], len(problem.free)))
+    models[:, columns] = root.T
+    return DenseRows(X).products(problem.frame, models)

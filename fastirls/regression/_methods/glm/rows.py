@@ -1,11 +1,10 @@
-"""What a family's term makes of the rows at given linear predictors, and problems on fewer rows or no columns."""
+"""What a family's term makes of the rows at given linear predictors, and the problem without columns."""
 
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ...._input.sampling import draw_rows
 from ...._runtime.jit import frozen
 from ...._runtime.threads import collect, row_blocks
 from ...._storage.dask import ResidentRows
@@ -16,9 +15,6 @@ from ....kernels._passes.likelihood import describe_rows
 from ....kernels._passes.row_terms import RowTerm
 from ..._model.problem import Problem
 
-_THINNING = 16
-_MOST_CELLS = 2**20  # in a subsample
-_ROWS_PER_PARAMETER = 50
 _CYCLES_PER_ROW = 40
 
 
@@ -65,24 +61,3 @@ def intercept_only(problem: Problem) -> Problem:
         sample=replace(sample, X=sample.X[:, :0], ordered=sample.ordered[:0], cell_sizes=nothing),
         effects=None,
     )
-
-
-def on_rows(problem: Problem, chosen: np.ndarray) -> Problem:
-    """The problem on a copy of a few rows, each counted once. They are its own sample, or an even part of them is."""
-    rows, (y, _, offset, trials) = problem.rows.subset(chosen), problem.response.take(chosen)
-    assert y is not None
-    inner = np.arange(0, len(chosen), max(len(chosen) // len(problem.sample.y), 1))
-    sample = replace(problem.sample, indices=inner, X=rows.take(inner), y=y[inner])
-    return replace(
-        problem, rows=rows, y=y, counts=None, total=float(len(y)), offset=offset, trials=trials, sample=sample,
-        weight_unit=problem.weight_unit * problem.total / len(y),
-    )  # fmt: skip
-
-
-def subsample(problem: Problem, rng: np.random.Generator) -> Problem | None:
-    """A sixteenth of many rows, on which steps are cheap. None if that would not pay."""
-    n, p = problem.rows.n, len(problem.free)
-    size = max(min(n // _THINNING, _MOST_CELLS // p), _ROWS_PER_PARAMETER * p)
-    if problem.effects is not None or size < 2 * max(1000, len(problem.sample.y)) or 4 * size > min(n, problem.total):
-        return None
-    return on_rows(problem, draw_rows(n, problem.counts, problem.total, size, rng))

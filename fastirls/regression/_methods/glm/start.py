@@ -9,19 +9,18 @@ from ....kernels._passes.families import EXPECTED
 from ....kernels._passes.likelihood import TOTAL_LOSS
 from ....kernels._passes.row_terms import GIVEN, RowTerm
 from ..._engine.fit import Descent, Fit, as_steps
-from ..._linalg.collinearity import undetermined
+from ..._engine.subsample import stand_in, subsample
 from ..._linalg.elastic_net import Penalty
-from ..._linalg.weighted_solve import Factor, WeightedSolve
+from ..._linalg.weighted_solve import WeightedSolve
 from ..._model.problem import Problem
 from .families import Likelihood
 from .objective import Deviance
-from .rows import describe, linear_predictors, subsample, totals_at
+from .rows import describe, linear_predictors, totals_at
 
 _FIRST_LOG_ALPHA = -1.0
 _SUBSAMPLE_TOLERANCE, _SUBSAMPLE_STEPS = 0.5, 20
 _NEAR = 0.003  # standard errors; nearer than this, Newton's own steps are the cheaper
 _LAST_MOVE = 0.003  # of a typical row, in its own deviations, that is left for the step with the Gram matrix
-_MOST_SURPRISE = 3.0  # the first step on all rows may be this many times longer than the subsample's error
 
 
 def first_nuisance(likelihood: Likelihood) -> np.ndarray:
@@ -106,12 +105,10 @@ def approach(solve: WeightedSolve, likelihood: Likelihood, tol: float, rng: np.r
     start = cold_start(few, likelihood, solve.penalty)
     descent = rough.descend(WeightedSolve(few, solve.penalty), start, _SUBSAMPLE_TOLERANCE, first_nuisance(likelihood))
     fit, _, has_converged = Driver(_SUBSAMPLE_STEPS).run(as_steps(descent))
-    if not (has_converged and fit.factor.well_conditioned) or len(undetermined(few, fit.factor)):
+    if not has_converged or (factor := stand_in(fit, few, problem)) is None:
         return None
-    factor, nuisance = scaled_factor(fit, few, problem), np.append(fit.scale, fit.shape)
-    error = fit.scale * (problem.n_params * problem.total / few.total) ** 0.5
-    step = solve.step(fit.model, rough.term(nuisance), factor)
-    if not (step.length < _MOST_SURPRISE * error and solve.totals[TOTAL_LOSS] < np.inf):
+    step = solve.step(fit.model, rough.term(np.append(fit.scale, fit.shape)), factor)
+    if not (step.length < factor.longest_step and solve.totals[TOTAL_LOSS] < np.inf):
         return None
     # A step shrinks the error about as much as the subsample's Gram matrix is off (Marchenko and Pastur).
     p = max(problem.n_params, 1)
@@ -125,8 +122,3 @@ def _steps_from(solve: WeightedSolve, likelihood: Likelihood, fit: Fit, last_len
         return fit
     objective = Deviance(solve.problem, likelihood, tol, is_final=False)
     return (yield from objective.descend(solve, fit.model, tol, np.append(fit.scale, fit.shape), fit.factor))
-
-
-def scaled_factor(fit: Fit, few: Problem, problem: Problem) -> Factor:
-    """A subsample's factor, as one for all rows."""
-    return replace(fit.factor, root=fit.factor.root * (few.total / problem.total) ** 0.5)

@@ -13,6 +13,7 @@ from ....._runtime.warnings import warn
 from .....kernels._passes.densities import POSTERIOR
 from .....kernels._passes.families import HALF_DEVIANCE
 from ...._engine.fit import Fit, as_steps
+from ...._engine.subsample import subsample
 from ...._inference.sandwich import infer
 from ...._linalg.collinearity import screen
 from ...._model.problem import Problem
@@ -23,7 +24,7 @@ from ..families import Likelihood, LinkName
 from ..goodness import judge
 from ..response import prepare_glm
 from ..result import GLMResult
-from ..rows import describe, linear_predictors, subsample, totals_at
+from ..rows import describe, linear_predictors, totals_at
 from .background import Candidate, Choice, compare
 from .errors import equations_of
 from .mixture import Law, Mixture

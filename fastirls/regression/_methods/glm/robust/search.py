@@ -11,7 +11,6 @@ from ...._inference.basis import as_models
 from ...._linalg.collinearity import factor_design, undetermined
 from ...._linalg.weighted_solve import WeightedSolve
 from ...._model.problem import Problem
-from ..rows import on_rows
 from .background import Candidate, Choice, choose, harms, n_doubtful
 from .cores import APART, MOST_OUTSIDE, Cloud, Core
 from .mixture import Law, Mixture
@@ -49,7 +48,7 @@ def searched_rows(problem: Problem, rng: np.random.Generator) -> Problem:
         if chances.sum() >= 0.5:
             extra = draw_rows(problem.rows.n, chances, chances.sum() + 1e-9, max(int(chances.sum()), 1), rng)
             chosen = np.sort(np.append(chosen, extra))
-    return on_rows(problem, chosen)
+    return problem.on_rows(chosen)
 
 
 class _Cut(NamedTuple):

@@ -1,0 +1,93 @@
+"""The default's savings on many rows: no survey of its own, and a subsample's Gram matrix."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from fastirls import robust_regression
+from fastirls._storage.dense import DenseRows
+
+
+def table(n, d, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((n, d))
+    return X, X.sum(1) + 0.1 * rng.standard_normal(n) + 20 * (rng.random(n) < 0.2)
+
+
+def fit_and_passes(X, y, **options):
+    """The fit, and what it asked of all rows, in order."""
+    passes, sweep, survey = [], DenseRows.sweep, DenseRows.survey
+
+    def spy(method, name):
+        def call(rows, *given):
+            passes.extend([name(given)] * (rows.n == len(y)))
+            return method(rows, *given)
+
+        return call
+
+    with (
+        mock.patch.object(DenseRows, "sweep", spy(sweep, lambda given: "gram" if given[-1] else "step")),
+        mock.patch.object(DenseRows, "survey", spy(survey, lambda _: "survey")),
+    ):
+        return robust_regression(X, y, **options), passes
+
+
+def assert_at_the_maximum(fit, X, y, within=0.06):
+    """Within so many standard errors of a tight fit, with errors like those of all rows."""
+    tight = robust_regression(X, y, tol=1e-5, cov_type="HC3", nan_policy="omit")
+    assert fit.converged and np.sqrt(np.mean(((fit.params - tight.params) / tight.stderr) ** 2)) < within
+    assert fit.stderr == pytest.approx(tight.stderr, rel=2 * within)
+
+
+def test_a_wide_table_needs_no_survey_and_no_gram_matrix_of_all_rows():
+    X, y = table(40_000, 70)
+    fit, passes = fit_and_passes(X, y)
+    assert set(passes) == {"step"} and len(passes) <= 4
+    assert_at_the_maximum(fit, X, y)
+
+
+def test_a_tall_table_takes_two_passes():
+    X, y = table(200_000, 4)
+    fit, passes = fit_and_passes(X, y)
+    assert passes == ["gram", "step"]
+    assert_at_the_maximum(fit, X, y)
+
+
+@pytest.mark.parametrize("size", [300, 1000])
+def test_honest_far_rows_that_the_subsample_misses_get_their_gram_matrix(size):
+    X, y = table(40_000, 70)
+    rows, cells = [5, 20_001], size * np.array([1.0, -1.2])
+    y[rows] = X[rows, 1:].sum(1) + cells
+    X[rows, 0] = cells
+    fit, passes = fit_and_passes(X, y)
+    assert "gram" in passes and not fit.outliers[rows].any()
+    assert_at_the_maximum(fit, X, y, within=0.15)  # two rows decide a slope, so EM is slow
+
+
+def test_a_dummy_is_surveyed():
+    X, y = table(40_000, 4)
+    X[:, 1] = X[:, 1] > 2
+    assert fit_and_passes(X, y)[1][0] == "survey"
+
+
+@pytest.mark.parametrize("cell, words", [(np.nan, "a missing value"), (-np.inf, "a non-finite value")])
+@pytest.mark.parametrize("kind", ["noisy", "exact", "collinear", "flat"])
+def test_the_first_sweep_refuses_a_missing_cell(cell, words, kind):
+    X, y = table(100_000, 4)
+    y = {"exact": X.sum(1), "flat": np.ones_like(y)}.get(kind, y)
+    X[:, 3] = X[:, 0] if kind == "collinear" else X[:, 3]
+    X[[77_777, 90_001], [2, 0]] = cell
+    callback = mock.Mock()
+    with pytest.raises(ValueError, match=f"X has {words}.* in row 77777, column 2; fit with nan_policy"):
+        robust_regression(X, y, callback=callback)
+    assert not callback.called
+
+
+def test_a_huge_cell_that_the_sample_misses_is_an_outlier():
+    X, y = table(100_000, 4)
+    X[:, 2] *= 1e-8
+    X[77_777, 2] = 1e305
+    fit = robust_regression(X, y)
+    assert fit.outliers[77_777] and fit.coef == pytest.approx([1, 1, 1e8, 1], rel=0.002)
+    assert np.isfinite(fit.stderr).all()
