@@ -22,10 +22,21 @@ def laid_out(X: np.ndarray, layout: str) -> np.ndarray:
     return np.asfortranarray(X) if layout == "fortran" else X.astype(layout, copy=False)
 
 
-class Timed(abc.ABC):
-    """Time and memory of `self.run`, which `setup` hands to `warm`."""
+def allocated(run: Callable[[], object]) -> int:
+    """The peak of the bytes that a call itself allocates."""
+    tracemalloc.start()
+    try:
+        run()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+class Clocked(abc.ABC):
+    """The time of `self.run`, which `setup` hands to `warm`."""
 
     timeout = 600
+    rounds, repeat, warmup_time = 1, (3, 10, 1.0), 0  # 3 to 10 samples in a second; `warm` has warmed up
     params, param_names = (list(SHAPES),), ("shape",)
     run: Callable[[], object]
 
@@ -41,22 +52,21 @@ class Timed(abc.ABC):
     def time_run(self, *_: object) -> None:
         self.run()
 
+
+class Timed(Clocked):
+    """Also its memory."""
+
     def peakmem_run(self, *_: object) -> None:
         self.run()
 
     def track_extra_memory(self, *_: object) -> int:
-        """The peak of what the call itself allocates; `peakmem_` also counts the data and Numba."""
-        tracemalloc.start()
-        try:
-            self.run()
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
+        """`peakmem_` also counts the data and Numba."""
+        return allocated(self.run)
 
     track_extra_memory.unit = "bytes"
 
 
-class Scored(Timed):
+class Checked(Clocked):
     """Also the distance of the estimate from `self.truth`, so that a fast wrong answer shows."""
 
     truth: np.ndarray
@@ -65,3 +75,13 @@ class Scored(Timed):
         return float(np.linalg.norm(self.run() - self.truth))
 
     track_error.unit = "distance"
+
+
+class Scored(Timed, Checked):
+    """Time, memory and error."""
+
+
+class Peer(Checked):
+    """Another package's time and error, from one cold call each, because some take a minute."""
+
+    repeat, number = 1, 1

@@ -1,5 +1,7 @@
 """Generalised linear models, beside scikit-learn, statsmodels and glum."""
 
+import importlib.util
+
 import numpy as np
 import statsmodels.api as sm
 from scipy.special import expit
@@ -7,7 +9,7 @@ from sklearn.linear_model import LogisticRegression, PoissonRegressor
 
 import fastirls
 
-from .common import SHAPES, Scored
+from .common import SHAPES, Peer, Scored
 
 FAMILIES = ["binomial", "poisson"]
 
@@ -37,9 +39,7 @@ def statsmodels(X, y, family):
 
 
 def glum(X, y, family):
-    from glum import GeneralizedLinearRegressor  # asv installs it, and the tests do not
-
-    return GeneralizedLinearRegressor(family=family, alpha=0).fit(X, y).coef_
+    return importlib.import_module("glum").GeneralizedLinearRegressor(family=family, alpha=0).fit(X, y).coef_
 
 
 PEERS = {
@@ -59,13 +59,16 @@ class Solvers(Scored):
         self.warm(lambda: getattr(fastirls, solver)(X, y, family=family).coef)
 
 
-class Peers(Scored):
+class Peers(Peer):
     """On clean data."""
 
     params = (list(SHAPES), FAMILIES, list(PEERS))
     param_names = ("shape", "family", "peer")
-    rounds, repeat = 1, 1
 
     def setup(self, shape, family, peer):
+        if peer == "glum":
+            if importlib.util.find_spec("glum") is None:  # asv's own environment has it
+                raise NotImplementedError  # which asv takes for a skip
+            importlib.import_module("glum")
         X, y, self.truth = table(shape, family, 0.0)
         self.run = lambda: PEERS[peer](X, y, family)

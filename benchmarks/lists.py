@@ -6,7 +6,7 @@ import numpy as np
 
 import fastirls
 
-from .common import Scored
+from .common import Peer, Scored
 from .peers import ransac_in_sequence
 
 NOISE = 0.05
@@ -28,9 +28,12 @@ def nearest(listed, truths):
     return listed[np.linalg.norm(truths[:, None] - listed, axis=2).argmin(1)]
 
 
+def listed_params(X, y):
+    return [fit.params for fit in fastirls.list_regression(X, y, min_share=0.1)]
+
+
 # RANSAC is told the noise level and the number of models. By default it stops at 100 trials, which may be too few.
-LISTERS = {
-    "list_regression": lambda X, y: [fit.params for fit in fastirls.list_regression(X, y, min_share=0.1)],
+PEERS = {
     "RANSAC": partial(ransac_in_sequence, n_models=3, threshold=3 * NOISE),
     "RANSAC, to 99% certainty": partial(ransac_in_sequence, n_models=3, threshold=3 * NOISE, max_trials=10_000),
 }
@@ -38,13 +41,20 @@ LISTERS = {
 
 class ListRegression(Scored):
     sizes = {"small": (2000, 3), "tall": (1_000_000, 3)}
-    params = (list(sizes), list(LISTERS))
-    param_names = ("shape", "method")
-    rounds, repeat = 1, 1  # RANSAC is slow
+    params = (list(sizes),)
 
-    def setup(self, shape, method):
+    def setup(self, shape):
         X, y, self.truth = regimes(*self.sizes[shape])
-        self.warm(lambda: nearest(LISTERS[method](X, y), self.truth))
+        self.warm(lambda: nearest(listed_params(X, y), self.truth))
+
+
+class Peers(Peer):
+    params = (list(ListRegression.sizes), list(PEERS))
+    param_names = ("shape", "peer")
+
+    def setup(self, shape, peer):
+        X, y, self.truth = regimes(*ListRegression.sizes[shape])
+        self.run = lambda: nearest(PEERS[peer](X, y), self.truth)
 
 
 class ListMean(Scored):

@@ -28,7 +28,7 @@ class ManyFits(Scored):
         n = {"columns": N_ROWS, "groups": N_FITS * N_ROWS, "rolling": N_FITS + N_ROWS - 1}[layout]
         X, Y = spoiled(n, N_FITS if layout == "columns" else 1)
         last = {"columns": [], "groups": [np.arange(n) // N_ROWS], "rolling": [N_ROWS]}[layout]
-        fit = getattr(fastirls, f"fit_{layout}")
+        fit = {"columns": fastirls.fit_columns, "groups": fastirls.fit_groups, "rolling": fastirls.fit_rolling}[layout]
         self.warm(lambda: fit(X, Y, *last, solver=getattr(fastirls, solver)).coef.mean(0))
 
     def track_fits_a_second(self, *_):

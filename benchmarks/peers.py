@@ -25,9 +25,11 @@ def min_cov_det(X):
     return MinCovDet(random_state=0).fit(X).covariance_
 
 
-REGRESSION_PEERS = {
+FRAGILE_FITS = {
     "lstsq": lambda design, y: np.linalg.lstsq(design, y)[0],
     "normal equations": lambda design, y: np.linalg.solve(design.T @ design, design.T @ y),
+}
+REGRESSION_PEERS = {
     "RLM": lambda design, y: sm.RLM(y, design).fit().params,
     "QuantReg": lambda design, y: sm.QuantReg(y, design).fit().params,
     "HuberRegressor": lambda design, y: HuberRegressor(fit_intercept=False).fit(design, y).coef_,

@@ -7,8 +7,8 @@ import numpy as np
 import fastirls
 from fastirls.datasets import make_regression
 
-from .common import SHAPES, Scored, corrupted_regression
-from .peers import REGRESSION_PEERS
+from .common import SHAPES, Peer, Scored, corrupted_regression
+from .peers import FRAGILE_FITS, REGRESSION_PEERS
 
 SOLVERS = {
     name: getattr(fastirls, name)
@@ -32,10 +32,21 @@ class Solvers(Scored):
         self.warm(lambda: SOLVERS[solver](X, y).coef)
 
 
-class Peers(Scored):
+class FragileFits(Scored):
+    """The speed to beat, timed as the solvers are."""
+
+    params = (list(SHAPES), list(FRAGILE_FITS))
+    param_names = ("shape", "fit")
+
+    def setup(self, shape, fit):
+        X, y, self.truth = corrupted_regression(shape)
+        padded = np.column_stack([np.ones(len(X)), X])
+        self.warm(lambda: FRAGILE_FITS[fit](padded, y)[1:])
+
+
+class Peers(Peer):
     params = (list(SHAPES), list(REGRESSION_PEERS))
     param_names = ("shape", "peer")
-    rounds, repeat = 1, 1  # some take a minute
 
     def setup(self, shape, peer):
         X, y, self.truth = corrupted_regression(shape)

@@ -2,7 +2,6 @@
 
 import contextlib
 import tempfile
-import tracemalloc
 from pathlib import Path
 
 import dask.array
@@ -15,7 +14,7 @@ import fastirls
 from fastirls._input.arrays import as_rows
 from fastirls._storage.rows import Frame
 
-from .common import SHAPES, Scored, Timed, corrupted_regression, laid_out
+from .common import SHAPES, Scored, Timed, allocated, corrupted_regression, laid_out
 
 SPARSE_SHAPES = {"small": (10_000, 200), "tall": (1_000_000, 20_000)}
 
@@ -77,12 +76,7 @@ class ClientMemory:
         return getattr(fastirls, solver)(X, y + 50 * (rng.random(n, chunks=n // 10) < 0.05))
 
     def track_allocated(self, solver, n):
-        tracemalloc.start()
-        try:
-            self._fit(solver, n)
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
+        return allocated(lambda: self._fit(solver, n))
 
 
 class SparsePass(Timed):

@@ -1,6 +1,7 @@
 import ast
 import graphlib
 import importlib.util
+import inspect
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -59,3 +60,15 @@ def test_the_demonstration():
     assert "outliers: days 1, 3, 4, 21" in output
     ours, theirs = map(float, re.findall(r"([\d.]+) +\d+ ms", output))
     assert ours < 0.002 and theirs > 1
+
+
+def test_every_public_function_is_named_in_a_benchmark():
+    source = "".join(
+        path.read_text(encoding="utf-8") for path in (Path(__file__).parents[1] / "benchmarks").glob("*.py")
+    )
+    modules = [fastirls, *(getattr(fastirls, name) for name in ("baselines", "datasets", "kernels", "plot", "sklearn"))]
+    public = {name: getattr(module, name) for module in modules for name in module.__all__}
+    wanted = {name for name, value in public.items() if callable(value) and not name.endswith(("Result", "Warning"))}
+    for result in (value for name, value in public.items() if name.endswith("Result")):
+        wanted |= {name for name, _ in inspect.getmembers(result, inspect.isfunction) if not name.startswith("_")}
+    assert len(wanted) > 80 and not wanted - set(re.findall(r"\w+", source))

@@ -50,7 +50,8 @@ def cell(seconds, error):
 
 
 def regression_table():
-    kinds = dict.fromkeys(OURS, regression.Solvers) | dict.fromkeys(regression.REGRESSION_PEERS, regression.Peers)
+    kinds = dict.fromkeys(OURS, regression.Solvers) | dict.fromkeys(regression.FRAGILE_FITS, regression.FragileFits)
+    kinds |= dict.fromkeys(regression.REGRESSION_PEERS, regression.Peers)
     found = {name: [measure(kind, shape, name) for shape in SHAPES] for name, kind in kinds.items()}
     figure, axes = plt.subplots(1, 3, figsize=(13, 4), layout="constrained")
     for column, (ax, shape) in enumerate(zip(axes, SHAPES.values(), strict=True)):

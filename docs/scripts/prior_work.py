@@ -16,7 +16,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 import fastirls
-from benchmarks.lists import LISTERS, nearest, regimes
+from benchmarks.lists import PEERS, listed_params, nearest, regimes
 from fastirls import baselines
 from fastirls.datasets import make_location, make_regression
 
@@ -170,17 +170,14 @@ def reach():
     yield "Shares", *(f"d = {d}" for d in dimensions)
     for shares in (0.3, 0.3, 0.3), (0.3,), (0.15,):
         tables = [[regimes(5000, d, shares, seed) for seed in range(5)] for d in dimensions]
-        found = [
-            sum(n_found(LISTERS["list_regression"](X, y), models) == len(shares) for X, y, models in each)
-            for each in tables
-        ]
+        found = [sum(n_found(listed_params(X, y), models) == len(shares) for X, y, models in each) for each in tables]
         yield " + ".join(f"{share:.0%}" for share in shares), *found
 
 
 def ransac():
     yield "Method", "Models found", "Time"
     X, y, models = regimes(1_000_000, 3)
-    for name, lister in LISTERS.items():
+    for name, lister in ({"list_regression": listed_params} | PEERS).items():
         lister(X[:3000], y[:3000])  # compiles
         listed, seconds = timed(lister, X, y)
         yield name, f"{n_found(listed, models)} of 3", duration(seconds)

@@ -1,6 +1,7 @@
 """The rows interface over a NumPy array of float64 or float32, in any layout."""
 
 import operator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from ..kernels._simd.tiles import gram_blocks, unfold
 from .rows import Frame, Response, Rows, Sums, Survey
 
 _MISS_CYCLES = 60  # to wait for a row that is not in the cache
+_WIDEST, _STRIP = 8192, 2048  # columns
 _UNUSED = np.empty(0)
 _ABSENT = frozen(_UNUSED)
 
@@ -117,15 +119,22 @@ class DenseRows(Rows):
         return fold(of_block, row_blocks(self.n, 2 * self.d + 4, least_rows=8 * n_groups), operator.iadd)
 
     def column_squares(self, frame: Frame, weights: np.ndarray) -> np.ndarray:
+        if self.d > _WIDEST:
+            return _joined(collect(lambda strip: strip.rows.column_squares(strip.frame, weights), self._strips(frame)))
         given = frozen(weights)
         return fold(lambda block: _sweep.column_squares(self._X, *frame, given, *block), self._blocks, operator.iadd)
 
     def row_norms(self, frame: Frame) -> np.ndarray:
+        if self.d > _WIDEST:
+            return fold(lambda strip: strip.rows.row_norms(strip.frame), self._strips(frame), np.hypot)
         out = np.empty(self.n)
         collect(lambda block: _products.row_norms(self._X, *frame, block[0], block[1], out), self._blocks)
         return out
 
     def products(self, frame: Frame, models: np.ndarray) -> np.ndarray:
+        if self.d > _WIDEST:
+            parts = self._strips(frame)
+            return fold(lambda strip: strip.rows.products(strip.frame, strip.part(models)), parts, operator.iadd)
         out = np.empty((len(models), self.n))
         _products.threaded_products(self._X, *frame, _ABSENT, models, out)
         return out
@@ -136,7 +145,20 @@ class DenseRows(Rows):
         return out[0]
 
     def gram_products(self, frame: Frame, weights: np.ndarray, models: np.ndarray) -> np.ndarray:
-        return _products.threaded_products(self._X, *frame, frozen(weights), models, np.empty((0, 0)))
+        if self.d <= _WIDEST:
+            return _products.threaded_products(self._X, *frame, frozen(weights), models, np.empty((0, 0)))
+        products = self.products(frame, models)
+
+        def of_strip(strip: _Strip) -> np.ndarray:
+            given = *strip.frame, frozen(weights), strip.part(models), products
+            return _products.threaded_products(strip.rows._X, *given)
+
+        return _joined(collect(of_strip, self._strips(frame)))
+
+    def _strips(self, frame: Frame) -> list["_Strip"]:
+        """A tile of whole rows would outgrow the cache, and few rows would keep to one thread."""
+        spans = [slice(start, start + _STRIP) for start in range(0, self.d, _STRIP)]
+        return [_Strip(DenseRows(self._X[:, each]), Frame(*(v[each] for v in frame)), each.start) for each in spans]
 
     def _sweep(
         self,
@@ -155,3 +177,22 @@ class DenseRows(Rows):
 
         blocks = gram_blocks(self.n, self.d + 1) if depth == _sweep.GRAM else self._blocks
         return fold(of_block, blocks, operator.iadd)
+
+
+class _Strip(NamedTuple):
+    """Neighbouring columns of a wide X."""
+
+    rows: DenseRows
+    frame: Frame
+    start: int
+
+    def part(self, models: np.ndarray) -> np.ndarray:
+        """Their entries of the models. The first strip has the intercepts."""
+        part = models[:, self.start : self.start + self.rows.d + 1].astype(np.float64)
+        part[:, 0] = 0.0 if self.start else models[:, 0]
+        return part
+
+
+def _joined(parts: list[np.ndarray]) -> np.ndarray:
+    """The strips' sums as one. Each begins with the intercept's."""
+    return np.concatenate([parts[0], *(part[..., 1:] for part in parts[1:])], axis=-1)

@@ -94,7 +94,7 @@ def _weiszfeld(table: Table, point: np.ndarray, tol: float) -> Steps[tuple[np.nd
             anchor = rows.take(np.array([nearest]))[0]
             copies = np.flatnonzero(distances_from(anchor) == 0)
         weights[copies] = 0.0
-        sums = table.counts.max() * rows.gram_products(Frame(point, ones), weights, np.eye(1, rows.d + 1))[0]
+        sums = table.counts.max() * rows.transposed_product(Frame(point, ones), weights)
         total = sums[0]
         pull = sums[1:]  # the sum of the unit vectors towards the rows
         if not total:  # every row is the anchor

@@ -20,6 +20,7 @@ from ._mean.spectrum import Space, Spectrum, euclidean_space
 from ._result import PCAResult
 from ._standardise import column_units, is_far, limit_steps
 
+_BORDERLINE = 1e-5  # of the rows
 _SPARE = 2  # further components that are screened, since a cluster may hide just below the leading ones
 _FEWEST_SHARING = 8  # typical rows: a component with less than their distance from the span is not shared
 _ROWS_PER_AXIS = 5  # fewer cannot show an outlier
@@ -155,7 +156,10 @@ def _steps(table: Table, space: Space, k: int, contamination: float) -> Steps[St
         if 2 * (table.counts @ left) < table.total or np.count_nonzero(left) <= k:
             left = kept
             complaint = "half of the rows lie far from the components of the others"
-        is_settled = np.array_equal(left, kept)
+        # Among many rows some always lie on the border, and a few of those cannot turn the components.
+        is_settled = bool(np.count_nonzero(left != kept) <= _BORDERLINE * table.n_present)
+        if is_settled and not np.array_equal(left, kept):
+            kept, spectrum = left, space.spectrum(table.shares(left), min(k + _SPARE, d), 1e-3)
         is_retried = is_settled and may_retry and not complaint and (start & unrejected & ~kept).any()
         yield State(kept, spectrum, complaint), is_settled and not is_retried
         may_retry &= not is_retried

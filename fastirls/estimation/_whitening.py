@@ -47,7 +47,7 @@ def models_about(origin: np.ndarray, directions: np.ndarray) -> np.ndarray:
 
 def weighted_mean(rows: Rows, frame: Frame, weights: np.ndarray) -> np.ndarray:
     """In the frame's coordinates. A row of weight 0 may hold anything."""
-    sums = rows.gram_products(frame, weights, np.eye(1, rows.d + 1))[0]
+    sums = rows.transposed_product(frame, weights)
     return np.asarray(sums[1:] / sums[0])
 
 

@@ -121,3 +121,17 @@ def test_sweep(case, term):
 def test_norms_survive_any_magnitude(storage, tmp_path):
     X = np.array([[3e300, 4e300], [3e-300, 4e-300], [0, 0], [np.inf, 1]])
     assert_allclose(as_rows(STORAGES[storage](X, tmp_path)).row_norms(Frame.identity(2)), [5e300, 5e-300, 0, np.inf])
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_wide_table_is_read_in_strips(order):
+    rng = np.random.default_rng(0)
+    X, weights, models = rng.standard_normal((40, 9001)), rng.random(40), rng.standard_normal((11, 9002))
+    frame = Frame(rng.standard_normal(9001), rng.random(9001))
+    design = frame.apply(X)[1:]
+    X[0, 5000], weights[0] = np.nan, 0
+    rows = as_rows(np.asarray(X, order=order))
+    assert_allclose(rows.products(frame, models)[:, 1:], models @ design.T, atol=1e-9)
+    assert_allclose(rows.gram_products(frame, weights, models), models @ design.T * weights[1:] @ design, atol=1e-8)
+    assert_allclose(rows.column_squares(frame, weights), weights[1:] @ design**2)
+    assert_allclose(rows.row_norms(frame), [np.nan, *np.linalg.norm(design[:, 1:], axis=1)])

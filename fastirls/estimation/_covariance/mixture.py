@@ -10,7 +10,11 @@ import numpy as np
 from scipy.linalg.lapack import dtrtri
 from scipy.special import chdtri, fdtri, gammaln
 
+from ..._runtime.jit import frozen
+from ..._runtime.threads import collect, row_blocks
+from ..._stats.scales import middle_value
 from ...kernels._eigen import centred
+from ...kernels._passes.memberships import choose_parts
 from .._whitening import models_about, squared_lengths, weighted_mean
 from .concentration import RIDGE
 from .sample import Points
@@ -132,9 +136,10 @@ def relabel(
         # A cluster's first row has no others to predict it.
         price += max(members @ (density - np.maximum(scattered, parts[HONEST])) / sizes[label], 0)
 
-    best = parts.max(0)
-    log_likelihood = float(counts @ (best + np.log(np.exp(parts - best).sum(0)))) - price
-    chosen = parts.argmax(0)
+    chosen, given = np.empty(len(labels), np.intp), (parts, frozen(counts))
+    log_likelihood = (
+        sum(collect(lambda block: choose_parts(*given, *block, chosen), row_blocks(len(labels), 30))) - price
+    )
     if is_strict or np.array_equal(chosen, labels):
         is_gaussian = choice == len(FREEDOMS) - 1 and metric.blur < 0.5  # ties make light tails too
         is_narrow = variances <= NARROW * (counts * (labels == HONEST)) @ squares / sizes[HONEST] / d
@@ -145,7 +150,7 @@ def relabel(
     freedom = uncertain[choice]
     blurred = metric.squares + metric.blur
     # At the scale that puts the median where the t has it, since the scatter is only known up to a factor.
-    blurred *= d * fdtri(d, freedom, 0.5) / np.median(blurred[(labels == HONEST) & (counts > 0)])
+    blurred *= d * fdtri(d, freedom, 0.5) / middle_value(blurred[(labels == HONEST) & (counts > 0)])
     return Labelling(
         chosen, (chosen == HONEST) * (freedom + d) / (freedom + blurred), log_likelihood, np.exp(log_distances)
     )
@@ -159,6 +164,8 @@ def log_t(squares: np.ndarray, d: int, freedom: float | np.ndarray, scale: float
 
 def _deleted(metric: Metric, own: np.ndarray, total: float) -> tuple[np.ndarray, np.ndarray]:
     """Each row's squared distance and log volume under the fit without its `own` weight (Sherman-Morrison)."""
+    if not own.any():
+        return metric.squares + metric.blur, np.full(1, metric.log_volume)
     growth = total / (total - own)
     slack = np.maximum(1 - own * metric.squares / (total - own), 1e-3)
     log_volumes = metric.log_volume + (np.log(slack) + len(metric.mean) * np.log(growth)) / 2

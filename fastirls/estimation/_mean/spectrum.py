@@ -1,6 +1,7 @@
 """The rows in whitened coordinates, and the spectrum of their weighted covariance."""
 
 import math
+import operator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,12 +9,13 @@ import numpy as np
 
 from ..._storage.rows import Frame, Rows
 from ...kernels._eigen import WIDTH, centred, krylov, with_mean_lane
-from .._input import Table
+from .._input import Table, by_column, fold_strips
 from .._whitening import models_about, squared_lengths
 
 MOST_DIRECTIONS = 24  # rows are projected on no more at once, which bounds the memory
 _ROUGH = 0.02  # the relative residual of an eigenvector that only has to show outliers
 _MOST_PASSES = 200
+_MOST_DENSE = 320  # the side of a matrix for `eigh`
 
 
 class Spectrum(NamedTuple):
@@ -38,7 +40,7 @@ class Space:
     @property
     def is_narrow(self) -> bool:
         """Whether one Gram pass and `eigh` cost less than a few Krylov passes."""
-        return self.rows.d <= max(64, min(320, self.rows.n / 8))
+        return self.rows.d <= max(64, min(_MOST_DENSE, self.rows.n / 8))
 
     def spectrum(self, weights: np.ndarray, k: int = 1, tolerance: float | None = None) -> Spectrum:
         """With many columns, the first k eigenpairs meet the `tolerance`; without one, a few passes must do."""
@@ -47,6 +49,8 @@ class Space:
             offset, covariance = centred(self.rows.gram(self.frame, weights))
             values, vectors = np.linalg.eigh(self._whiten(self._whiten(covariance).T))
             return Spectrum(weights, offset, values[::-1], vectors.T[::-1])
+        if tolerance and self.whitening is None and self.rows.n <= min(_MOST_DENSE, d / 8):
+            return self._from_row_products(weights, k)
         offset = np.zeros(d)
 
         def times(block: np.ndarray) -> np.ndarray:
@@ -60,6 +64,30 @@ class Space:
         start = self.rng.standard_normal((width, d))
         values, vectors, is_accurate = krylov(times, start, k, tolerance or _ROUGH, n_passes)
         return Spectrum(weights, offset, values, vectors, is_accurate)
+
+    def _from_row_products(self, weights: np.ndarray, k: int) -> Spectrum:
+        """The n x n Gram matrix of few rows has the covariance's eigenvalues, and gives its eigenvectors."""
+        chosen = np.flatnonzero(weights)
+        shares, (centre, factor) = weights[chosen] / weights.sum(), self.frame
+        offset = np.empty(self.rows.d)
+
+        def weighted(columns: slice, cells: np.ndarray) -> np.ndarray:
+            cells -= centre[columns]
+            cells *= factor[columns]
+            offset[columns] = shares @ cells
+            cells -= offset[columns]
+            cells *= np.sqrt(shares)[:, None]
+            return cells
+
+        def products(columns: slice, cells: np.ndarray) -> np.ndarray:
+            cells = weighted(columns, cells)
+            return np.asarray(cells @ cells.T)
+
+        found, rotation = np.linalg.eigh(fold_strips(self.rows, chosen, products, operator.iadd))
+        values, mixes = np.zeros(k), np.zeros((k, len(chosen)))
+        values[: len(found)], mixes[: len(found)] = found[::-1][:k], rotation.T[::-1][:k]
+        vectors = by_column(self.rows, chosen, lambda columns, cells: mixes @ weighted(columns, cells))
+        return Spectrum(weights, offset, values, np.linalg.qr(vectors.T)[0].T)  # QR completes those of no variance
 
     def mean(self, offset: np.ndarray) -> np.ndarray:
         """In the user's coordinates."""

@@ -8,13 +8,15 @@ import numpy as np
 
 from ..._runtime.jit import kernel
 from .._select import MAGNITUDE_BITS
-from .._simd.register_blocks import PANEL
+from .._simd.register_blocks import PANEL, prefetch
 from .._simd.streams import add_gradient, subtract_product
 from .._simd.tiles import TILE_ROWS, add_gram, clear_unweighted, fetch_tile, memory_of, new_tile, pack, panel_size
 from .likelihood import evaluate_likelihood
+from .products import tile_height
 from .row_terms import FAMILY, apply_counts, evaluate, start_values
 
 RESIDUALS, GRADIENT, GRAM = range(3)
+_LEAD = 16  # rows
 _NARROW = 8  # shorter rows leave most of a vector empty, and are better transposed
 
 
@@ -145,9 +147,10 @@ def column_squares(
 ) -> np.ndarray:
     """The diagonal of design' W design."""
     d = X.shape[1]
-    tile, sums = new_tile(d + 1, TILE_ROWS), np.zeros(d + 1)
-    for first in range(start, stop, TILE_ROWS):
-        part = weights[first : min(first + TILE_ROWS, stop)]
+    height = tile_height(d)
+    tile, sums = new_tile(d + 1, height), np.zeros(d + 1)
+    for first in range(start, stop, height):
+        part = weights[first : min(first + height, stop)]
         pack(X, first, len(part), centre, factor, tile[1:])
         for i in range(len(part)):
             tile[0, i] = 1.0
@@ -165,6 +168,9 @@ def add_grouped_sums(
 ) -> None:
     """Add each row of the design, times its value, to the row of `sums` that its code names."""
     for i in range(len(X)):
+        upcoming = np.int64(sums.ctypes.data) + codes[min(i + _LEAD, len(X) - 1)] * sums.strides[0]
+        prefetch(upcoming)  # many groups' sums outgrow the cache
+        prefetch(upcoming + sums.strides[0] - 1)
         value, group = values[i], np.uint64(codes[i])
         if value != 0.0:
             sums[group, 0] += value

@@ -35,7 +35,7 @@ def threaded_products(
 
 
 @helper
-def _tile_rows(d: int) -> int:
+def tile_height(d: int) -> int:
     return min(max(_TILE_CELLS // (d + 1) // 16 * 16, 16), TILE_ROWS)
 
 
@@ -74,10 +74,11 @@ def block_products(
 ) -> np.ndarray:
     """Return models @ design' W design; or, if `weights` is empty, fill `out` with models @ design'.
 
-    If `squared`, their squares are added to the one row of `out` instead.
+    If `squared`, their squares are added to the one row of `out` instead. With both `weights` and `out`, that holds
+    the products already, as it must when X is a strip of the columns.
     """
     n_models, p = models.shape
-    height, n_blocks = _tile_rows(p), (n_models + BLOCK - 1) // BLOCK
+    height, n_blocks = tile_height(p), (n_models + BLOCK - 1) // BLOCK
     tile, values = new_tile(p, height), _aligned_blocks(1, height)[0]
     blocks, sums = _aligned_blocks(n_blocks, p), _aligned_blocks(n_blocks, p)
     for k in range(n_models):
@@ -96,8 +97,13 @@ def block_products(
             tile[0, i] = 1.0
         for b in range(n_blocks):
             values.fill(0.0)
-            for i in range(0, n_rows, LANES):
-                add_block(tile.T, i, depths[b], blocks[b], values, upcoming + i * X.strides[0], pace)
+            if len(weights) and len(out):
+                for k in range(b * BLOCK, min((b + 1) * BLOCK, n_models)):
+                    for i in range(n_rows):
+                        values[i, k - b * BLOCK] = out[k, first + i]
+            else:
+                for i in range(0, n_rows, LANES):
+                    add_block(tile.T, i, depths[b], blocks[b], values, upcoming + i * X.strides[0], pace)
             if len(weights):
                 _weigh(values, weights[first : first + n_rows], tile)
                 for j in range(0, p, LANES):
@@ -138,7 +144,7 @@ def _careful_norm(tile: np.ndarray, d: int, i: int) -> float:
 def row_norms(X: np.ndarray, centre: np.ndarray, factor: np.ndarray, start: int, stop: int, out: np.ndarray) -> None:
     """The length of each row of (X - centre) * factor, without overflow or underflow in its squares."""
     d = X.shape[1]
-    height = _tile_rows(d)
+    height = tile_height(d)
     tile = new_tile(d, height)
     for first in range(start, stop, height):
         part = out[first : min(first + height, stop)]

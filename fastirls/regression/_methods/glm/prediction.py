@@ -6,13 +6,14 @@ import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 from scipy.special import betainc, gammainc, gammaincc, log_ndtr, ndtr, ndtri, stdtrit
 
+from ...._runtime.threads import collect
 from ....kernels._passes import families
 from .families import Likelihood
 
 _N_NODES = 15  # of the Gauss-Hermite rule that averages over that error
 _N_HALVINGS = 40
 _LOG_RANGE = 60.0  # a quantile is sought within this of the log of its mean
-_BATCH = 2**14
+_BATCH = 2**12
 _LEAST_ALPHA = 1e-8  # times the mean or the trials; a law that is widened by less is not widened
 
 
@@ -35,26 +36,30 @@ def response_quantiles(
     if likelihood.is_linear:
         return np.asarray(eta[:, None] + np.outer(np.sqrt(errors**2 + dispersions), [1, -1]) * ndtri(tail))
     nodes, shares = hermegauss(_N_NODES)
-    ends = np.empty((len(eta), 2))
-    for first in range(0, len(eta), _BATCH):
+
+    def of_batch(first: int) -> np.ndarray:
         rows = slice(first, first + _BATCH)
         means = likelihood.nearest_mean(eta[rows, None] + errors[rows, None] * nodes)
-        law = _distribution(code, means, dispersions[rows, None], alpha, trials[rows, None])
-        centre = means[:, _N_NODES // 2] * trials[rows]
-        for side, chance in enumerate((tail, 1 - tail)):
-            ends[rows, side] = _quantile(law, shares / shares.sum(), chance, centre, np.sqrt(dispersions[rows]), code)
+
+        def law(y: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+            given = means[chosen], dispersions[rows][chosen, None], alpha, trials[rows][chosen, None]
+            return np.asarray(_distribution(code, *given)(y[:, None]) @ shares / shares.sum())
+
+        centre, deviation = means[:, _N_NODES // 2] * trials[rows], np.sqrt(dispersions[rows])
+        return np.column_stack([_quantile(law, chance, centre, deviation, code) for chance in (tail, 1 - tail)])
+
+    ends = np.vstack(collect(of_batch, range(0, max(len(eta), 1), _BATCH)))
     return np.where(np.isnan(eta)[:, None], np.nan, ends)
 
 
 def _quantile(
-    law: Callable[[np.ndarray], np.ndarray],
-    shares: np.ndarray,
+    law: Callable[[np.ndarray, np.ndarray], np.ndarray],
     chance: float,
     centre: np.ndarray,
     deviation: np.ndarray,
     code: int,
 ) -> np.ndarray:
-    """By bisection, on a scale that is logarithmic far out."""
+    """By bisection, on a scale that is logarithmic far out. `law` takes responses, and the rows that they are for."""
     is_count = code in (families.BINOMIAL, families.POISSON, families.NEGATIVE_BINOMIAL)
 
     def value(position: np.ndarray) -> np.ndarray:
@@ -63,10 +68,16 @@ def _quantile(
         return np.asarray(np.floor((centre + 1) * np.exp(position)) if is_count else centre * np.exp(position))
 
     position, width = np.full(len(centre), _LOG_RANGE), _LOG_RANGE
+    low, high = np.full(len(centre), -np.inf), value(position)
     for _ in range(_N_HALVINGS):
-        position -= width * (law(value(position - width)[:, None]) @ shares >= chance)
+        trial = value(position - width)
+        is_enough = trial >= high
+        if len(chosen := np.flatnonzero((low < trial) & (trial < high))):  # counts soon repeat the ends
+            is_enough[chosen] = law(trial[chosen], chosen) >= chance
+        low, high = np.where(is_enough, low, trial), np.where(is_enough, trial, high)
+        position -= width * is_enough
         width /= 2
-    return value(position)
+    return high
 
 
 def _distribution(

@@ -11,12 +11,16 @@ from ...._storage.stretches import map_stretches
 from ....kernels._passes.row_terms import GIVEN, RowTerm
 from ....kernels._whole.density import KERNEL_REACH, LEAST_BENT, MOST_COPIES, MOST_LOG_SIZE, PRIOR_ROWS, ROWS_FOR_SIZES
 from ..._engine.fit import Fit
+from ..._engine.levels import discrete_columns
+from ..._engine.subsample import subsample
 from ..._inference.basis import where_present
 from ..._inference.equations import Classical, Equations, RowScores
 from ..._linalg.weighted_solve import WeightedSolve
 from ..._model.problem import Problem
 
 _INTERIOR = 1e-7  # scales: how near a fit that does not end on a vertex comes to the rows that it runs through
+_ON_FIT_WEIGHT = 1e-3  # in the fit of the noise's size, since a level may have no rows off the fit
+_ROWS_PER_PARAMETER = 2000  # in a subsample for that fit, which then has each row's size to about 2%
 _TIES = "many responses tie at the quantile, so they have no density there; use cov_type='bootstrap'"
 
 
@@ -44,7 +48,7 @@ def quantile_equations(
     n_near = max(share * (n - p), min(n - p, 2))
     if has_ties and n_on_fit > p + n_near / 2 and problem.study.cov_type != "bootstrap":
         return _TIES
-    local = _noise_sizes(problem, fit, residuals, on_fit) if n > ROWS_FOR_SIZES * p else np.ones(len(residuals))
+    local = _noise_sizes(problem, fit, residuals, on_fit, zero) if n > ROWS_FOR_SIZES * p else np.ones(len(residuals))
     standardised = residuals / local
     standardised[on_fit] = 0.0
     width = KERNEL_REACH * magnitude_at(standardised, problem.counts, n_on_fit + n_near / (n - p) * (n - n_on_fit))
@@ -74,22 +78,17 @@ def _near_share(n: float, quantile: float) -> float:
     return float(2 * min(reach, quantile, 1 - quantile))
 
 
-def _noise_sizes(problem: Problem, fit: Fit, residuals: np.ndarray, on_fit: np.ndarray) -> np.ndarray:
+def _noise_sizes(problem: Problem, fit: Fit, residuals: np.ndarray, on_fit: np.ndarray, zero: float) -> np.ndarray:
     """Each row's size of noise over a typical one, from least squares on the logarithms of the residuals' sizes.
 
     The logarithm is first taken to be linear in X. Along a skewed column it is far from that, so the sample then
     bends that index: it adds a multiple of the index, and one of a transform that draws in its tails.
     """
-    probes, weights = problem.sample.indices, np.where(on_fit, 1e-3, 1.0)  # a level may have no rows off the fit
+    probes = problem.sample.indices
     usual = probes[~on_fit[probes]] if not on_fit[probes].all() else np.flatnonzero(~on_fit)
-    logs = map_stretches(_log_sizes, residuals, on_fit, limits=_limits(residuals[usual]))
-    # Under precision weights X has no constant, and the sizes need one.
-    free = np.append(problem.effects is None, problem.free[1:])
-    solve = WeightedSolve(replace(problem, y=logs, free=free))
-    solve.weights = weights
-    is_alike = free[0] == problem.free[0] and problem.n_present > 100 * problem.n_params and problem.effects is None
-    step = solve.step(np.zeros(problem.size), RowTerm(GIVEN), fit.factor if is_alike else None)
-    index = where_present(problem, problem.product(step.change)).clip(-MOST_LOG_SIZE, MOST_LOG_SIZE, out=logs)
+    model = _fit_log_sizes(replace(problem, y=residuals), fit, zero, _limits(residuals[usual]))
+    index = where_present(problem, problem.product(model))
+    index.clip(-MOST_LOG_SIZE, MOST_LOG_SIZE, out=index)
     lower, middle, upper = np.quantile(index[probes], [0.25, 0.5, 0.75])
     if not upper - lower > LEAST_BENT:
         return np.asarray(map_stretches(np.exp, index))
@@ -97,11 +96,28 @@ def _noise_sizes(problem: Problem, fit: Fit, residuals: np.ndarray, on_fit: np.n
     def bends(index: np.ndarray) -> np.ndarray:
         return np.array([np.ones(len(index)), index, np.arcsinh((index - middle) / (upper - lower))])
 
-    limits, roots = _limits(residuals[usual] / np.exp(index[usual])), np.sqrt(weights[probes])
+    limits, roots = (
+        _limits(residuals[usual] / np.exp(index[usual])),
+        np.sqrt(np.where(on_fit[probes], _ON_FIT_WEIGHT, 1.0)),
+    )
     left = _log_sizes(residuals[probes] / np.exp(index[probes]), on_fit[probes], limits)
     bend = np.linalg.lstsq((bends(index[probes]) * roots).T, left * roots, rcond=1e-7)[0]
     bent = map_stretches(lambda part: np.exp((part + bend @ bends(part)).clip(-MOST_LOG_SIZE, MOST_LOG_SIZE)), index)
     return np.asarray(bent)
+
+
+def _fit_log_sizes(problem: Problem, fit: Fit, zero: float, limits: tuple[float, float]) -> np.ndarray:
+    """The problem's y holds the residuals. A subsample serves for many rows, unless it could miss a level."""
+    few = None if len(discrete_columns(problem)) else subsample(problem, np.random.default_rng(0), _ROWS_PER_PARAMETER)
+    chosen = few or problem
+    on_fit = np.abs(chosen.y) <= zero
+    logs = map_stretches(_log_sizes, chosen.y, on_fit, limits=limits)
+    # Under precision weights X has no constant, and the sizes need one.
+    free = np.append(problem.effects is None, problem.free[1:])
+    solve = WeightedSolve(replace(chosen, y=logs, free=free))
+    solve.weights = np.where(on_fit, _ON_FIT_WEIGHT, 1.0)
+    is_alike = free[0] == problem.free[0] and problem.n_present > 100 * problem.n_params and problem.effects is None
+    return solve.step(np.zeros(problem.size), RowTerm(GIVEN), fit.factor if is_alike and few is None else None).change
 
 
 def _limits(residuals: np.ndarray) -> tuple[float, float]:
