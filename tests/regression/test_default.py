@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
-from benchmarks.accuracy.attacks import ATTACKS, attacked, fake_model, leverage
+from benchmarks.accuracy.attacks import ATTACKS, attacked, fake_model, leverage, tight_cluster
 from fastirls import (
     ConvergenceWarning,
     _stackloss,
@@ -35,6 +35,15 @@ def test_survives_one_or_two_attacks_on_45_percent(attacks):
     for seed in range(3):
         X, y, truth, _ = attacked(attacks, 0.45, seed=seed)
         assert np.linalg.norm(robust_regression(X, y).coef - truth) < 0.04
+
+
+@may_be_ambiguous
+@pytest.mark.parametrize("share, noise, n", [(0.4, 0.5, 1000), (0.3, 1.0, 1000), (0.4, 0.5, 20_000)])
+def test_a_tight_cluster_does_not_capture_a_noisy_fit(share, noise, n):
+    for seed in range(4):
+        X, y, truth, bad = attacked([tight_cluster], share, n, noise=noise, seed=seed)
+        fit = robust_regression(X, y)
+        assert np.linalg.norm(fit.coef - truth) < noise / 4 and fit.outliers[bad].all()
 
 
 @pytest.mark.parametrize("n, d", [(100_000, 5), (6000, 60)])

@@ -30,6 +30,7 @@ _ROUGH, _MOST_ROUGH_STEPS = 0.1, variable(100)  # for a climb that only compares
 _NORMAL_MAD = 0.6745
 _NARROW = 0.6  # of the scale that a band suggests; from a wider start, a large group of near outliers is swallowed
 _FAR_TIGHTER = 2.0
+_OUTGROWN = 1.3  # a scale over the one that its band suggests; Gaussian and heavier tails give 1 or less
 _USUAL_CORE = 0.45  # of the band, holds 70% of its rows; Gaussian noise gives 0.5 to 0.65
 _FEW_ROWS = 30  # for each parameter; with fewer, the search has flattered the band, so a wide start is tried too
 
@@ -80,6 +81,20 @@ def _start_near_median(
             model[j] += step[j]
         band = find_band(residuals, counts, n_half, band, 1e-100)
     return band
+
+
+@helper
+def _start_beyond_band(
+    Z: np.ndarray, y: np.ndarray, counts: np.ndarray, finalist: np.ndarray, model: np.ndarray, rows: np.ndarray
+) -> float:
+    """Huber's fit to the rows that a finalist's band leaves out. Returns the band of half of those."""
+    p, m = Z.shape
+    beyond, n_beyond = np.empty(m), 0.0
+    _fill_residuals(Z, y, finalist[:p], beyond)
+    for i in range(m):
+        beyond[i] = counts[i] if abs(beyond[i]) > finalist[p] else 0.0
+        n_beyond += beyond[i]
+    return _start_near_median(Z, y, beyond, majority(n_beyond, p), model, rows)
 
 
 @helper
@@ -198,11 +213,16 @@ def choose(
     highest = minority = -np.inf
     was_slim = False
     flattery = 1 + 2 * p / total + ((p + 3) / max(n_least - p, 1)) ** 2  # how much too narrow the best band may be
-    for k in range(2 * len(finalists) + 1):  # those that tie; while none keeps a majority, the others and then Huber's
+    for k in range(2 * len(finalists) + 2):  # those that tie; while none keeps a majority, the others and then Huber's
         rank = k % len(finalists)
-        if k >= len(finalists) and highest > -np.inf:
-            break
-        if k == 2 * len(finalists):
+        if k > 2 * len(finalists):
+            # A fit that is much wider than its band began on a tight minority. The rows beyond it may fit better.
+            if not (highest > -np.inf and best[SCALE] > _OUTGROWN * flattery * finalists[0, p] / _NORMAL_MAD):
+                break
+            narrow = _start_beyond_band(Z, y, counts, finalists[0], model, rows) / _NORMAL_MAD
+        elif k >= len(finalists) and highest > -np.inf:
+            continue
+        elif k == 2 * len(finalists):
             narrow = _start_near_median(Z, y, counts, majority(total, p), model, rows) / _NORMAL_MAD
         elif (widths[rank] <= tie) == (k == rank):
             _copy(finalists[rank], model)
@@ -226,7 +246,8 @@ def choose(
                 _copy(state, best)
                 return 0
             # Many planted rows of high leverage make a loose fit to all rows the likeliest. A far tighter one wins.
-            is_compared, is_slim = highest > -np.inf and total > _FEW_ROWS * p, n_kept < 2 * total / 3
+            is_compared = highest > -np.inf and total > _FEW_ROWS * p
+            is_slim = n_kept < 2 * total / 3 or k > 2 * len(finalists)
             wins = is_compared and is_slim and _FAR_TIGHTER * state[SCALE] < best[SCALE]
             loses = is_compared and was_slim and state[SCALE] > _FAR_TIGHTER * best[SCALE]
             if n_kept >= n_least and (wins or (value > highest + 0.1 and not loses)):
