@@ -73,7 +73,8 @@ def mean_without_clusters(table: Table, contamination: float, driver: Driver, rn
             top = np.linalg.eigh(root.T @ root)[1].T[-1:]
         else:
             top = plain.spectrum(table.shares(look.kept), tolerance=0.02).vectors[:1]
-        return [table.radii, np.abs(plain.project(offset, top)[0])]
+        along = plain.project(offset, top)[0]
+        return [table.radii, np.abs(along - np.median(along[table.sample]))]  # rows that were kept may pull the mean
 
     look, n_iter, converged = driver.run(search.steps(), mean_of)
     mean = mean_of(look)
