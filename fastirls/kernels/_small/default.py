@@ -23,6 +23,7 @@ from .climb import ADMITTED, COUNTED, RESIDUALS, SCORES, assess, climb
 from .descent import find_band
 from .linalg import factorise, leverages, solve, subtract_fitted
 from .search import majority
+from .selection import fill_shift
 
 AGREES = 3.0  # standard errors of a prediction, within which the core vouches for a row outside it
 
@@ -173,12 +174,14 @@ def choose(
     max_iter: int,
     best: np.ndarray,
     rival: np.ndarray,
+    shift: np.ndarray,
     rows: np.ndarray,
 ) -> int:
     """Climb from the search's finalists, and put in `best` the likeliest state that keeps `n_least` rows.
 
     `best` comes with its given entries. `rival` gets a model that fits another half of the rows about as well, or
-    NaN. Returns the last climb's steps. Unless the fit is exact, with a SCALE of 0, `rows` then describes it.
+    NaN. `shift` is as in `fill_shift`, or empty. Returns the last climb's steps. Unless the fit is exact, with a
+    SCALE of 0, `rows` then describes it.
     """
     p, m = Z.shape
     total = 0.0
@@ -282,4 +285,6 @@ def choose(
     n_iter = climb(Z, y, rows[ADMITTED, :m], 0.0, zero, tol, max_iter, best, rows)[0]
     if not best[SCALE] > zero:
         best[SCALE] = 0.0
+    elif len(shift):
+        fill_shift(Z, y, counts, zero, best, rows, shift)
     return n_iter

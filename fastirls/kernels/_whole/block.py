@@ -29,7 +29,8 @@ DEVIATION = 20  # of every score, if the model says; or 0
 NUISANCE_VARIANCE = 21  # 0 if there is no nuisance parameter
 MEDIAN_SHARE = 22  # of the rows whose response is the median
 DOUBTS = 23  # a sum of the bits below, for what a single call would warn of
-N_FACTS = 24
+HAS_SHIFT = 24  # whether the LEANS hold the move of each fitted value under a `shift`, as in Equations
+N_FACTS = 25
 AMBIGUOUS, NO_GAP, PILED = 1, 2, 4
 
 # The rows of a table. The design Z follows them, with Z diag(counts) Z' = total * identity.

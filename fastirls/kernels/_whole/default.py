@@ -6,6 +6,7 @@ from ..._runtime.jit import helper, kernel, variable
 from .._passes import noise
 from .._small import climb
 from .._small.default import choose
+from .._small.linalg import subtract_fitted
 from .._small.search import N_FINALISTS, search
 from .._small.ties import find_ties
 from .block import (
@@ -21,6 +22,8 @@ from .block import (
     EXPLAINED,
     FREEDOM,
     HAS_CONSTANT,
+    HAS_SHIFT,
+    LEANS,
     MEDIAN_SHARE,
     N_ITER,
     N_KEPT,
@@ -41,6 +44,7 @@ from .block import (
     Block,
     Y,
     copy,
+    dot,
     fill_residuals,
     r_squared,
     table_of,
@@ -53,8 +57,8 @@ MOST_BARRED = 0.05  # of all rows, that the core of X may reject without a word
 
 def run_default(
     table: np.ndarray, facts: np.ndarray, seed: int, effort: float, tol: float, max_iter: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
-    """The state, the rival, the rows that describe them, and the steps, as `choose` leaves them.
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, int]:
+    """The state, the rival, the shift, the rows that describe them, and the steps, as `choose` leaves them.
 
     Python may call this as it stands, which spares a single fit a second compilation of the three kernels.
     """
@@ -66,8 +70,9 @@ def run_default(
     has_constant, stream = facts[HAS_CONSTANT] > 0, _STREAM
     n_found = search(Z, y, searched, distances, has_constant, zero, seed, effort, stream, stream + 1, finalists)
     n_least = min((total + p + 1 + 1e-9) // 2, total)
-    n_iter = choose(Z, y, counts, distances, finalists[:n_found], n_least, zero, tol, max_iter, state, rival, rows)
-    return state, rival, rows, n_iter
+    found, shift = finalists[:n_found], np.zeros(p if effort else 0)  # a second opinion has no errors
+    n_iter = choose(Z, y, counts, distances, found, n_least, zero, tol, max_iter, state, rival, shift, rows)
+    return state, rival, shift, rows, n_iter
 
 
 _run_default = helper(run_default)
@@ -81,6 +86,7 @@ def keep_default(
     max_iter: int,
     state: np.ndarray,
     rival: np.ndarray,
+    shift: np.ndarray,
     rows: np.ndarray,
     n_iter: int,
 ) -> None:
@@ -106,6 +112,10 @@ def keep_default(
         n_kept += table[COUNTS, i] if honest >= 0.5 else 0.0
         doubt += counted[i] * 4 * (1 - honest)
         n_barred += 0.0 if is_admitted else table[COUNTS, i]
+        table[LEANS, i] = 0.0
+    facts[HAS_SHIFT] = dot(shift, shift) > 0
+    if facts[HAS_SHIFT]:
+        subtract_fitted(table[DESIGN:], shift, table[LEANS])
     facts[SCALE] = facts[NOISE] = np.sqrt(squares / max(n_honest - p, 0.5))
     facts[N_KEPT], facts[FREEDOM] = n_honest, n_honest - p
     facts[NOISE_FREEDOM] = 1 / (state[noise.TAIL] + 1 / (n_honest - p))
@@ -128,5 +138,5 @@ def fit_defaults(block: Block, seed: int, tol: float, max_iter: int) -> None:
         facts = block.facts[k]
         if facts[STATUS] == CONVERGED:
             table = table_of(block.cells[k], facts)
-            state, rival, rows, n_iter = _run_default(table, facts, seed, 1.0, tol, max_iter)
-            keep_default(table, facts, block.models[k, : int(facts[RANK])], max_iter, state, rival, rows, n_iter)
+            state, rival, shift, rows, n_iter = _run_default(table, facts, seed, 1.0, tol, max_iter)
+            keep_default(table, facts, block.models[k, : int(facts[RANK])], max_iter, state, rival, shift, rows, n_iter)

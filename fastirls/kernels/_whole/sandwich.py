@@ -10,6 +10,7 @@ from .block import (
     CURVATURES,
     DESIGN,
     DEVIATION,
+    HAS_SHIFT,
     LEANS,
     N_KEPT,
     NUISANCE_SCORES,
@@ -84,6 +85,14 @@ def sandwich_root(table: np.ndarray, facts: np.ndarray, kind: int, lower: np.nda
         for a in range(p):
             for b in range(a + 1):
                 meat[a, b] += factor * (lean[a] * (facts[NUISANCE_VARIANCE] * lean[b] - ties[b]) - ties[a] * lean[b])
+
+    if facts[HAS_SHIFT]:  # times the bread, which the sandwich takes off again
+        for i in range(m):
+            shares[i] = counts[i] * table[CURVATURES, i] * table[LEANS, i] * (1 / unit)
+        project(Z, shares, bread[0])
+        for a in range(p):
+            for b in range(a + 1):
+                meat[a, b] += bread[0, a] * bread[0, b]
 
     for i in range(m):
         squares[i] = counts[i] * table[CURVATURES, i]

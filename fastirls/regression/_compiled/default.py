@@ -41,6 +41,6 @@ def audit_block(block: Block, setting: Setting, quantile: float = 0.5) -> None:
         find_suspects(block, is_central, suspects)
     for k in suspects.nonzero()[0]:
         table, facts = _table(block, k), block.facts[k]
-        state, _, rows, _ = run_default(table, facts, setting.seed, 0.0, _ROUGH, _MOST_STEPS)
+        state, _, _, rows, _ = run_default(table, facts, setting.seed, 0.0, _ROUGH, _MOST_STEPS)
         if has_broken_down(table, facts, is_central, state, rows):
             facts[STATUS] = BROKE_DOWN

@@ -61,6 +61,7 @@ class Equations(NamedTuple):
     freedom: float | None = None  # of the tests, by default n_kept less the parameters; infinite for normal ones
     noise_freedom: float | None = None  # of a new response's t distribution; by default the tests'
     nuisance: Nuisance | None = None
+    shift: np.ndarray | None = None  # towards a fit that might have been chosen; its outer product adds to the errors
     refit: Callable[[Problem], np.ndarray] | None = None  # the model for other counts, from this one: a bootstrap
     standardised: np.ndarray | None = None  # the sample's residuals, if a robust fit has one scale for all rows
 

@@ -62,6 +62,8 @@ def infer(problem: Problem, equations: Equations) -> Inference | str:
         sandwich = _Sandwich(problem, equations, n_kept)
         root = sandwich.classical_root() if kind == "classical" else sandwich.root(kind)
         second_root = sandwich.classical_root() if kind == "sandwich" else None
+    if equations.shift is not None and kind != "classical" and root.ndim == 2:
+        root = np.column_stack([root, problem.coordinates.to_params(equations.shift)])
     if not all(np.isfinite(each).all() for each in (root, second_root) if each is not None):
         return "the loss does not curve upwards at the residuals, or their squares overflow"
     stderr = row_norms(root)

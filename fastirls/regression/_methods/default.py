@@ -210,7 +210,7 @@ def _inference(
     equations = Equations(
         _TITLE, fit.model, row_scores, scale, "HC3", rough_factor=fit.factor, n_kept=verdict.n_honest, refit=refit
     )
-    inference = infer(problem, equations)
+    inference = infer(problem, equations._replace(shift=start.shift))
     if isinstance(inference, str) or fit.scale == 0:
         return inference
     freedom = 1 / (noise[TAIL] + 1 / inference.noise_freedom)

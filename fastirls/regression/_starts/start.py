@@ -35,6 +35,7 @@ class Start(NamedTuple):
     noise: np.ndarray  # its SCALE is 0 for an exact fit
     rival: np.ndarray | None  # a model that fits another half of the rows about as well
     barred: np.ndarray | None  # a mask of the rows outside the core of X that the core does not predict
+    shift: np.ndarray | None = None  # as in Equations, if the sample is the whole table
 
 
 def plain_start(solve: WeightedSolve, far: np.ndarray | None = None) -> np.ndarray:
@@ -67,8 +68,8 @@ def default_start(screened: Screened, rng: np.random.Generator, tol: float, effo
     if is_wide_sparse(screened.problem.rows):
         narrow = condense(screened, rng)
         start = default_start(narrow.screened, rng, tol, effort, lean)
-        rival = None if start.rival is None else narrow.lifted(start.rival)
-        return start._replace(model=narrow.lifted(start.model), rival=rival)
+        rival, shift = (None if each is None else narrow.lifted(each) for each in (start.rival, start.shift))
+        return start._replace(model=narrow.lifted(start.model), rival=rival, shift=shift)
     problem, table = screened.problem, make_table(screened)
     (p, m), total = table.Z.shape, table.counts.sum()
     state, rival, rows = np.zeros(N_ENTRIES + p), np.empty(p), np.empty((N_ROWS, (m + 7) // 8 * 8))
@@ -77,7 +78,8 @@ def default_start(screened: Screened, rng: np.random.Generator, tol: float, effo
     finalists = _ranked(problem, table, table.finalists(rng, effort, searched))
     n_least = min((total + p + 1 + 1e-9) // 2, total) + (0 if problem.sample.is_whole else lean * _CHANCE * total**0.5)
     given = table.Z, table.y, table.counts, table.distances, finalists, float(n_least), table.zero
-    choose(*given, float(tol), _MOST_STEPS, state, rival, rows)
+    shift = np.zeros(p if effort and problem.sample.is_whole else 0)
+    choose(*given, float(tol), _MOST_STEPS, state, rival, shift, rows)
 
     noise = state[:N_ENTRIES].copy()
     noise[[SCALE, CENTRE, WIDTH, FLOOR]] *= table.spread
@@ -86,7 +88,8 @@ def default_start(screened: Screened, rng: np.random.Generator, tol: float, effo
         noise[PILE] = problem.y[table.indices[np.argmax(table.y == state[PILE])]]
     model = _reaching(problem, table, state[N_ENTRIES:], NORMAL_MAD * state[SCALE])
     barred = _barred(problem, table, rows[ADMITTED, :m] == 0, model, noise[SCALE])
-    return Start(model, noise, None if np.isnan(rival).any() or not p else table.to_model(rival), barred)
+    other = None if np.isnan(rival).any() or not p else table.to_model(rival)
+    return Start(model, noise, other, barred, table.basis @ shift if shift.any() else None)
 
 
 def _ranked(problem: Problem, table: Table, finalists: np.ndarray) -> np.ndarray:
