@@ -6,6 +6,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fastirls.kernels import hard_threshold
+
+hard_threshold(np.ones(1), 1)  # Numba sets itself up once here, and not in each process that asv forks
+
 SHAPES = {"small": (1000, 10), "tall": (1_000_000, 10), "wide": (100_000, 100)}
 
 
