@@ -14,7 +14,7 @@ import matplotlib.pyplot as plt
 import numba
 import numpy as np
 
-from benchmarks import estimation, generalised, kernels, many, regression, startup
+from benchmarks import estimation, generalised, growth, kernels, many, regression, startup
 from benchmarks.common import SHAPES, corrupted_regression
 from fastirls._storage.dense import DenseRows
 from fastirls._storage.rows import Rows
@@ -155,6 +155,20 @@ def _total(values):
     return values.sum()
 
 
+def growth_table():
+    found = {}
+    for case in growth.CASES:
+        benchmark, (name, kind) = growth.Growth(), case.split(", ")
+        benchmark.setup(case)
+        found.setdefault(kind, []).append((benchmark.track_time(case), benchmark.track_memory(case), name))
+    rows = [["Ten times the", "Functions", "Time", "Memory", "Over twelve times the time"]]
+    for kind, cases in found.items():
+        times, memories, _ = zip(*cases, strict=True)
+        over = ", ".join(f"`{name}`" for ratio, _, name in cases if ratio > 12)
+        rows.append([kind, str(len(cases)), f"up to {max(times):.1f}", f"up to {max(memories):.1f}", over])
+    return rows
+
+
 def process_time(code):
     start = time.perf_counter()
     subprocess.run([sys.executable, "-c", code], check=True)
@@ -179,6 +193,7 @@ def main():
         many_table,
         estimation_table,
         kernel_table,
+        growth_table,
         startup_table,
     )
     for table in (table for table in tables if table.__name__ in sys.argv[1:] or not sys.argv[1:]):
