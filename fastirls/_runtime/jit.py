@@ -24,6 +24,14 @@ def _if_known(*options: str) -> dict[str, bool]:
     return {}
 
 
+def _compiler(is_helper: bool) -> dict[str, Any]:
+    with contextlib.suppress(ImportError):  # Numba's compiler classes have moved
+        from .linking import HelperCompiler, KernelCompiler
+
+        return {"pipeline_class": HelperCompiler if is_helper else KernelCompiler}
+    return {}
+
+
 @contextlib.contextmanager
 def _collecting_rarely() -> Iterator[None]:
     """The compiler makes millions of objects, and searching them for garbage takes a tenth of its time."""
@@ -40,7 +48,7 @@ def _collecting_rarely() -> Iterator[None]:
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls: serial, without the GIL, cached on disk."""
-    compiled = numba.njit(**_if_known("no_cfunc_wrapper", "_nrt"), **FLAGS)(function)
+    compiled = numba.njit(**_if_known("no_cfunc_wrapper", "_nrt"), **_compiler(False), **FLAGS)(function)
     if not numba.config.DISABLE_JIT:
         with contextlib.suppress(Exception):  # nowhere to write, no source, or Numba's cache classes have changed
             from .cache import ForgivingCache
@@ -64,11 +72,7 @@ def borrowing(function: Function) -> Function:
 
 
 def _for_linking(function: Function, options: dict[str, Any]) -> Function:
-    options |= _if_known("no_cpython_wrapper", "no_cfunc_wrapper")
-    with contextlib.suppress(ImportError):  # Numba's compiler classes have moved
-        from .linking import HelperCompiler
-
-        options["pipeline_class"] = HelperCompiler
+    options |= _if_known("no_cpython_wrapper", "no_cfunc_wrapper") | _compiler(True)
     return cast(Function, numba.njit(**options, **FLAGS)(function))
 
 

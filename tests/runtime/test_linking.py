@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from fastirls._runtime import linking
-from fastirls._runtime.jit import borrowing, helper
+from fastirls._runtime.jit import borrowing, helper, kernel
 
 pytestmark = pytest.mark.skipif(numba.config.DISABLE_JIT, reason="nothing is compiled")
 
@@ -55,3 +55,10 @@ def test_a_borrowing_helper_counts_no_references_and_may_call_one_that_allocates
     assert numba.njit(lambda cells: of_first_row(cells))(table) == 6 and sys.getrefcount(table) == before
     with pytest.raises(numba.NumbaError, match="NRT"):
         numba.njit(lambda cells: allocates(cells))(table)
+
+
+def test_a_kernel_may_use_the_widest_vectors():
+    doubled = kernel(lambda values: 2 * values[0])
+    doubled._cache = numba.core.caching.NullCache()  # cached code cannot be inspected
+    assert doubled(np.ones(1)) == 2
+    assert '"prefer-vector-width"="512"' in doubled.inspect_llvm(doubled.signatures[0])
