@@ -13,7 +13,7 @@ from .._storage.dense import optional
 from .._storage.resident import is_resident, over_rows
 from ..kernels import hard_threshold
 from ..kernels._passes.histogram import LEAST_BACKGROUND, LEAST_CUT, fit_mixture, tally
-from ..kernels._passes.losses import Moments, sum_moments, sum_squares
+from ..kernels._passes.losses import Moments, fill_fields, sum_moments, sum_squares
 from ..kernels._passes.ranks import rows_between
 from ..kernels._passes.row_terms import RowTerm
 from .selection import narrowed
@@ -113,6 +113,13 @@ def _around_rank(
 def _spread_evenly() -> np.ndarray:
     """Points in [0, 1) that are never in step with periodic data."""
     return np.sort(np.arange(_PROBES) * 0.6180339887498949 % 1)
+
+
+def loss_fields(residuals: np.ndarray, term: RowTerm, fields: tuple[int, ...]) -> tuple[np.ndarray, ...]:
+    """Some of a loss's functions at each row."""
+    out, given = np.empty((len(fields), len(residuals))), (*term.arguments(), optional(residuals), np.array(fields))
+    collect(lambda block: fill_fields(*given, *block, out), row_blocks(len(residuals), 8))
+    return tuple(out)
 
 
 def loss_moments(residuals: np.ndarray, counts: np.ndarray | None, term: RowTerm) -> Moments:

@@ -1,12 +1,14 @@
-"""The default's savings on many rows: no survey of its own, and a subsample's Gram matrix."""
+"""Savings on many rows: no survey of its own, and Gram matrices that serve twice."""
 
 from unittest import mock
 
 import numpy as np
 import pytest
 
-from fastirls import robust_regression
+from fastirls import lts_regression, mm_regression, quantile_regression, robust_regression
 from fastirls._storage.dense import DenseRows
+
+HIGH_BREAKDOWN = pytest.mark.parametrize("solver", [robust_regression, mm_regression, lts_regression])
 
 
 def table(n, d, seed=0):
@@ -15,7 +17,7 @@ def table(n, d, seed=0):
     return X, X.sum(1) + 0.1 * rng.standard_normal(n) + 20 * (rng.random(n) < 0.2)
 
 
-def fit_and_passes(X, y, **options):
+def fit_and_passes(X, y, solver=robust_regression, **options):
     """The fit, and what it asked of all rows, in order."""
     passes, sweep, survey = [], DenseRows.sweep, DenseRows.survey
 
@@ -30,7 +32,7 @@ def fit_and_passes(X, y, **options):
         mock.patch.object(DenseRows, "sweep", spy(sweep, lambda given: "gram" if given[-1] else "step")),
         mock.patch.object(DenseRows, "survey", spy(survey, lambda _: "survey")),
     ):
-        return robust_regression(X, y, **options), passes
+        return solver(X, y, **options), passes
 
 
 def assert_at_the_maximum(fit, X, y, within=0.06):
@@ -73,21 +75,57 @@ def test_a_dummy_is_surveyed():
 
 @pytest.mark.parametrize("cell, words", [(np.nan, "a missing value"), (-np.inf, "a non-finite value")])
 @pytest.mark.parametrize("kind", ["noisy", "exact", "collinear", "flat"])
-def test_the_first_sweep_refuses_a_missing_cell(cell, words, kind):
+@HIGH_BREAKDOWN
+def test_the_first_sweep_refuses_a_missing_cell(solver, cell, words, kind):
     X, y = table(100_000, 4)
     y = {"exact": X.sum(1), "flat": np.ones_like(y)}.get(kind, y)
     X[:, 3] = X[:, 0] if kind == "collinear" else X[:, 3]
     X[[77_777, 90_001], [2, 0]] = cell
     callback = mock.Mock()
     with pytest.raises(ValueError, match=f"X has {words}.* in row 77777, column 2; fit with nan_policy"):
-        robust_regression(X, y, callback=callback)
+        solver(X, y, callback=callback)
     assert not callback.called
 
 
-def test_a_huge_cell_that_the_sample_misses_is_an_outlier():
+@HIGH_BREAKDOWN
+def test_a_huge_cell_that_the_sample_misses_is_an_outlier(solver):
     X, y = table(100_000, 4)
     X[:, 2] *= 1e-8
     X[77_777, 2] = 1e305
-    fit = robust_regression(X, y)
+    fit = solver(X, y)
     assert fit.outliers[77_777] and fit.coef == pytest.approx([1, 1, 1e8, 1], rel=0.002)
     assert np.isfinite(fit.stderr).all()
+
+
+@pytest.mark.parametrize("unequal", [0, 1.5])
+def test_newtons_steps_end_where_mms_plain_ones_do(unequal):
+    X, y = table(100_000, 4)
+    y = X.sum(1) + (y - X.sum(1)) * np.exp(unequal * X[:, 0])
+    fit, passes = fit_and_passes(X, y, mm_regression)
+    with mock.patch("fastirls.regression._methods.mm._has_chosen_minimum", return_value=False):
+        plain, more = fit_and_passes(X, y, mm_regression)
+    assert fit.converged and len(passes) < len(more)
+    assert fit.scale == pytest.approx(plain.scale, rel=1e-7)
+    assert np.abs((fit.params - plain.params) / plain.stderr).max() < 1e-4
+    assert fit.stderr == pytest.approx(plain.stderr, rel=1e-4)
+
+
+def test_concentration_steps_share_a_gram_matrix():
+    X, y = table(100_000, 4)
+    fit, passes = fit_and_passes(X, y, lts_regression)
+    with mock.patch("fastirls.regression._methods.lts._Trimming.keeps_factor", False):
+        plain, more = fit_and_passes(X, y, lts_regression)
+    assert passes.count("gram") <= 3 < more.count("gram")
+    assert np.abs((fit.params - plain.params) / plain.stderr).max() < 0.3
+
+
+@pytest.mark.parametrize("options", [{}, {"cov_type": "HC1"}, {"fit_intercept": False}])
+def test_a_quantiles_meat_comes_from_the_designs_factor(options):
+    X, y = table(30_000, 4)
+    X[:, 1] += X[:, 0]
+    fit, passes = fit_and_passes(X, y, quantile_regression, **options)
+    absent = np.append(np.ones(len(y)), 0)  # counts make it sum the meat
+    summed, more = fit_and_passes(np.r_[X, X[:1]], np.r_[y, 0], quantile_regression, sample_weight=absent, **options)
+    assert passes.count("gram") == more.count("gram") - 1
+    assert fit.params == pytest.approx(summed.params, rel=1e-9)
+    assert fit.stderr == pytest.approx(summed.stderr, rel=0.02)  # the noise's sizes come from another sample

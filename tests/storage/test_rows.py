@@ -7,8 +7,10 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastirls._input.arrays import as_rows
+from fastirls._stats.scales import loss_fields
 from fastirls._storage.rows import Frame, Response
-from fastirls.kernels._passes.row_terms import GIVEN, HUBER, POWER, TRIMMED, UNIT, RowTerm
+from fastirls.kernels._passes.losses import RHO, SCORE, SLOPE, TILT, WEIGHT
+from fastirls.kernels._passes.row_terms import BISQUARE, CHECK, GIVEN, HUBER, N_SUMS, POWER, TRIMMED, UNIT, RowTerm
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # solvers silence them; rows alone do not
 
@@ -115,6 +117,38 @@ def test_sweep(case, term):
     weighted = case.design.T * (weights * case.weights)[:-1]
     assert_allclose(gradient, weighted @ expected, atol=1e-8)
     assert_allclose(gram, weighted @ case.design if with_gram else [], atol=1e-8)
+
+
+def swept(case, term):
+    """The sums of a sweep, and the residuals and counts of the rows that are present."""
+    y = case.rng.standard_normal(len(case.X))
+    sums = case.rows.sweep(case.frame, Response(y, case.weights), case.models[0], term, *np.empty((2, len(y))), True)
+    return sums, y[:-1] - case.design @ case.models[0], case.weights[:-1]
+
+
+def bisquare(t):
+    """Its weight, the slope of its psi, and its rho."""
+    rest = np.fmax(1 - t**2, 0)
+    return rest**2, rest**2 - 4 * rest * (1 - rest), (1 - rest**3) / 6
+
+
+def test_sweep_of_the_check_loss(case):
+    sums, residuals, counts = swept(case, RowTerm(CHECK, (1.5, 0.3)))
+    assert_allclose(sums.gradient, (counts * (0.3 - (residuals < 0))) @ case.design, atol=1e-8)
+    assert_allclose(sums.gram, case.design.T * (counts * (abs(residuals) <= 1.5)) @ case.design, atol=1e-8)
+
+
+def test_totals_of_the_bisquare(case):
+    sums, residuals, counts = swept(case, RowTerm(BISQUARE, (2,), N_SUMS))
+    weights, slopes, rho = bisquare(residuals / 2)
+    assert_allclose(sums.totals, [weights, slopes, rho, weights * (residuals / 2) ** 2] @ counts, atol=1e-8)
+
+
+def test_fields_of_a_loss():
+    residuals = np.append(np.random.default_rng(0).standard_t(3, 1000), [np.inf, np.nan])
+    (weights, slopes, rho), finite = bisquare(residuals / 2), np.nan_to_num(residuals)
+    found = loss_fields(residuals, RowTerm(BISQUARE, (2,)), (TILT, RHO, WEIGHT, SCORE, SLOPE))
+    assert_allclose(found, [slopes * finite, rho, weights, weights * finite, slopes], atol=1e-12)
 
 
 @pytest.mark.parametrize("storage", STORAGES)

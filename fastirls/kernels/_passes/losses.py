@@ -1,4 +1,4 @@
-"""Sums of a loss's functions over the rows. `row_terms.derivatives` gives their units."""
+"""A loss's functions at each row, and their sums. `row_terms.derivatives` gives their units."""
 
 from typing import NamedTuple
 
@@ -8,6 +8,9 @@ from ..._runtime.jit import helper, kernel
 from .row_terms import derivatives
 
 _STRETCH = 256
+
+# The fields of `fill_fields`. A score is the weight times the residual, and a tilt the slope times it.
+WEIGHT, RHO, SLOPE, SCORE, TILT = range(5)
 
 
 class Moments(NamedTuple):
@@ -50,6 +53,26 @@ def sum_moments(
         derivatives(kind, constants, part, values[0, : len(part)], values[1], values[2])
         _add_up(constants[0], part, counts[first:], values, sums)
     return sums
+
+
+@kernel
+def fill_fields(
+    kind: int, constants: np.ndarray, residuals: np.ndarray, fields: np.ndarray, start: int, stop: int, out: np.ndarray
+) -> None:
+    """Fill each row of `out` with one field, for a range of rows."""
+    values = np.empty((3, _STRETCH))
+    for first in range(start, stop, _STRETCH):
+        part = residuals[first : min(first + _STRETCH, stop)]
+        derivatives(kind, constants, part, values[WEIGHT, : len(part)], values[RHO], values[SLOPE])
+        for k in range(len(fields)):
+            field, target = fields[k], out[k, first:]
+            source = values[WEIGHT if field == SCORE else SLOPE if field == TILT else field]
+            if field < SCORE:
+                for i in range(len(part)):
+                    target[i] = source[i]
+            else:
+                for i in range(len(part)):
+                    target[i] = source[i] * part[i] if abs(source[i]) > 0 else 0.0
 
 
 @kernel

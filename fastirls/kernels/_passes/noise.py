@@ -34,6 +34,7 @@ N_TOTALS = 21
 HONEST, Z_SCORE, WEIGHTS, CURVATURES, DENSITY, _PLACE, _OFFSETS, _LOG_TERM, _DEVIATION = range(9)
 _OWN = 9  # the fitted part's share of an outlier's density
 _RATIO, _TIGHTNESS = 10, 11  # abs(r) over SCALE, and SCALE over the row's own scale
+_SHRINKAGE = _RATIO  # 1 / (1 + TAIL * z**2), which takes its place
 N_ROWS = 12
 
 LIGHTEST, HEAVIEST = 1 / 200, 1 / 3  # tails; the heaviest still has a variance
@@ -114,13 +115,17 @@ def tightness_at(noise: np.ndarray, fitted: np.ndarray, work: np.ndarray) -> Non
 
 @borrowing
 def describe(noise: np.ndarray, y: np.ndarray, residuals: np.ndarray, rows: np.ndarray) -> None:
-    """The E-step: fill the first columns of `rows`, which has N_ROWS rows. A NaN residual is an outlier.
+    """The E-step: fill the first columns of `rows`, which has N_ROWS rows. A NaN residual is an outlier."""
+    _fill_chances(noise, y, residuals, rows)
+    _fill_weights(noise[TAIL], len(residuals), rows)
 
-    Its loops are short and touch few vectors, because LLVM leaves a longer one scalar.
-    """
+
+@borrowing
+def _fill_chances(noise: np.ndarray, y: np.ndarray, residuals: np.ndarray, rows: np.ndarray) -> None:
+    """Its loops are short and touch few vectors, because LLVM leaves a longer one scalar."""
     m = len(residuals)
     scale, tail = noise[SCALE], noise[TAIL]
-    honest, z, weights, curvatures = rows[HONEST], rows[Z_SCORE], rows[WEIGHTS], rows[CURVATURES]
+    honest, z, curvatures = rows[HONEST], rows[Z_SCORE], rows[CURVATURES]
     density = rows[DENSITY]  # of the residual over SCALE
     places, offsets, log_terms, deviations = rows[_PLACE], rows[_OFFSETS], rows[_LOG_TERM], rows[_DEVIATION]
     ratios, tightness, own = rows[_RATIO], rows[_TIGHTNESS], rows[_OWN]
@@ -166,12 +171,17 @@ def describe(noise: np.ndarray, y: np.ndarray, residuals: np.ndarray, rows: np.n
         chance = honest[i] / density[i]
         honest[i] = chance if chance > 1e-12 else 0.0
 
-    # The weight, and the slope of weight * r.
+
+@borrowing
+def _fill_weights(tail: float, m: int, rows: np.ndarray) -> None:
+    """After `_fill_chances`: the weight, and the slope of weight * r."""
+    honest, z, weights, curvatures = rows[HONEST], rows[Z_SCORE], rows[WEIGHTS], rows[CURVATURES]
+    shrinkages, tightness = rows[_SHRINKAGE], rows[_TIGHTNESS]
     for i in range(m):
-        ratios[i] = shrinkage = 1 / (1 + tail * z[i] * z[i])
+        shrinkages[i] = shrinkage = 1 / (1 + tail * z[i] * z[i])
         weights[i] = honest[i] * shrinkage * min((_FULL_WEIGHT * tightness[i]) ** 2, 1.0)
     for i in range(m):
-        shrinkage, ramp = ratios[i], min(max(z[i] - _GATE, 0.0), 1.0)
+        shrinkage, ramp = shrinkages[i], min(max(z[i] - _GATE, 0.0), 1.0)
         gate_rise = 6 * z[i] * (1 - ramp) / (ramp * (3 - 2 * ramp) + 1e-9)
         rise = (1 + tail) * shrinkage * z[i] * z[i] - curvatures[i] + gate_rise  # of an outlier's log odds
         curvatures[i] = weights[i] * (2 * shrinkage - 1 - (1 - honest[i]) * rise)
@@ -185,12 +195,13 @@ def add_totals(
     tail, pile = noise[TAIL], noise[PILE]
     honest, z, weights, curvatures = rows[HONEST], rows[Z_SCORE], rows[WEIGHTS], rows[CURVATURES]
     places, offsets, log_terms, deviations = rows[_PLACE], rows[_OFFSETS], rows[_LOG_TERM], rows[_DEVIATION]
+    shrinkages, per_growth = rows[_SHRINKAGE], 1 / (1 + tail)
     mass = u1 = u2 = u3 = u4 = q0 = q1 = q2 = tail_score = tail_information = 0.0
     for i in range(len(residuals)):
         copies = counts[i] * honest[i] if y[i] != pile else 0.0
         u = places[i]
-        q = (1 + tail) * z[i] * z[i] / (1 + tail * z[i] * z[i])
-        score = (log_terms[i] * (1 / tail) - q) * (0.5 / tail) + (tail * tail / 8 - 0.25) - (q - 1) / (1 + tail)
+        q = (1 + tail) * z[i] * z[i] * shrinkages[i]
+        score = (log_terms[i] * (1 / tail) - q) * (0.5 / tail) + (tail * tail / 8 - 0.25) - (q - 1) * per_growth
         mass += copies
         u1 += copies * u
         u2 += copies * u * u
@@ -330,9 +341,14 @@ def judge(
     """
     rows, sums = np.empty((N_ROWS, _TILE + 8)), np.zeros(4)
     honest, z, per_scale = rows[HONEST], rows[Z_SCORE], 1 / noise[SCALE]
+    needs_weights = False
+    for field in fields:
+        needs_weights |= field in (WEIGHTS, CURVATURES)
     for first in range(start, stop, _TILE):
         part, copies, flags = residuals[first : min(first + _TILE, stop)], counts[first:], outliers[first:]
-        describe(noise, y[first:], part, rows)
+        _fill_chances(noise, y[first:], part, rows)
+        if needs_weights:
+            _fill_weights(noise[TAIL], len(part), rows)
         for k in range(len(fields)):
             source, target = rows[fields[k]], out[k, first:]
             for i in range(len(part)):

@@ -7,9 +7,12 @@ import numpy as np
 from ..._runtime.jit import helper, kernel
 from .noise import evaluate_noise
 
-UNIT, GIVEN, TRIMMED, POWER, HUBER, BISQUARE, HAMPEL, CAUCHY, WELSCH, NOISE = range(10)
+UNIT, GIVEN, TRIMMED, POWER, HUBER, BISQUARE, HAMPEL, CAUCHY, WELSCH, NOISE, CHECK = range(11)
 FAMILY = 100  # kinds from here on are given minus the linear predictor in place of the residual
 _BELL_END = 80.0
+
+# The totals of BISQUARE, if they are asked for, in the units of `derivatives`.
+SUM_WEIGHT, SUM_SLOPE, SUM_RHO, SUM_PSI_TIMES_T, N_SUMS = range(5)
 
 
 class RowTerm(NamedTuple):
@@ -25,6 +28,7 @@ class RowTerm(NamedTuple):
     CAUCHY     1 / (1 + (r / c)**2)
     WELSCH     exp(-(r / c)**2)
     NOISE      those of the default's likelihood; the constants are a model of the noise
+    CHECK      1 up to c, then 0; but its score is the slope of the check loss at the quantile a
     """
 
     kind: int
@@ -128,6 +132,22 @@ def derivatives(
 
 
 @helper
+def _add_bisquare_totals(c: float, residuals: np.ndarray, counts: np.ndarray, totals: np.ndarray) -> None:
+    weight = slope = rho = psi_times_t = 0.0
+    for i in range(len(residuals)):
+        square, count = (residuals[i] / c) ** 2, counts[i] if len(counts) else 1.0
+        square = square if square < 1 else 1.0
+        weight += count * (1 - square) ** 2
+        slope += count * (1 - square) * (1 - 5 * square)
+        rho += count * square * (3 - square * (3 - square))
+        psi_times_t += count * square * (1 - square) ** 2
+    totals[SUM_WEIGHT] += weight
+    totals[SUM_SLOPE] += slope
+    totals[SUM_RHO] += rho / 6
+    totals[SUM_PSI_TIMES_T] += psi_times_t
+
+
+@helper
 def evaluate(
     kind: int,
     constants: np.ndarray,
@@ -143,6 +163,14 @@ def evaluate(
     A solve that falls back on QR takes weights times values for the scores. A term for which that is not so
     must leave its working residuals in `values`.
     """
+    if kind == CHECK:
+        width, quantile = constants[0], constants[1]
+        for i in range(len(values)):
+            weights[i] = 1.0 if abs(values[i]) <= width else 0.0
+            scores[i] = quantile - 1 if values[i] < 0 else quantile
+        return
+    if kind == BISQUARE and len(totals):
+        _add_bisquare_totals(constants[0], values, counts, totals)
     if kind == NOISE:
         evaluate_noise(constants, y, values, counts, weights, totals)
     else:

@@ -7,6 +7,7 @@ from .._linalg.weighted_solve import Factor, Step
 from .._model.problem import Problem
 
 _NEAR = 0.01  # a step that moves the rows by less than this many scales has chosen its minimum
+_SHORT = 0.05  # in the same unit: about this share of the rows cross a cut at one scale
 _MOST_PLAIN = 60  # steps before acceleration begins in any case
 _FIRST_PAUSE = 4  # plain steps after a mix that did harm; it doubles each time
 _HARMFUL, _STALLED = 1.5, 0.7  # ratios of one step's length to the last one's
@@ -28,11 +29,21 @@ class SafeguardedAnderson:
         self._problem, self._mixer = problem, Anderson()
         self._n_steps, self._resume, self._pause = 0, 0, _FIRST_PAUSE
         self._unit, self._last_error, self._plain = 1.0, np.inf, np.empty(0)
-        self._longest = self.factor.longest_step
+        self._longest, self._is_held = self.factor.longest_step, False
+
+    @property
+    def reusable(self) -> Factor | None:
+        """The factor for the next step, unless that needs one of its own."""
+        return self.factor if self.lagging or self._is_held else None
 
     def restart(self) -> None:
         self._mixer.forget()
-        self.lagging, self._longest = False, np.inf
+        self.lagging, self._longest, self._is_held = False, np.inf, False
+
+    def hold(self, step: Step, scale: float) -> None:
+        """Keep a plain step's factor for the next one, if it is so short that few of many weights change."""
+        problem, self.factor = self._problem, step.factor
+        self._is_held = problem.rows.n > 4 * len(problem.sample.y) and step.length < _SHORT * scale * problem.total**0.5
 
     def following(
         self, model: np.ndarray, step: Step, nuisance: np.ndarray, drift: np.ndarray

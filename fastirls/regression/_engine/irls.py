@@ -40,7 +40,7 @@ def reweight(
         if objective.can_be_exact and not scale > zero:
             return (yield from fit_exactly(solve, model))
 
-        step = solve.step(model, objective.term(nuisance), anderson.factor if anderson.lagging else None)
+        step = solve.step(model, objective.term(nuisance), anderson.reusable)
         if objective.halves_steps:
             loss = objective.loss(solve, model)
             allowed = least_loss + _LOSS_ROUNDING * abs(least_loss) + objective.harmless_rise
@@ -74,6 +74,8 @@ def reweight(
             model, nuisance = anderson.following(model, step, renewed, drift)
         else:
             anderson.restart()
+            if objective.keeps_factor:
+                anderson.hold(step, scale)
             model, nuisance = model + step.change, renewed
 
 

@@ -13,9 +13,8 @@ from ...kernels._passes.noise import judge, make_valid, renew
 from ...kernels._passes.row_terms import NOISE, RowTerm
 from .._linalg.weighted_solve import Step, WeightedSolve
 from .fit import Fit
-from .objective import Objective
+from .objective import Objective, newton_stretch
 
-_MOST_STRETCH = 2.0
 _MANY_ROWS = 5000  # beyond this many, the model's own step shows more and more of any move of the noise that matters
 
 
@@ -85,8 +84,7 @@ class Likelihood(Objective):
         return np.asarray(np.where(self._importance > 0, super().drift(nuisance, renewed) * self._importance, 0.0))
 
     def stretch(self, solve: WeightedSolve, step: Step) -> float:
-        weight, curvature = solve.totals[entry.WEIGHT], solve.totals[entry.CURVATURE]
-        return float(weight / max(curvature, weight / _MOST_STRETCH)) if weight > 0 else 1.0
+        return newton_stretch(solve.totals[entry.WEIGHT], solve.totals[entry.CURVATURE])
 
     def losses(self, fit: Fit, y: np.ndarray, residuals: np.ndarray) -> np.ndarray:
         return np.asarray(-np.log(judge_rows(self.noise_of(fit), y, residuals, None, entry.DENSITY).fields[0]))

@@ -10,6 +10,8 @@ from ...kernels._passes.row_terms import RowTerm, derivatives
 from .._linalg.weighted_solve import Step, WeightedSolve
 from .fit import Fit
 
+_MOST_STRETCH = 2.0  # weights bound a loss from above, so a step of up to twice their own cannot raise it
+
 
 class Objective(ABC):
     """Its `nuisance` is a vector: first the scale, in the units of a step, and then any shape parameters."""
@@ -18,6 +20,7 @@ class Objective(ABC):
     halves_steps = False  # whether every step must lower `loss`
     harmless_rise = 0.0  # of that loss, beside its rounding
     is_smooth = True  # whether the weights vary smoothly, as Anderson acceleration needs
+    keeps_factor = False  # whether, if they do not, a short step's factor may serve the next
     can_be_exact = True  # whether a scale of 0 means an exact fit
     starts_near = False  # whether the start has chosen the minimum, so that acceleration may begin at once
 
@@ -53,6 +56,11 @@ class Objective(ABC):
     def cutoff(self, fit: Fit) -> float:
         """The largest residual of an ordinary row."""
         return CUT * fit.scale
+
+
+def newton_stretch(weight: float, curvature: float) -> float:
+    """From the rows' total weight and curvature. It is exact if the noise does not depend on X."""
+    return float(weight / max(curvature, weight / _MOST_STRETCH)) if weight > 0 else 1.0
 
 
 class ScaledLoss(Objective):

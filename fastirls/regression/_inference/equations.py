@@ -5,10 +5,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ..._runtime.jit import frozen
+from ..._stats.scales import loss_fields
 from ..._storage.resident import each_row
-from ..._storage.stretches import map_stretches
-from ...kernels._passes.row_terms import RowTerm, derivatives
+from ...kernels._passes.losses import SCORE, SLOPE, WEIGHT
 from ...losses import Loss
 from .._engine.fit import Fit
 from .._linalg.weighted_solve import Factor
@@ -72,15 +71,7 @@ def loss_scores(loss: Loss, fit: Fit) -> Callable[[Index], RowScores]:
     def row_scores(rows: Index) -> RowScores:
         if fit.scale == 0:
             return RowScores(np.zeros_like(fit.residuals[rows]), fit.weights[rows])
-        return RowScores(*each_row(_term_scores, fit.residuals[rows], term=loss._term(fit.scale)))
+        term = loss._term(fit.scale)
+        return RowScores(*each_row(loss_fields, fit.residuals[rows], term=term, fields=(SCORE, WEIGHT, SLOPE)))
 
     return row_scores
-
-
-def _term_scores(residuals: np.ndarray, term: RowTerm) -> RowScores:
-    def of_stretch(part: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        weights, losses, slopes = np.empty((3, len(part)))
-        derivatives(*term.arguments(), frozen(part), weights, losses, slopes)
-        return np.where(weights > 0, weights * part, 0.0), weights, slopes
-
-    return RowScores(*map_stretches(of_stretch, residuals))

@@ -149,11 +149,25 @@ class _Sandwich:
             meat = clustered(terms, study.clusters)
             meat *= (n - 1) / (n - _unnested_params(given)) if is_corrected else 1.0
         else:
-            meat = independent(terms, squares) if study.lags is None else autocorrelated(terms, study.lags)
+            meat = self._unclustered_meat(terms, squares, kind)
             meat *= n / (n - given.n_params) if is_corrected else 1.0
         if not np.isfinite(meat).all():
             return np.full(1, np.nan)
         return params_root(given, factor, factor.root @ self._solve_bread(square_root(meat + lone)) * self.unit)
+
+    def _unclustered_meat(self, terms: Terms, squares: np.ndarray, kind: str) -> np.ndarray:
+        """Where all rows' scores have one deviation, the design's factor holds their meat, and saves a pass."""
+        given, deviation, factor = self._given, self.rows.deviation, self.factor
+        if given.study.lags is not None:
+            return autocorrelated(terms, given.study.lags)
+        design = self._equations.classical and self._equations.classical.factor
+        is_even = given.counts is None and given.effects is None and kind not in _LEVERAGE_POWERS
+        if not (
+            deviation and is_even and design and design.root.size and np.array_equal(design.columns, factor.columns)
+        ):
+            return independent(terms, squares)
+        root = lapack.dtrtrs(design.root, factor.root * deviation)[0]
+        return np.asarray(root.T @ root)
 
     def _rotated_nuisance(self) -> Nuisance | None:
         nuisance, (columns, root) = self._equations.nuisance, (self.factor.columns, self.factor.root)

@@ -98,7 +98,9 @@ def lts_regression(
     tol = None if tol is None else check_number("tol", tol, 0, np.inf)
     reweight = check_flag("reweight", reweight)
     options = Options(cov_type, clusters, lags, n_boot, weight_type, absorb)
-    problem = prepare_study(X, y, sample_weight, fit_intercept, nan_policy, generator, options)
+    problem = prepare_study(
+        X, y, sample_weight, fit_intercept, nan_policy, generator, options, resists_leverage=absorb is None
+    )
     if problem.effects is not None and (contamination is not None or not reweight):
         raise ValueError(
             "with absorb no share of the rows is trimmed, so contamination and reweight=False do not apply"
@@ -124,6 +126,7 @@ class _Trimming(Objective):
 
     halves_steps = True
     is_smooth = False
+    keeps_factor = True
 
     def __init__(self, problem: Problem, n_kept: float) -> None:
         self._problem, self._n_kept = problem, n_kept

@@ -9,9 +9,10 @@ from numpy.typing import ArrayLike
 from ..._input.options import NanPolicy, Seed, as_generator, check_count, check_number
 from ..._iterate.driver import Callback, Driver
 from ..._runtime.settings import entry_point
-from ..._stats.scales import loss_moments
+from ..._stats.scales import loss_fields, loss_moments
 from ..._storage.dense import optional
-from ..._storage.stretches import map_stretches
+from ...kernels._passes.losses import RHO, TILT
+from ...kernels._passes.row_terms import N_SUMS, SUM_PSI_TIMES_T, SUM_RHO, SUM_SLOPE, SUM_WEIGHT, RowTerm
 from ...kernels._small.subsets import S_TUNING, s_scale
 from ...kernels._whole.block import Block
 from ...kernels._whole.mm import S_EFFICIENCY, fit_mm
@@ -22,14 +23,14 @@ from .._ending.report import drive, report, warn_if_captured
 from .._engine.fit import Descent, Fit, distant_rows, settle
 from .._engine.irls import default_tolerance, reweight
 from .._engine.levels import discrete_columns, repair_levels
-from .._engine.objective import ScaledLoss
+from .._engine.objective import Objective, ScaledLoss, newton_stretch
 from .._inference.basis import column_sums
 from .._inference.equations import REFIT_TOLERANCE, Equations, Nuisance, loss_scores
 from .._inference.intervals import Inference
 from .._inference.result import RegressionResult
 from .._inference.sandwich import infer
 from .._linalg.collinearity import screen
-from .._linalg.weighted_solve import WeightedSolve
+from .._linalg.weighted_solve import Step, WeightedSolve
 from .._model.problem import Problem
 from .._model.setup import prepare_study
 from .._model.study import CovType, Options, WeightType
@@ -38,6 +39,7 @@ from .._starts.subsets import Criterion, best_start
 from .panel import fit_panel
 
 _S_LOSS = Bisquare(S_TUNING)
+_SMALL_MOVE = 0.05  # of the scale's logarithm; within it one of Newton's steps is enough for the next pass
 _tuned = functools.lru_cache(Bisquare.from_efficiency)
 
 
@@ -117,7 +119,9 @@ def mm_regression(
     loss = _loss_of(efficiency)
     tol = None if tol is None else check_number("tol", tol, 0, np.inf)
     options = Options(cov_type, clusters, lags, n_boot, weight_type, absorb)
-    problem = prepare_study(X, y, sample_weight, fit_intercept, nan_policy, generator, options)
+    problem = prepare_study(
+        X, y, sample_weight, fit_intercept, nan_policy, generator, options, resists_leverage=absorb is None
+    )
     if problem.effects is not None:
         return fit_panel(problem, problem.effects, "MM-regression", driver, tol, generator, loss)
     problem, far, _ = screened = screen(problem, far_rows(problem))
@@ -154,11 +158,38 @@ def _has_chosen_minimum(problem: Problem) -> bool:
     return problem.rows.n > 4 * len(problem.sample.y) and not len(discrete_columns(problem))
 
 
+class _NearMinimum(Objective):
+    """A bisquare near its minimum. A pass's own totals give Newton's step, and the S-scale unless it `is_held`."""
+
+    uses_totals = starts_near = True
+
+    def __init__(self, loss: Bisquare, is_held: bool) -> None:
+        self._loss, self._is_held = loss, is_held
+
+    def term(self, nuisance: np.ndarray) -> RowTerm:
+        return self._loss._term(nuisance[0])._replace(n_totals=N_SUMS)
+
+    def renewed(self, solve: WeightedSolve, model: np.ndarray, nuisance: np.ndarray) -> np.ndarray:
+        if self._is_held:
+            return nuisance
+        excess, slope = solve.totals[SUM_RHO] - _size(solve.problem) / 6, solve.totals[SUM_PSI_TIMES_T]
+        if abs(excess) < _SMALL_MOVE * slope:
+            return np.asarray(nuisance * np.exp(excess / slope))
+        return np.array([_scale(solve.problem, model, solve.residuals, nuisance[0])])
+
+    def stretch(self, solve: WeightedSolve, step: Step) -> float:
+        return newton_stretch(solve.totals[SUM_WEIGHT], solve.totals[SUM_SLOPE])
+
+
 def _minimise_scale(solve: WeightedSolve, far: np.ndarray | None, model: np.ndarray, tol: float) -> Descent:
     """The S-estimate."""
-    objective = ScaledLoss(_S_LOSS._term, functools.partial(_scale, solve.problem))
-    objective.starts_near = _has_chosen_minimum(solve.problem)
+    problem = solve.problem
     tol = max(tol, 10 * tol**0.5)  # at its minimum, the scale's error is the square of the model's
+    if _has_chosen_minimum(problem):
+        sample = problem.on_sample()
+        if (scale := _scale(sample, model, sample.residuals(model), 0.0)) > 0:
+            return reweight(solve, _NearMinimum(_S_LOSS, is_held=False), model, tol, np.array([scale]))
+    objective = ScaledLoss(_S_LOSS._term, functools.partial(_scale, problem))
     return repair_levels(solve, objective, lambda start, _: reweight(solve, objective, start, tol), model, far)
 
 
@@ -166,11 +197,11 @@ def _minimise_loss(
     solve: WeightedSolve, far: np.ndarray | None, first_stage: Fit, loss: Bisquare, tol: float
 ) -> Descent:
     """The M-estimate, with the S-estimate's scale held."""
-    objective = ScaledLoss.held(loss._term, first_stage.scale)
-    objective.starts_near = _has_chosen_minimum(solve.problem)
-    return repair_levels(
-        solve, objective, lambda start, _: reweight(solve, objective, start, tol), first_stage.model, far
-    )
+    model, scale = first_stage.model, first_stage.scale
+    if _has_chosen_minimum(solve.problem):
+        return reweight(solve, _NearMinimum(loss, is_held=True), model, tol, np.array([scale]))
+    objective = ScaledLoss.held(loss._term, scale)
+    return repair_levels(solve, objective, lambda start, _: reweight(solve, objective, start, tol), model, far)
 
 
 def _inference(problem: Problem, loss: Bisquare, fit: Fit, first_stage: Fit) -> Inference | str:
@@ -193,16 +224,14 @@ def _inference(problem: Problem, loss: Bisquare, fit: Fit, first_stage: Fit) -> 
 
 def _scale_equation(problem: Problem, loss: Bisquare, fit: Fit, first_stage: Fit) -> Nuisance:
     """The S-scale sets the mean of a loss from 0 to 1 to a half (Croux, Dhaene and Hoorelbeke, 2003)."""
-
-    def row_terms(residuals: np.ndarray, first_residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """psi'(u) * u, and the first stage's loss less a half. Beyond a bisquare's end, or at NaN, a square is 1."""
-        u = residuals / fit.scale
-        square, first = np.fmin((u / loss.c) ** 2, 1), np.fmin((first_residuals / (S_TUNING * fit.scale)) ** 2, 1)
-        return (1 - square) * (1 - 5 * square) * np.where(square < 1, u, 0.0), first * (3 - first * (3 - first)) - 0.5
-
-    tilts, scores = map_stretches(row_terms, fit.residuals, first_stage.residuals)
-    slope = 6 * loss_moments(first_stage.residuals, problem.counts, _S_LOSS._term(fit.scale)).psi_times_t
-    lean = column_sums(problem, tilts) * (fit.scale / slope)
+    first_term = _S_LOSS._term(fit.scale)
+    (tilts,) = loss_fields(fit.residuals, loss._term(fit.scale), (TILT,))
+    (scores,) = loss_fields(first_stage.residuals, first_term, (RHO,))
+    scores *= 6
+    scores -= 0.5
+    lean = column_sums(problem, tilts) / (
+        6 * loss_moments(first_stage.residuals, problem.counts, first_term).psi_times_t
+    )
     counted = problem.counted(scores)
     variance = np.full((1, 1), counted @ scores + counted.sum())  # sum(rho**2) - n / 4, as lmrob takes it
     return Nuisance(lean[:, None], scores[None], variance=None if problem.study.weight_type == "sampling" else variance)

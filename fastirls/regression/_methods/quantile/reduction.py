@@ -7,9 +7,10 @@ import numpy as np
 from ...._stats.scales import magnitude_at
 from ...._storage.dense import DenseRows
 from ...._storage.rows import Frame
-from ..._inference.basis import column_sums, factor_weighted
+from ....kernels._passes.row_terms import CHECK, RowTerm
+from ..._inference.basis import factor_weighted
 from ..._linalg.collinearity import Screened
-from ..._linalg.weighted_solve import Factor, WeightedSolve
+from ..._linalg.weighted_solve import Factor, WeightedSolve, factor_gram
 from ..._model.problem import ROUNDING, Problem
 from ..._starts.start import plain_start
 from .interior_point import Descent, central_path, minimise, present_part, to_vertex, typical_size
@@ -30,8 +31,10 @@ def solve_by_reduction(screened: Screened, quantile: float, design: Factor, star
         return (yield from minimise(problem, plain_start(WeightedSolve(problem)) if start is None else start, quantile))
 
     start = _on_sample(screened, quantile) if start is None else start
-    pilot = yield from _approach(problem, design, start, quantile, n_near / n)
-    residuals, moved = problem.residuals(pilot), np.empty(problem.rows.n)
+    solve = WeightedSolve(problem)
+    pilot = yield from _approach(solve, design, start, quantile, n_near / n)
+    gradient, _ = solve.sweep(pilot, RowTerm(CHECK, (0.0, quantile)))
+    residuals, moved = solve.residuals, solve.weights
     present = np.ones(len(moved), bool) if problem.counts is None else problem.counts > 0
     near, zero = np.zeros(len(moved), bool), problem.zero(pilot)
     while True:
@@ -41,7 +44,7 @@ def solve_by_reduction(screened: Screened, quantile: float, design: Factor, star
             return (yield from minimise(problem, pilot, quantile))
         held = present & ~near
         below, above = held & (residuals < 0), held & (residuals > 0)
-        reduced = _reduced(problem, pilot, residuals, near, below, above)
+        reduced = _reduced(problem, pilot, residuals, gradient, quantile, near, below, above)
         change = yield from minimise(reduced, np.zeros(len(pilot)), quantile, pilot)
         problem.residuals(pilot + change, moved)
         wrong = (below & (moved > zero)) | (above & (moved < -zero))
@@ -70,25 +73,24 @@ def _on_sample(screened: Screened, quantile: float) -> np.ndarray:
     return model
 
 
-def _approach(problem: Problem, design: Factor, model: np.ndarray, quantile: float, share: float) -> Descent:
+def _approach(solve: WeightedSolve, design: Factor, model: np.ndarray, quantile: float, share: float) -> Descent:
     """Newton's steps on all rows, until they are small next to the band that holds this share of them.
 
     The curvature is the density of the rows at the fit, which the first step takes to be the same in all. Only the
     time depends on how well this goes.
     """
-    residuals, scores = np.empty((2, problem.rows.n))
+    problem, width = solve.problem, 0.0
     n_dense = max(min(0.15, quantile, 1 - quantile), 2 * share) * problem.total
     best, shortest, factor = model, np.inf, replace(design, root=design.root * (problem.total / n_dense) ** 0.5)
     for n_steps in range(_MOST_NEWTON):
-        problem.residuals(model, residuals)
-        if n_steps <= 1:
-            width = magnitude_at(residuals, problem.counts, n_dense)
+        gradient, gram = solve.sweep(model, RowTerm(CHECK, (width, quantile)), with_gram=n_steps == 1)
+        if n_steps == 0:
+            width = magnitude_at(solve.residuals, problem.counts, n_dense)
             if not 16 * problem.zero(model) < width < 1e300:
                 break
         if n_steps == 1:
-            scores[:] = (residuals >= -width) & (residuals <= width)
-            factor, shortest = factor_weighted(problem, scores), 2 * shortest
-        step = factor.solve(column_sums(problem, np.subtract(quantile, residuals < 0, out=scores)))
+            factor, shortest = factor_gram(problem, gram) or factor_weighted(problem, solve.weights), 2 * shortest
+        step = factor.solve(gradient)
         move = 2 * width * step.length / n_dense**0.5  # the root mean square, among the rows near the fit
         if not move < shortest:
             break
@@ -100,18 +102,32 @@ def _approach(problem: Problem, design: Factor, model: np.ndarray, quantile: flo
 
 
 def _reduced(
-    problem: Problem, pilot: np.ndarray, residuals: np.ndarray, near: np.ndarray, below: np.ndarray, above: np.ndarray
+    problem: Problem,
+    pilot: np.ndarray,
+    residuals: np.ndarray,
+    gradient: np.ndarray,
+    quantile: float,
+    near: np.ndarray,
+    below: np.ndarray,
+    above: np.ndarray,
 ) -> Problem:
-    """The problem for the change from the pilot: the near rows, and for each side the mean of its other rows."""
+    """The problem for the change from the pilot: the near rows, and one far row for each side's other rows.
+
+    While their signs hold, those add only a slope: the `gradient` of all rows, less the near ones' part. The side
+    that pulls harder carries it.
+    """
     chosen, limit = np.flatnonzero(near), 1e3 * typical_size(problem, pilot)
     designs, y = [problem.frame.apply(problem.rows.take(chosen))[:, 1:]], [residuals[chosen]]
     counts = [np.ones(len(chosen)) if problem.counts is None else problem.counts[chosen]]
-    for side, held in (-1, below), (1, above):
-        sums = column_sums(problem, held.astype(np.float64))
-        if sums[0] > 0:
-            designs.append(sums[None, 1:] / sums[0])
-            y.append(np.array([side * limit]))
-            counts.append(sums[:1])
+    slope = gradient[1:] - (counts[0] * (quantile - (y[0] < 0))) @ designs[0]
+    sizes = np.array(
+        [np.count_nonzero(held) if problem.counts is None else problem.counts @ held for held in (below, above)]
+    )
+    pulls = sizes * [quantile - 1, quantile]
+    for side in np.flatnonzero(sizes):
+        designs.append(slope[None] / pulls[side] * (side == np.abs(pulls).argmax()))
+        y.append(np.sign(pulls[side, None]) * limit)
+        counts.append(sizes[side, None])
     rows, responses = DenseRows(np.vstack(designs)), np.concatenate(y)
     probes = np.arange(0, len(chosen), len(chosen) // 256 + 1)
     sample = replace(
