@@ -150,7 +150,7 @@ def _steps(table: Table, space: Space, k: int, contamination: float) -> Steps[St
         complaint = None
         if n_screened:
             grain = np.linalg.norm(spectrum.vectors[:n_screened] * column_grain, axis=1)
-            rejected, complaint = _rejected(along[:n_screened].T, grain, table.counts * judged, contamination, rng)
+            rejected, complaint = _rejected(along[:n_screened].T, grain, table.counts * judged, k, contamination, rng)
             left &= ~rejected
             unrejected &= ~(rejected & judged)
         if 2 * (table.counts @ left) < table.total or np.count_nonzero(left) <= k:
@@ -196,17 +196,40 @@ def _off_span(across: np.ndarray, usual: np.ndarray, sample: np.ndarray, d: int)
 
 
 def _rejected(
-    coordinates: np.ndarray, grain: np.ndarray, counts: np.ndarray, contamination: float, rng: np.random.Generator
+    coordinates: np.ndarray,
+    grain: np.ndarray,
+    counts: np.ndarray,
+    k: int,
+    contamination: float,
+    rng: np.random.Generator,
 ) -> tuple[np.ndarray, str | None]:
-    """The rows that the robust covariance rejects beyond two edges. Nearer ones are often a natural group."""
-    table = survey(DenseRows(np.ascontiguousarray(np.nan_to_num(coordinates))), counts, contamination, rng)
+    """The rows that the robust covariance rejects beyond two edges. Nearer ones are often a natural group.
+
+    A cluster that would make a large component of its own gets no such benefit of the doubt.
+    """
+    coordinates = np.ascontiguousarray(np.nan_to_num(coordinates))
+    table = survey(DenseRows(coordinates), counts, contamination, rng)
     frame = column_units(table).frame
     found = Driver(20).run(honest_rows(table, frame, contamination, rng, grain * frame.factor)).state
     kept, _, distances = final_fit(table, frame, found.kept)
+    limits = np.full(len(kept), 2 * edge(table.rows.d))
     for label in range(FIRST_CLUSTER, found.labels.max() + 1):  # a cluster goes whole if a quarter is that far
         if (members := found.labels == label).any():
             distances[members] = np.maximum(distances[members], np.quantile(distances[members], 0.75, method="lower"))
-    return ~kept & (distances > 2 * edge(table.rows.d)), found.complaint
+            if _makes_component(coordinates, counts * members, counts * kept, k):
+                limits[members] = edge(table.rows.d)
+    return ~kept & (distances > limits), found.complaint
+
+
+def _makes_component(coordinates: np.ndarray, group: np.ndarray, others: np.ndarray, k: int) -> bool:
+    """Whether a group's offset from the span of the others' k components adds more variance than their average."""
+    if coordinates.shape[1] <= k or not (group.any() and others.any()):
+        return False
+    shares, rows = others[others > 0] / others.sum(), coordinates[others > 0]
+    centred = rows - (mean := shares @ rows)
+    values, vectors = np.linalg.eigh(centred.T * shares @ centred)
+    offset = (np.average(coordinates[group > 0], 0, group[group > 0]) - mean) @ vectors[:, :-k]
+    return bool(group.sum() / (group.sum() + others.sum()) * (offset @ offset) > values[-k:].mean())
 
 
 def _signed(vectors: np.ndarray) -> np.ndarray:
