@@ -51,9 +51,9 @@ def robust_pca(
     """The leading principal components of the rows of X that belong together.
 
     It fits the kept rows, drops those far from the components' span and those that `robust_covariance` rejects by a
-    wide margin within it, and repeats. The answer is the plain PCA of the rows that are left. It is a heuristic:
-    it keeps mild outliers within the span, and can cut a natural group. Like any PCA, it depends on the columns'
-    units.
+    wide margin within it, and repeats. A cluster that would make a large component of its own needs no margin. The
+    answer is the plain PCA of the rows that are left. It is a heuristic: it keeps mild outliers within the span, and
+    can cut a natural group. Like any PCA, it depends on the columns' units.
 
     It allows n < d. Beyond 320 columns it forms no d x d matrix, and iterates as `kernels.top_eigenvectors` does.
 

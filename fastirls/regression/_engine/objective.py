@@ -20,7 +20,7 @@ class Objective(ABC):
     halves_steps = False  # whether every step must lower `loss`
     harmless_rise = 0.0  # of that loss, beside its rounding
     is_smooth = True  # whether the weights vary smoothly, as Anderson acceleration needs
-    keeps_factor = False  # whether, if they do not, a short step's factor may serve the next
+    keeps_factor = False  # for one that is not smooth: whether a short step's factor may serve the next
     can_be_exact = True  # whether a scale of 0 means an exact fit
     starts_near = False  # whether the start has chosen the minimum, so that acceleration may begin at once
 
