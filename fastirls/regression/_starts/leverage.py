@@ -1,5 +1,6 @@
 """Rows that lie far out in X: sentinels, garbage, or a real and informative group."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -7,9 +8,10 @@ import numpy as np
 from ..._runtime.warnings import warn
 from ..._stats.scales import densest_point, weighted_norm
 from ..._storage.resident import least_distinct
-from ...kernels._passes.row_terms import GIVEN, RowTerm
+from ...kernels._passes.row_terms import GIVEN, UNIT, RowTerm
+from .._linalg.collinearity import factor_design, undetermined
 from .._linalg.weighted_solve import WeightedSolve
-from .._model.problem import Problem
+from .._model.problem import MOST_COLUMNS, Problem, is_wide_sparse
 
 _GAP = 10.0  # a cell this many times further out than those before it may be garbage
 _SENTINEL_GAP, _ABSURD_GAP = 100.0, 1e9
@@ -99,12 +101,46 @@ def _find_fences(problem: Problem, gap: float) -> list[Fence]:
 
 
 def _beyond(problem: Problem, fences: list[Fence]) -> np.ndarray | None:
+    """Never so many rows that X loses rank."""
     if not fences:
         return None
     far = np.zeros_like(problem.y, bool)
     for fence in fences:
         far |= fence.distances(problem) > fence.limit
+    if (needed := needed_for_rank(problem, far)) is not None:
+        # Their zeros are structural, as in an interaction. Any other far cell in those rows still counts.
+        nonzero = np.zeros_like(far)
+        for fence in fences:
+            nonzero |= (fence.distances(problem) > fence.limit) & (problem.rows.column(fence.column) != 0)
+        far &= nonzero | ~needed
+        if (needed := needed_for_rank(problem, far)) is not None:
+            far &= ~needed
     return far if 0 < problem.counted(far).sum() <= problem.total - problem.majority else None
+
+
+def needed_for_rank(problem: Problem, left_out: np.ndarray) -> np.ndarray | None:
+    """A mask of the rows that are left out, but lie outside the span of the others. None if there are none."""
+    is_tall = problem.n_params < len(problem.sample.y) or is_wide_sparse(problem.rows)
+    if not (is_tall and problem.rows.d <= MOST_COLUMNS and left_out.any()):
+        return None
+    few = problem.on_sample().without(left_out[problem.sample.indices])
+    if not len(undetermined(few, factor_design(few))):
+        return None
+    rest = problem.without(left_out)
+    if not len(lost := undetermined(rest, factor_design(rest))):
+        return None
+
+    # A mix of the lost columns, less its regression on the others, vanishes in the span of the remaining rows.
+    direction = np.zeros(problem.size)
+    direction[lost] = np.sqrt(np.arange(2, 2 + len(lost)))
+    solve = WeightedSolve(replace(rest, y=problem.product(direction), offset=None))
+    direction -= solve.step(np.zeros(problem.size), RowTerm(UNIT)).change
+    rounding = np.full_like(problem.y, abs(direction[0]))
+    problem.rows.add_magnitudes(direction[1 : len(problem.free)] * problem.frame.factor, rounding)
+    gaps = np.abs(problem.product(direction))
+    inside = np.where(rest.counts > 0, gaps, 0.0).max()  # type: ignore[operator]
+    needed = left_out & (gaps > _GAP * inside + problem.rows.precision**0.5 * rounding)
+    return needed if needed.any() else None
 
 
 def readmit_leverage_rows(sample: Problem, remote: np.ndarray, model: np.ndarray, band: float) -> np.ndarray:

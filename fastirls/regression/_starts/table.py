@@ -12,6 +12,7 @@ from ...kernels._small.search import N_FINALISTS, search
 from ...kernels._whole.load import CORE_MARGIN, SHORTEST_HALF
 from .._linalg.collinearity import Screened, factor_design
 from .._model.problem import ROUNDING, Problem
+from .leverage import needed_for_rank
 
 REMOTE = 1000.0  # a row this many times further out than the median row would swamp the others' digits
 _WORTH_TWO_STREAMS = 15_000  # cells
@@ -63,6 +64,8 @@ def make_table(screened: Screened) -> Table:
     distances = DenseRows(sample.X).row_norms(core_frame(problem))
     remote = np.zeros(len(distances), bool) if far is None else far[sample.indices]
     swamping = ~remote & ~(distances <= REMOTE * max(middle_value(distances), 1e-3))
+    if swamping.any() and (needed := needed_for_rank(problem.on_sample().without(remote), swamping)) is not None:
+        swamping &= ~needed
     if swamping.any() and np.count_nonzero(remote | swamping) <= (len(remote) - problem.n_params) // 2:
         remote |= swamping
         factor = factor_design(problem.on_sample().without(remote))

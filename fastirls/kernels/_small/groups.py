@@ -1,0 +1,67 @@
+"""Whether some rows of a table form a group of their own."""
+
+import numpy as np
+
+from ..._runtime.jit import helper, kernel
+from .linalg import project
+
+LEAST_SHARE = 0.05  # of all rows
+FEWEST_ROWS = 5
+_APART = 2.0  # Mahalanobis distance; two Gaussian groups that are nearer than this have one mode
+_ONE_SIDED = 0.9  # of a group's residuals
+_PLAUSIBLE = 0.25  # of a group's responses, that lie within the range of the others
+
+
+@helper
+def separation(Z: np.ndarray, counts: np.ndarray, members: np.ndarray) -> float:
+    """The Mahalanobis distance in X between the members and the other rows, less what chance would give.
+
+    It follows from the R squared of membership on Z, whose rows are orthonormal under the counts.
+    """
+    p, m = Z.shape
+    total = 0.0
+    n_members = 0.0
+    for i in range(m):
+        total += counts[i]
+        n_members += counts[i] * members[i]
+    share = n_members / total
+    centred = np.empty(m)
+    for i in range(m):
+        centred[i] = counts[i] * (members[i] - share) / total
+    slopes = np.empty(p)
+    project(Z, centred, slopes)
+    variance = share * (1 - share)
+    explained = -(p + 2 * np.sqrt(2 * p)) / total  # the mean and two deviations of R squared by chance
+    for j in range(p):
+        explained += slopes[j] ** 2 / variance
+    return float(np.sqrt(explained / (1 - explained) / variance)) if explained > 0 else 0.0
+
+
+@kernel
+def classify_group(
+    Z: np.ndarray, y: np.ndarray, residuals: np.ndarray, counts: np.ndarray, rejected: np.ndarray
+) -> tuple[bool, bool]:
+    """Whether the rejected rows lie apart in X; and whether they lie to one side of the fit, with plausible responses.
+
+    `rejected` holds 0 or 1.
+    """
+    total = 0.0
+    n_rejected = 0.0
+    n_above = 0.0
+    n_below = 0.0
+    lowest = np.inf
+    highest = -np.inf
+    for i in range(len(y)):
+        total += counts[i]
+        n_rejected += counts[i] * rejected[i]
+        n_above += counts[i] * rejected[i] * (residuals[i] > 0)
+        n_below += counts[i] * rejected[i] * (residuals[i] < 0)
+        lowest = lowest if rejected[i] else min(lowest, y[i])
+        highest = highest if rejected[i] else max(highest, y[i])
+    if n_rejected < max(LEAST_SHARE * total, FEWEST_ROWS):
+        return False, False
+    n_plausible = 0.0
+    for i in range(len(y)):
+        n_plausible += counts[i] * rejected[i] * (lowest <= y[i] <= highest)
+    is_shifted = max(n_above, n_below) >= _ONE_SIDED * n_rejected and n_plausible >= _PLAUSIBLE * n_rejected
+    return separation(Z, counts, rejected) > _APART, is_shifted

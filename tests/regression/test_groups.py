@@ -1,0 +1,18 @@
+"""The warning for a distinct group that a fit rejects."""
+
+import numpy as np
+import pytest
+
+from fastirls.kernels._small.groups import classify_group
+
+
+@pytest.mark.parametrize(
+    "x_shift, y_shift, expected", [(0, 50, (False, False)), (4, 50, (True, False)), (0, 1, (False, True))]
+)
+def test_a_group_is_apart_in_x_or_shifted_to_plausible_responses(x_shift, y_shift, expected):
+    rng = np.random.default_rng(0)
+    rejected = 1.0 * (np.arange(400) < 80)
+    X = rng.standard_normal((400, 2)) + x_shift * rejected[:, None]
+    Z = np.ascontiguousarray(20 * np.linalg.qr(np.column_stack([np.ones(400), X]))[0].T)
+    residuals = y_shift * rejected
+    assert classify_group(Z, rng.standard_normal(400) + residuals, residuals, np.ones(400), rejected) == expected

@@ -1,0 +1,49 @@
+"""Leaving out the rows that are far in X never costs a coefficient."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import fastirls
+
+HIGH_BREAKDOWN = [fastirls.robust_regression, fastirls.mm_regression, fastirls.lts_regression]
+OTHERS = [fastirls.m_regression, fastirls.quantile_regression, fastirls.torrent, fastirls.irls]
+
+
+def two_trends(n, origin=2005, coding=(0, 1)):
+    """The design of 'time * group', with 60% of the rows in the group; y, and its mean."""
+    rng = np.random.default_rng(0)
+    time = rng.integers(-15, 16, n)
+    group = np.where(rng.random(n) < 0.6, coding[1], coding[0])
+    mean = 10 + 0.5 * time + group * (3 + 0.3 * time)
+    X = np.column_stack([origin + time, group, (origin + time) * group]).astype(float)
+    return X, mean + rng.standard_normal(n), mean
+
+
+@pytest.mark.parametrize("n", [500, 6000])
+@pytest.mark.parametrize("origin, coding", [(2005, (0, 1)), (2005, (-1, 1)), (1e6, (0, 1)), (60, (0, 1))])
+@pytest.mark.parametrize("solver", HIGH_BREAKDOWN + OTHERS)
+def test_an_interaction_keeps_both_groups(solver, origin, coding, n):
+    X, y, mean = two_trends(n, origin, coding)
+    assert_allclose(solver(X, y).predict(X), mean, atol=0.6)
+
+
+@pytest.mark.parametrize("solver", HIGH_BREAKDOWN)
+def test_codes_beside_structural_zeros_are_still_left_out(solver):
+    X, y, mean = two_trends(1000)
+    other = np.random.default_rng(1).standard_normal(1000)
+    clean = np.column_stack([X, other])
+    coded = clean.copy()
+    coded[:100, 3] = -9999
+    fit = solver(coded, y + other)
+    assert_allclose(fit.predict(clean), mean + other, atol=0.5)
+    assert fit.outliers[:100].all()
+
+
+@pytest.mark.parametrize("solver", HIGH_BREAKDOWN)
+def test_a_level_whose_rows_are_all_far_is_fitted(solver):
+    rng = np.random.default_rng(0)
+    is_large = np.arange(300) < 30
+    X = np.column_stack([rng.standard_normal(300) + 500 * is_large, is_large])
+    y = X @ [2, 40] + 0.1 * rng.standard_normal(300)
+    assert_allclose(solver(X, y).predict(X), X @ [2, 40], atol=0.1)
