@@ -182,6 +182,14 @@ def test_separation_names_its_columns(family, link, n):
         assert_allclose(fit.coef[:3], glm(X[~level], y[~level], family=family, link=link).coef, atol=1e-4)
 
 
+@pytest.mark.parametrize("seed", [4, 10])
+def test_a_reused_factor_does_not_hide_separation(seed):
+    X, y = table("negative_binomial", 60_000, seed)
+    level = np.arange(60_000) < (9 if seed == 4 else 30)
+    with pytest.warns(ConvergenceWarning, match="separation: the columns 'x3' of"):
+        assert glm(np.column_stack([X, level]), y * ~level, family="negative_binomial").status == "separated"
+
+
 def test_complete_separation_and_a_constant_response():
     X = table("binomial")[0]
     for y in X[:, 0] + X[:, 1] > 0.3, np.ones(300):

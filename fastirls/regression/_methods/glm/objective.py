@@ -59,7 +59,14 @@ class LikelihoodObjective(Objective):
         A row that is merely far out moves too. The other rows then determine the model, and under separation they
         do not.
         """
-        problem, likelihood, self.last_step = solve.problem, self.likelihood, step
+        problem = solve.problem
+        likelihood = self.likelihood
+        is_reused = self.last_step is not None and step.factor is self.last_step.factor
+        self.last_step = step
+        if is_short and is_reused and self.is_final:
+            # An old factor holds the weights that the escaping rows once had, and so hides their move.
+            self.is_smooth = False
+            return False
         is_idle = step.length <= _NO_GAIN * self.unit
         self.is_smooth = self.alternates
         if likelihood.link.power != 0 or not (is_short or step.length <= self.unit):
