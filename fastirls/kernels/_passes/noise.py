@@ -64,7 +64,7 @@ def _width(noise: np.ndarray) -> float:
     return float(max(noise[WIDTH], LEAST_WIDTH * noise[SCALE]))
 
 
-@helper
+@kernel
 def price(n_rows: float, n_distinct: float, p: int) -> float:
     """With few rows for each parameter, a fit can make honest rows look far, so outliers pay more.
 
@@ -73,7 +73,7 @@ def price(n_rows: float, n_distinct: float, p: int) -> float:
     return _LEAST_PRICE + min(min(n_rows / n_distinct, 2.0) ** 2 * p / max(n_distinct - p, 1), 3.0)
 
 
-@borrowing
+@kernel
 def start_noise(scale: float, noise: np.ndarray) -> None:
     """Fill all but the given entries with where EM starts."""
     noise[SCALE] = max(scale, noise[FLOOR])
@@ -259,7 +259,8 @@ def renew(noise: np.ndarray, totals: np.ndarray, p: int, n_steps: int) -> None:
 
     # The fit has used up p of the honest rows' degrees of freedom.
     excess = squares / mass * n_honest / max(n_honest - p, 0.5)
-    tail_score = totals[_TAIL_SCORE] - _TAIL_PRIOR
+    # So Gaussian residuals have a variance of v = 1 - p / n, at which the tail's score has the mean 3 (1 - v)**2 / 4.
+    tail_score = totals[_TAIL_SCORE] - _TAIL_PRIOR - 0.75 * mass * min(p / n_honest, 1.0) ** 2
     d_tail = tail_score / max(totals[_TAIL_INFORMATION], 1.5 * mass / (1 + 2.5 * tail))
     noise[TAIL] = min(max(tail + d_tail, LIGHTEST), HEAVIEST)
     move = rough_log(excess) / information - (noise[TAIL] - tail) / (1 + tail) - d_tilt * mean1 - d_bend * mean2
