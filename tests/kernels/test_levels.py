@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fastirls._input.labels import encode
 from fastirls.kernels._passes.levels import peel_singletons
-from fastirls.kernels._small.medians import level_medians
+from fastirls.kernels._small.modes import level_modes
 from fastirls.regression._model.effects import Effects
 
 seeds = st.integers(0, 999)
@@ -42,10 +42,14 @@ def test_singletons_are_peeled_until_none_is_left(seed):
 
 
 @given(seeds)
-def test_a_level_starts_at_its_better_supported_median(seed):
+def test_a_small_level_starts_at_its_best_supported_row(seed):
     rng = np.random.default_rng(seed)
     ends = np.cumsum(rng.integers(3, 8, 10))
     values, ones = rng.standard_normal(ends[-1]), np.ones(ends[-1])
-    for found, cells in zip(level_medians(values, ones, 9 * ones, ends), np.split(values, ends[:-1]), strict=True):
-        medians = np.sort(cells)[[(len(cells) - 1) // 2, len(cells) // 2]]
-        assert found == max(medians, key=lambda median: ((1 - ((cells - median) / 9) ** 2) ** 2).sum())
+    for found, cells in zip(level_modes(values, ones, 19 * ones, ends), np.split(values, ends[:-1]), strict=True):
+        assert found == max(cells, key=lambda cell: ((1 - ((cells - cell) / 19) ** 2) ** 2).sum())
+
+
+def test_a_scattered_majority_does_not_move_a_level():
+    values = np.r_[np.linspace(-1, 1, 40), np.linspace(20, 200, 60)]
+    assert abs(level_modes(values, np.ones(100), np.full(100, 4.0), np.array([100]))[0]) < 1

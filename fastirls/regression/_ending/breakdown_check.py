@@ -11,7 +11,7 @@ from .._engine.likelihood import local_scales
 from .._linalg.collinearity import Screened, screen
 from .._model.problem import Problem, prepare
 from .._starts.leverage import far_rows
-from .._starts.pairs import draw_pairs, paired_problem
+from .._starts.pairs import draw_pairs, paired_problem, without_constant_levels
 from .._starts.start import default_start
 from .report import describe_pile
 
@@ -62,7 +62,7 @@ def check_breakdown(
     if screened is None:
         return None
     if (effects := screened.problem.effects) is not None:  # a sample has too few rows of each level
-        pairs = draw_pairs(screened.problem, effects, rng)
+        pairs = draw_pairs(without_constant_levels(screened.problem), effects, rng)
         screened = paired_problem(screened.problem, effects, pairs, None, rng)[0]
         residuals = pairs.differences(*residuals[pairs.rows])
     found = audit(screened, residuals, rng)

@@ -32,6 +32,7 @@ from .._model.problem import Problem, initial_model
 from .._model.setup import prepare_study
 from .._model.study import CovType, Options, WeightType
 from .._starts.leverage import announced_sentinels
+from .._starts.pairs import draw_pairs, without_constant_levels
 from .._starts.start import plain_start
 
 _LOSSES = {loss.__name__.lower(): loss() for loss in Loss.__subclasses__() if loss.__module__ == Loss.__module__}
@@ -105,7 +106,8 @@ def m_regression(
     RegressionResult
         Its `scale` is s, its `weights` are the loss's, and `outliers` marks the rows beyond 3.75 s. With
         fewer than two rows for each parameter, where that median can always be made 0, s is taken
-        without the ``len(params)`` smallest residuals.
+        without the ``len(params)`` smallest residuals. With `absorb`, many equal responses within levels
+        do not draw it to 0: it has a floor from the rows that differ.
 
     Examples
     --------
@@ -136,7 +138,7 @@ def m_regression(
     fit, n_iter, converged = drive(driver, problem, descent)
     breakdown = check_breakdown("m_regression", screened, fit.residuals, generator) if converged else None
 
-    inference = PENALISED if penalty else _inference(solve.problem, loss, fit, design)
+    inference = PENALISED if penalty else _inference(without_constant_levels(solve.problem), loss, fit, design)
     outliers = distant_rows(problem, fit)
     return report(problem, fit, outliers, n_iter, converged, inference, left_out=sentinels, breakdown=breakdown)
 
@@ -172,11 +174,16 @@ def _descend(solve: WeightedSolve, loss: Loss, model: np.ndarray, tol: float) ->
 
 
 def _objective(solve: WeightedSolve, loss: Loss) -> ScaledLoss:
-    problem = solve.problem
+    problem = without_constant_levels(solve.problem)
+    effects = problem.effects
+    pairs = None if effects is None else draw_pairs(problem, effects, np.random.default_rng(0)).untied(problem.y)
     n_skipped = problem.n_params if problem.total < 2 * problem.n_params and not solve.penalty else 0
 
     def mad(model: np.ndarray, residuals: np.ndarray, last: float) -> float:
-        return median_magnitude(residuals, problem.counts, problem.total + n_skipped) / NORMAL_MAD
+        scale = median_magnitude(residuals, problem.counts, problem.total + n_skipped) / NORMAL_MAD
+        if pairs is None or pairs.tied_share == 0:
+            return scale
+        return max(scale, pairs.least_scale(pairs.noise(residuals, problem.zero(model))))
 
     return ScaledLoss(loss._term, mad)
 

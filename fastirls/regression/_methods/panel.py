@@ -1,10 +1,13 @@
-"""The high-breakdown fit with absorbed effects, which the default, MM and LTS share."""
+"""High-breakdown fits with absorbed effects: the default's start, and the whole fit of MM and LTS."""
 
 import numpy as np
 
 from ..._iterate.driver import Driver
 from ..._runtime.warnings import warn
+from ..._stats.scales import location_and_spread
 from ...kernels._passes.histogram import CUT
+from ...kernels._passes.noise import CENTRE, FLOOR, N_ENTRIES, PRICE, WIDTH, price, start_noise
+from ...kernels._small.ties import find_ties
 from ...losses import Bisquare, Loss
 from .._ending.report import drive, report
 from .._engine.fit import Descent, Fit, distant_rows, settle
@@ -19,11 +22,25 @@ from .._model.effects import Effects
 from .._model.problem import Problem
 from .._starts.leverage import far_rows
 from .._starts.pairs import paired_start
+from .._starts.start import Start
 
 _EFFICIENT = Bisquare()
-_BREAKDOWN = 1 - 0.5**0.5  # the share of bad rows that spoils half of the pairs
 _LARGE_GROUP, _FEW_ROWS = 0.1, 10  # fewer outliers than this share, or this number, need no remark
 _MOST_NEAR = 0.2  # of the outliers, within twice the cut: tails that fall as slowly as 1 / r put half of them there
+
+
+def absorbed_start(problem: Problem, effects: Effects, rng: np.random.Generator) -> Start:
+    """From here the default climbs the likelihood that it would climb with dummies."""
+    model, scale, least_scale = paired_start(problem, effects, rng)
+    sample = problem.sample
+    noise = np.zeros(N_ENTRIES)
+    cells = np.array([*problem.frame.apply(sample.X).T, *effects.codes[:, sample.indices]])
+    find_ties(cells, np.array(sample.y), np.ones(len(sample.y)), noise, np.empty(len(sample.y)))
+    noise[PRICE] = price(problem.total, problem.total, problem.n_params)
+    noise[FLOOR] = max(noise[FLOOR], least_scale) if scale > 0 else 0.0
+    start_noise(scale, noise)
+    noise[[CENTRE, WIDTH]] = location_and_spread(sample.y)
+    return Start(model, noise, None, None)
 
 
 def fit_panel(
@@ -40,7 +57,7 @@ def fit_panel(
     A scale from the residuals would not do: each small level bends to its own rows.
     """
     problem = drop_collinear(problem, factor_design(problem.without(far_rows(problem))))
-    start, scale = paired_start(problem, effects, rng)
+    start, scale, _ = paired_start(problem, effects, rng)
     tol = (1e-6 if problem.sample.is_whole else 1e-3) if tol is None else tol
 
     def descend(problem: Problem, model: np.ndarray, tol: float) -> Descent:
@@ -68,13 +85,8 @@ def _warn_of_rejections(problem: Problem, fit: Fit, outliers: np.ndarray) -> Non
     if share <= _LARGE_GROUP or n_rejected <= _FEW_ROWS:
         return
     n_near = n_rejected - problem.counted(distant_rows(problem, fit, 2 * CUT * fit.scale)).sum()
-    if share > _BREAKDOWN:
-        warn(
-            f"the fit rejects {share:.0%} of the rows, but with absorb it is only sure to survive {_BREAKDOWN:.0%}; "
-            "if the levels are large, fit them as dummies"
-        )
-    elif n_near > _MOST_NEAR * n_rejected:
+    if n_near > _MOST_NEAR * n_rejected:
         warn(
             f"the fit rejects {share:.0%} of the rows, with no gap between them and the rest, so they may be honest; "
-            "if the noise differs between levels, transform y, pass precision weights, or use m_regression"
+            "if the noise differs between levels, transform y, pass precision weights, or use robust_regression"
         )

@@ -1,38 +1,49 @@
 """A high-breakdown start for absorbed effects, from differences between two rows of one level.
 
 A difference holds no effect, so the slopes and the scale that fit the differences are consistent however small
-the levels are. A share e of bad rows spoils 2e - e**2 of the pairs, which is half at e = 29%.
+the levels are. While most rows are inliers, so are over a quarter of the pairs. That is the idea of the least
+quartile difference (Croux, Rousseeuw and Hossjer, 1994).
 """
 
-import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ..._input.sampling import draw_rows
-from ..._stats.scales import NORMAL_MAD, location_and_spread, middle_value, weighted_norm
+from ..._stats.scales import Mixture, estimate_mixture, location_and_spread, magnitude_at, middle_value
 from ..._storage.dense import DenseRows
-from ...kernels._small.medians import level_medians
+from ..._storage.rows import Frame
+from ...kernels._small.consensus import narrowest_bands
+from ...kernels._small.modes import level_modes
 from ...losses import Bisquare, Huber
 from .._engine.fit import settle
 from .._engine.irls import reweight
+from .._engine.levels import repair_levels
 from .._engine.objective import ScaledLoss
 from .._linalg.collinearity import Screened, screen
 from .._linalg.weighted_solve import WeightedSolve
 from .._linalg.within import Within
 from .._model.effects import Effects
-from .._model.problem import Problem, prepare_rows, search_size
+from .._model.problem import ROUNDING, Problem, prepare_rows, search_size
 from .leverage import far_rows, sentinel_rows
 from .start import default_start
+from .table import REMOTE, make_table
 
 _PAIRS_PER_ROW, _MOST_PAIRS, _MOST_CELLS = 3, 20_000, 4_000_000
-_REMOTE = 1000.0  # a response this many spreads out would swamp the digits of a mean
-_CUT = 2.5  # the scale is that of the differences within this many scales
-_INNER_VARIANCE = 1 - _CUT * math.sqrt(2 / math.pi) * math.exp(-(_CUT**2) / 2) / math.erf(_CUT / 2**0.5)
 _MOST_ROUNDS, _MOST_HUBER_STEPS = 5, 10
 _ROUGH = 0.3  # standard errors
 _FEW_MORE = 0.005  # of the rows: if a round rejects no more than these, the next would change little
+# These were chosen on the accuracy suite's panels.
+_LEVERAGE_STEPS = 3
+_TIGHTER = 0.8  # a fit to a minority of the pairs must cut the scale to this share
+_MOST_BACKGROUND = 0.2  # and the other pairs' density beside it must be under this share of its peak
+_CLOSEST = 4 / 3  # the pairs that differ least in X are this many times the minority
+_WIDE = 2.2  # of the band, where a scale starts; from a narrower one a few pairs can pass for a core
+_STARTS = 8
+_DRAWS = 400  # of exact fits for each start, over the number of slopes
+_SCORED = 256  # pairs that judge a draw
 
 
 class Pairs(NamedTuple):
@@ -40,23 +51,44 @@ class Pairs(NamedTuple):
 
     rows: np.ndarray  # of shape (2, m)
     multipliers: np.ndarray
+    tied_share: float = 0.0  # of those that were drawn, left out because their responses are equal
 
     def differences(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         return np.asarray((first.T * self.multipliers[0] - second.T * self.multipliers[1]).T)
 
+    def untied(self, y: np.ndarray) -> "Pairs":
+        """Equal responses say nothing about the noise, and would pass for an exact fit. If all tie, all stay."""
+        differs = np.abs(self.differences(*y[self.rows])) > ROUNDING * np.abs(y[self.rows[0]]) * self.multipliers[0]
+        return Pairs(self.rows[:, differs], self.multipliers[:, differs], 1 - differs.mean()) if differs.any() else self
 
-def paired_start(problem: Problem, effects: Effects, rng: np.random.Generator) -> tuple[np.ndarray, float]:
-    """A model and the scale.
+    def noise(self, residuals: np.ndarray, zero: float) -> float:
+        """The scale of a fit's residuals, which its effects cannot shrink."""
+        return _core(self.differences(*residuals[self.rows]), zero, 0.5).scale
 
-    The smaller factors are swept out of the pairs by least squares on the rows that are trusted so far. That
-    leaves the model linear, and only adds to the noise, so each round can reject what the last could not see.
+    def least_scale(self, scale: float) -> float:
+        """A floor for a scale of all rows, which ties draw towards 0. It is the pairs' own once half of them tie."""
+        return scale * min(2 * self.tied_share, 1.0)
+
+
+class PairedStart(NamedTuple):
+    model: np.ndarray
+    scale: float  # 0 for an exact fit
+    least_scale: float
+
+
+def paired_start(problem: Problem, effects: Effects, rng: np.random.Generator) -> PairedStart:
+    """The smaller factors are swept out of the pairs by least squares on the rows that are trusted so far.
+
+    That leaves the model linear, and only adds to the noise, so each round can reject what the last could not see.
     """
-    trusted, usable = _ordinary_rows(problem), problem.without(sentinel_rows(problem)[0])
-    pairs, levels = draw_pairs(problem, effects, rng), effects.sorted_rows(usable.counts)
-    n_levels = np.count_nonzero(np.diff(levels[1], prepend=0))
+    usable = problem.without(sentinel_rows(problem)[0])
+    levels = effects.sorted_rows(usable.counts)
+    n_levels = int(np.count_nonzero(np.diff(levels[1], prepend=0)))
+    pairs = draw_pairs(problem, effects, rng).untied(problem.y)
+    trusted = None
     for _ in range(_MOST_ROUNDS):
         screened, within, response_means = paired_problem(problem, effects, pairs, trusted, rng)
-        slopes, scale = _fit_pairs(screened, rng)
+        slopes, scale = _fit_pairs(screened, _least_share(problem, n_levels, pairs), rng)
         model = np.zeros(problem.size)
         model[1 + np.flatnonzero(problem.free[1:])] = slopes
         width = len(problem.free)
@@ -67,10 +99,11 @@ def paired_start(problem: Problem, effects: Effects, rng: np.random.Generator) -
             model[width:] += _huber_effects(usable, model, scale)
         residuals = _centre_levels(usable, effects, levels, model, scale)
         kept = np.abs(residuals) <= Bisquare().c * scale + 16 * problem.zero(model)
-        if within is None or problem.counted(trusted & ~kept).sum() <= _FEW_MORE * problem.total:
+        is_settled = trusted is not None and problem.counted(trusted & ~kept).sum() <= _FEW_MORE * problem.total
+        if within is None or is_settled:
             break
         trusted = kept
-    return model, scale
+    return PairedStart(model, scale, pairs.least_scale(scale))
 
 
 def draw_pairs(problem: Problem, effects: Effects, rng: np.random.Generator) -> Pairs:
@@ -101,7 +134,7 @@ def paired_problem(
         cells = problem.frame.apply(problem.rows.take(rows))[:, 1:]
         means = np.full(effects.size, middle_value(problem.sample.y) * (effects.loadings is None))
     else:
-        weights = problem.counted(1.0 * (_ordinary_rows(problem) if trusted is None else trusted))
+        weights = _leverage_weights(problem, effects) if trusted is None else problem.counted(1.0 * trusted)
         within = Within(problem, effects, weights)
         means = within.levels.solve(effects.sums(weights, y)[:, None])[:, 0]
         y, cells = effects.add_product(-means, y.copy()), within.rows().take(rows)
@@ -111,37 +144,93 @@ def paired_problem(
     return screen(paired, far_rows(paired), quietly=True), within, means
 
 
-def _ordinary_rows(problem: Problem) -> np.ndarray:
+def _core(differences: np.ndarray, zero: float, share: float) -> Mixture:
+    """A Gaussian core that holds this share of the pairs or more, on a flat background."""
+    n_least = share * len(differences)
+    guess = Mixture(0.0, _WIDE * magnitude_at(differences, None, n_least), n_inliers=n_least)
+    return estimate_mixture(differences, None, guess, n_least, 0, 4 * zero)
+
+
+def without_constant_levels(problem: Problem) -> Problem:
+    """For the errors. Every slope fits a level in which neither X nor y changes, as it fits a lone row."""
+    if (effects := problem.effects) is None:
+        return problem
+    model = np.zeros(problem.size)
+    model[1 : len(problem.free)] = problem.sample.response_size * np.sqrt(np.arange(2, len(problem.free) + 1))
+    present = np.flatnonzero(problem.counted(np.ones(problem.rows.n)))
+    values = (problem.residuals(model) / effects.loaded(np.ones(problem.rows.n)))[present]
+    lowest = np.full(effects.size, np.inf)
+    highest = -lowest
+    for codes in effects.codes:
+        np.minimum.at(lowest, codes[present], values)
+        np.maximum.at(highest, codes[present], values)
+    is_constant = np.abs(highest - lowest) < 16 * ROUNDING * np.abs(highest) + problem.zero(model)
+    constant = is_constant[effects.codes].any(axis=0)
+    if not constant[present].any() or constant[present].all():
+        return problem
+    return replace(problem.without(constant), effects=replace(effects, rank=effects.rank - int(is_constant.sum())))
+
+
+def _least_share(problem: Problem, n_levels: int, pairs: Pairs) -> float:
+    """The share of the pairs that a majority of each level makes, and more where a few pairs could fit by chance."""
+    freedom = max((1 - pairs.tied_share) * (problem.n_present - problem.n_params), 1)
+    return (1 + n_levels / problem.total) / 4 + 2 * (int(problem.free.sum()) + 2) / freedom
+
+
+def _leverage_weights(problem: Problem, effects: Effects) -> np.ndarray:
+    """Weights that fall with a row's distance from its levels' means, or a sweep would spread bad cells to all rows."""
     middle, spread = location_and_spread(problem.sample.y)
-    ordinary, far = np.abs(problem.y - middle) <= _REMOTE * spread, far_rows(problem)
-    return np.asarray(ordinary if far is None else ordinary & ~far)
+    ordinary = np.abs(problem.y - middle) <= REMOTE * spread
+    if (far := far_rows(problem)) is not None:
+        ordinary &= ~far
+    weights = counts = problem.counted(1.0 * ordinary)
+    for _ in range(_LEVERAGE_STEPS if problem.free.any() else 0):
+        demeaned = Within(problem, effects, weights).rows()
+        middles, spreads = np.transpose([location_and_spread(each) for each in demeaned.take(problem.sample.indices).T])
+        distances = demeaned.row_norms(Frame(middles, problem.free[1:] / spreads))
+        weights = counts / (1 + np.fmin(distances / max(problem.typical(distances), 1.0), REMOTE) ** 4)
+    return weights
 
 
-def _fit_pairs(screened: Screened, rng: np.random.Generator) -> tuple[np.ndarray, float]:
-    """The default's slopes, improved by the bisquare on all pairs; and the scale of the differences.
-
-    The search alone would not do: where the signal is weak, bad leverage gives a flat fit the tighter half.
-    """
+def _fit_pairs(screened: Screened, least_share: float, rng: np.random.Generator) -> tuple[np.ndarray, float]:
+    """The slopes and the scale of the default's fit, unless a minority of the pairs stands out on a tighter one."""
     paired = screened.problem
-    model = default_start(screened, rng, _ROUGH).model
-    scale = _truncated_scale(paired.residuals(model))
-    if scale > 4 * paired.zero(model):
-        model = settle(reweight(WeightedSolve(paired), ScaledLoss.held(Bisquare()._term, scale), model, 0.01))
-        scale = _truncated_scale(paired.residuals(model))
-    slopes = paired.coordinates.to_params(model)[paired.coordinates.fit_intercept :]
-    return slopes, scale if scale > 4 * paired.zero(model) else 0.0
+    model, scale = _polished(screened, default_start(screened, rng, _ROUGH).model, 0.5)
+    for rival in _narrowest_fits(screened, least_share, rng) if scale > 0 and least_share < 0.5 else ():
+        noise = _core(paired.residuals(rival), paired.zero(rival), least_share)
+        if noise.scale < _TIGHTER * scale and noise.background < _MOST_BACKGROUND:
+            model, scale = _polished(screened, rival, least_share)
+    return paired.coordinates.to_params(model)[paired.coordinates.fit_intercept :], scale
 
 
-def _truncated_scale(residuals: np.ndarray) -> float:
-    """The Gaussian scale of the residuals within the cut, from the MAD down. Outliers beyond do not inflate it."""
-    sizes = np.fmin(np.abs(residuals), np.inf)
-    scale = middle_value(sizes) / NORMAL_MAD
-    for _ in range(20):
-        inside = sizes[sizes <= _CUT * scale]
-        last, scale = scale, weighted_norm(inside, None) / (len(inside) * _INNER_VARIANCE) ** 0.5
-        if scale == last:
-            break
-    return float(scale)
+def _narrowest_fits(screened: Screened, share: float, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """The narrowest bands that hold this share of the pairs: among all, and among those that differ least in X.
+
+    The first alone would not do: where the signal is weak, bad leverage gives a flat fit the narrower band.
+    """
+    table = make_table(screened)
+    p, m = table.Z.shape
+    gaps = np.abs(screened.problem.sample.X[~table.remote])
+    quartiles = np.quantile(gaps, 0.25, axis=0)
+    distances = DenseRows(gaps).row_norms(Frame(0 * quartiles, 1 / np.where(quartiles > 0, quartiles, np.inf)))
+    shuffled = rng.permutation(m)
+    closest = shuffled[distances[shuffled] <= magnitude_at(distances, None, _CLOSEST * share * m)]
+    for rows in (shuffled, closest) if p else ():
+        found = np.zeros((1, p))
+        given = table.Z.take(rows, axis=1), table.y[rows], distances[rows], np.array([share * m]), False, table.zero
+        narrowest_bands(*given, _STARTS, _DRAWS // p, min(len(rows), _SCORED), int(rng.integers(2**62)), found)
+        yield table.to_model(found[0])
+
+
+def _polished(screened: Screened, model: np.ndarray, share: float) -> tuple[np.ndarray, float]:
+    """The bisquare fit to all pairs from this model, and its scale."""
+    paired = screened.problem
+    if (scale := _core(paired.residuals(model), paired.zero(model), share).scale) == 0:
+        return model, 0.0
+    solve = WeightedSolve(paired)
+    loss = ScaledLoss.held(Bisquare()._term, scale)
+    model = settle(repair_levels(solve, loss, lambda start, _: reweight(solve, loss, start, 0.01), model, screened.far))
+    return model, _core(paired.residuals(model), paired.zero(model), share).scale
 
 
 def _huber_effects(problem: Problem, model: np.ndarray, scale: float) -> np.ndarray:
@@ -154,12 +243,12 @@ def _huber_effects(problem: Problem, model: np.ndarray, scale: float) -> np.ndar
 def _centre_levels(
     problem: Problem, effects: Effects, levels: tuple[np.ndarray, np.ndarray], model: np.ndarray, scale: float
 ) -> np.ndarray:
-    """Move each effect of the largest factor to a median of its level, in place. Returns the new residuals."""
+    """Move each effect of the largest factor to the mode of its level, in place. Returns the new residuals."""
     order, ends = levels
     residuals, shifts = problem.residuals(model), np.zeros(effects.size)
     loadings = np.ones(len(order)) if effects.loadings is None else effects.loadings[order]
     counts = loadings if problem.counts is None else loadings * problem.counts[order]
     reach = (Bisquare().c * scale + 16 * problem.zero(model)) / loadings
-    shifts[: effects.n_main] = level_medians(residuals[order] / loadings, counts, reach, ends)
+    shifts[: effects.n_main] = level_modes(residuals[order] / loadings, counts, reach, ends)
     model[len(problem.free) :] += shifts
     return effects.add_product(-shifts, residuals)

@@ -41,7 +41,7 @@ def quantile_equations(
     plain = Equations(method, fit.model, lambda _: row_scores(fit.weights, 1.0), 0.0, "HC0", fit.factor, refit=refit)
     n_on_fit = float(np.count_nonzero(on_fit) if problem.counts is None else problem.counts @ on_fit)
     has_ties = np.count_nonzero(problem.counted(on_fit)) > p
-    if n <= p or n_on_fit >= n or (n_on_fit >= problem.majority and has_ties):
+    if n <= p or n_on_fit >= n or (n_on_fit >= problem.majority and has_ties and fit.scale == 0):
         return plain
 
     share = _near_share(min(n - p, MOST_COPIES * problem.n_present), quantile)

@@ -28,6 +28,7 @@ from ..._model.problem import Problem
 from ..._model.setup import prepare_study
 from ..._model.study import CovType, Options, WeightType
 from ..._starts.leverage import announced_sentinels
+from ..._starts.pairs import draw_pairs, without_constant_levels
 from .density import quantile_equations
 from .reduction import solve_by_reduction
 
@@ -90,8 +91,8 @@ def quantile_regression(
     -------
     RegressionResult
         Its `scale` is the residuals' median distance from their median, over 0.6745. `outliers` marks
-        the rows beyond 3.75 scales from that median, and `weights` are all 1. `stderr` allows for noise
-        of unequal size.
+        the rows beyond 3.75 scales from that median, and `weights` are all 1. With `absorb` the scale comes
+        from differences within levels. `stderr` allows for noise of unequal size.
 
     Examples
     --------
@@ -113,12 +114,16 @@ def fit_quantiles(
     screened = screen(given, sentinels)
     problem = screened.problem.without(sentinels)
     design, breakdown = factor_design(problem), None
+    pairs = None if problem.effects is None else draw_pairs(problem, problem.effects, rng).untied(problem.y)
     results: dict[float, RegressionResult] = {}
     for quantile in sorted(quantiles, key=lambda each: abs(each - 0.5)):
         model, n_iter, converged = driver.run(_steps(screened, quantile, design), given.coordinates.to_params)
         residuals = problem.residuals(model)
         centred = residuals - _signed_quantile(problem, residuals, problem.counts, 0.5)
-        scale = median_magnitude(centred, problem.counts, problem.total) / NORMAL_MAD
+        if pairs is None:
+            scale = median_magnitude(centred, problem.counts, problem.total) / NORMAL_MAD
+        else:  # the fit runs through a row of each level, but no effect changes a difference
+            scale = pairs.noise(residuals, problem.zero(model))
         scale = scale if scale > 4 * problem.zero(model) else 0.0
         fit = Fit(model, residuals, np.ones(len(residuals)), scale, design)
         outliers = distant_rows(problem, fit._replace(residuals=centred))
@@ -180,6 +185,7 @@ def _inference(screened: Screened, problem: Problem, fit: Fit, quantile: float) 
         steps = _steps(screened._replace(problem=drawn), quantile, fit.factor, fit.model)
         return Driver(_MOST_REFIT_STEPS).run(steps).state
 
+    problem = without_constant_levels(problem)
     equations = quantile_equations(problem, fit, quantile, refit)
     inference = equations if isinstance(equations, str) else infer(problem, equations)
     if isinstance(inference, str) or isinstance(equations, str) or equations.noise == 0 or problem.effects is not None:
