@@ -50,3 +50,10 @@ def test_a_majority_on_a_plane_is_an_exact_fit():
         fit = mcd_covariance(X)
     assert fit.status == "exact fit" and np.isinf(fit.distances[70:]).all()
     assert_allclose(fit.covariance @ [1, 0, -1], 0, atol=1e-12)
+
+
+@pytest.mark.parametrize("reweight", [False, True])
+def test_small_gaussian_tables_give_the_determinant_of_the_sample_covariance(reweight):
+    tables = CLEAN[:600].reshape(30, 20, 3)
+    ours = [np.linalg.det(mcd_covariance(X, reweight=reweight).covariance) for X in tables]
+    assert np.cbrt(ours).mean() == pytest.approx(np.cbrt(np.exp([*map(log_determinant, tables)])).mean(), rel=0.12)

@@ -1,5 +1,7 @@
 """The minimum covariance determinant."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import chdtr, chdtri
@@ -20,6 +22,9 @@ from .report import in_units, report, tall_table
 from .sample import Points, Sample, draw_sample
 
 COVERAGE = 0.975  # of Gaussian rows: those within the cutoff
+# Of `small_sample_factor`, fitted by `python -m benchmarks.accuracy.mcd_constants`.
+_RAW = 28.357, 1.636, 0.924, 0.536, 1.155
+_REWEIGHTED = 22.646, 1.12, 0.949, 0.551, 1.102
 _SMALL = 600  # rows: up to here, every start sees all of them
 _N_FINALISTS = 10
 
@@ -46,7 +51,7 @@ def mcd_covariance(
 
     The search is FAST-MCD (Rousseeuw and Van Driessen, 1999), a heuristic: C-steps from random and deterministic
     starts, on nested samples and then on all rows, at two passes each. The covariance is scaled to be consistent
-    for Gaussian rows, with no correction for small samples.
+    for Gaussian rows, and corrected for small samples (Pison, Van Aelst and Willems, 2002).
 
     Parameters
     ----------
@@ -87,13 +92,14 @@ def mcd_covariance(
     start = _search(table, frame, live, sample, coverage, generator)
     points = Points(table.rows, frame, table.counts * live, np.zeros(d))
     steps = _c_steps(points, start, min(h, points.counts.sum()))
-    run = driver.run(steps, lambda subset: in_units(_consistent(table, frame, subset, h / n), frame))
+    correction = small_sample_factor(n, d, h, _RAW)
+    run = driver.run(steps, lambda subset: in_units(_consistent(table, frame, subset, h / n, correction), frame))
     subset = run.state
-    ellipsoid = _consistent(table, frame, subset, h / n)
+    ellipsoid = _consistent(table, frame, subset, h / n, correction)
     distances = ellipsoid.distances(table.rows, frame)
     if reweight:
         subset = table.counts * (distances <= cutoff(ellipsoid.rank))
-        ellipsoid = _consistent(table, frame, subset, COVERAGE)
+        ellipsoid = _consistent(table, frame, subset, COVERAGE, small_sample_factor(n, d, h, _REWEIGHTED))
         distances = ellipsoid.distances(table.rows, frame)
 
     complaint = None if share is None else _breakdown(sample, float(points.counts.sum()) / n, share, generator)
@@ -107,12 +113,22 @@ def cutoff(d: int) -> float:
     return float(np.sqrt(chdtri(max(d, 1), 1 - COVERAGE)))
 
 
-def _consistent(table: Table, frame: Frame, subset: np.ndarray, coverage: float) -> Ellipsoid:
-    """The fit of a subset, scaled up as if it were the innermost `coverage` of Gaussian rows."""
+def consistency_factor(coverage: float, d: int) -> float:
+    """The variance of Gaussian rows over that of their innermost `coverage`."""
+    return float(coverage / chdtr(d + 2, chdtri(d, 1 - coverage))) if coverage < 1 else 1.0
+
+
+def small_sample_factor(n: float, d: int, h: float, constants: Iterable[float]) -> float:
+    """The further factor for the tightest h of n rows (Pison, Van Aelst and Willems, 2002). It is 1 at h = n."""
+    size, by_trimming, shift, by_columns, by_rows = constants
+    return float(np.exp(size * max(1 - h / n, 0) ** by_trimming * (d - shift) ** by_columns / n**by_rows))
+
+
+def _consistent(table: Table, frame: Frame, subset: np.ndarray, coverage: float, correction: float) -> Ellipsoid:
+    """The fit of a subset, scaled up as if it were the innermost `coverage` of Gaussian rows, and by `correction`."""
     weights = subset / subset.sum()
     fit = fit_ellipsoid(table.rows, frame, weights, table.bessel(weights))
-    rank = max(fit.rank, 1)
-    factor = coverage / chdtr(rank + 2, chdtri(rank, 1 - coverage)) if coverage < 1 else 1.0
+    factor = correction * consistency_factor(coverage, max(fit.rank, 1))
     return fit._replace(covariance=fit.covariance * factor, whitener=fit.whitener / factor**0.5)
 
 
