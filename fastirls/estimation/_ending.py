@@ -6,11 +6,15 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from .._input.arrays import describe_columns
 from .._iterate.status import BROKE_DOWN, CONVERGED, OUT_OF_STEPS
 from .._runtime.warnings import ConvergenceWarning, warn
 from .._stats.scales import NORMAL_MAD
-from ._input import Table
+from ._input import Table, by_column
 from ._result import DISCOUNTED, discounted
+
+_LARGE_GROUP = 0.1  # of the rows
+_GARBAGE = 500.0  # standard deviations: rows that are farther are not taken for a natural group
 
 
 class Finished(Protocol):
@@ -61,6 +65,47 @@ def table_ending(
         complaint = complaint or excess_outliers(table, outliers, contamination)
     fields = ending(run, weights, table.present, contamination, complaint, advice)
     return fields | {"outliers": outliers, "scores": _scores(table, distances, outliers), "_labels": table.labels}
+
+
+def ending_with_groups(
+    table: Table,
+    run: Finished,
+    weights: np.ndarray,
+    distances: Sequence[np.ndarray],
+    contamination: float,
+    complaint: str | None,
+) -> dict[str, Any]:
+    """`table_ending` for an estimator that cannot tell a planted group from a natural one, and says if it cut one."""
+    group = _distinct_group(table, weights > 0)
+    advice = f", or fit natural groups one by one: {group}" if group else ""
+    fields = table_ending(table, run, weights, distances, contamination, complaint, advice)
+    if group and fields["converged"]:
+        warn(f"{group}; if they are a natural group, fit the groups one by one, or try a contamination below its share")
+    return fields
+
+
+def _distinct_group(table: Table, kept: np.ndarray) -> str | None:
+    """What sets the rows that were cut apart, if they are many, and three quarters lie to one side in a column."""
+    share = round(float(table.counts @ ~kept) / table.total, 2)
+    is_kept = kept[table.sample]
+    if share <= _LARGE_GROUP or is_kept.all() or not is_kept.any():
+        return None
+
+    def compare(_: slice, cells: np.ndarray) -> np.ndarray:
+        centre = np.median(cells[is_kept], axis=0)
+        lower, median, upper = np.quantile(cells[~is_kept], [0.25, 0.5, 0.75], axis=0, method="nearest")
+        deviation = np.hypot.reduce(cells[is_kept] - centre, initial=0) / np.count_nonzero(is_kept) ** 0.5
+        gap = np.maximum(lower - centre, centre - upper)
+        return np.array([np.where(deviation > 0, gap / deviation, _GARBAGE * np.sign(gap)), median, centre])
+
+    gaps, medians, centres = by_column(table.rows, table.sample, compare)
+    j = gaps.argmax()
+    if not 0 < gaps[j] <= _GARBAGE:
+        return None
+    return (
+        f"{share:.0%} of the rows lie apart and were cut, and in {describe_columns(table.labels, np.array([j]))} "
+        f"their median is {medians[j]:.4g}, against {centres[j]:.4g} for the others"
+    )
 
 
 def allowed_outliers(total: float, contamination: float) -> int:

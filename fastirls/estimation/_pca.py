@@ -1,5 +1,6 @@
 """Principal components of the rows that belong together."""
 
+import operator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,12 +11,13 @@ from .._iterate.driver import Callback, Driver, Steps
 from .._runtime.settings import entry_point
 from .._runtime.warnings import ConvergenceWarning, warn
 from .._storage.dense import DenseRows
+from .._storage.rows import Frame
 from ..kernels._small.valleys import groups_at_ends
 from ._covariance.mixture import FIRST_CLUSTER, edge
 from ._covariance.sample import tied_shares
 from ._covariance.search import final_fit, honest_rows
-from ._ending import table_ending
-from ._input import Table, by_column, draw_among, prepare, survey
+from ._ending import ending_with_groups
+from ._input import Table, by_column, draw_among, fold_strips, prepare, survey
 from ._mean.spectrum import Space, Spectrum, euclidean_space
 from ._result import PCAResult
 from ._standardise import column_units, is_far, limit_steps
@@ -26,6 +28,7 @@ _FEWEST_SHARING = 8  # typical rows: a component with less than their distance f
 _ROWS_PER_AXIS = 5  # fewer cannot show an outlier
 _APART = 4.0  # standard deviations of the distances from the span, for a group beyond a valley
 _LEAST_SPREAD = 0.1  # of those distances, over their median
+_STEPS = 8.0  # times the median step of a mostly zero column; 0.4% of exponential steps are longer
 _ROUNDING = 1e-6  # of a distance: what its square, less the squares of its parts, may leave over
 
 
@@ -53,7 +56,8 @@ def robust_pca(
     It fits the kept rows, drops those far from the components' span and those that `robust_covariance` rejects by a
     wide margin within it, and repeats. A cluster that would make a large component of its own needs no margin. The
     answer is the plain PCA of the rows that are left. It is a heuristic: it keeps mild outliers within the span, and
-    can cut a natural group. Like any PCA, it depends on the columns' units.
+    can cut a natural group, with a warning if that is over a tenth of the rows. Like any PCA, it depends on the
+    columns' units.
 
     It allows n < d. Beyond 320 columns it forms no d x d matrix, and iterates as `kernels.top_eigenvectors` does.
 
@@ -74,10 +78,10 @@ def robust_pca(
     --------
     >>> X = np.random.default_rng(0).standard_normal((100, 500))
     >>> X[:, 0] *= 10
-    >>> X[:15, 1] += 100
+    >>> X[:10, 1] += 100
     >>> fit = robust_pca(X, n_components=1)
     >>> int(fit.components[0].argmax()), int(fit.outliers.sum())
-    (0, 15)
+    (0, 10)
     """
     contamination = check_number("contamination", contamination, 0, 0.5)
     k = check_count("n_components", n_components)
@@ -98,9 +102,10 @@ def robust_pca(
         run = run._replace(converged=False)
     variances = np.maximum(spectrum.values[:k], 0)
     along = space.project(spectrum.offset, spectrum.vectors[:k])
-    across = _across(along, space.distances(spectrum.offset), table.rows.d)
+    across = _across(space, spectrum, along, space.distances(spectrum.offset))
     # Where the inliers have no variance, a row is at distance 0 or very far.
-    floor = max(_ROUNDING**2 * variances[0], 1e-300)
+    column_variances = space.variances(spectrum)
+    floor = _rounding(spectrum.vectors[:k], column_variances)
     within = np.hypot.reduce(along / np.sqrt(np.maximum(variances * table.bessel(weights), floor))[:, None], initial=0)
     unit = 1 / space.frame.factor[0]
     explained = variances * table.bessel(weights) * unit * unit
@@ -110,11 +115,11 @@ def robust_pca(
         mean=space.mean(spectrum.offset),
         components=_signed(spectrum.vectors[:k]),
         explained_variance=explained,
-        explained_variance_ratio=variances / (space.variances(spectrum).sum() or 1.0),
+        explained_variance_ratio=variances / (column_variances.sum() or 1.0),
         score_distances=within,
         orthogonal_distances=across * unit,
         _nan_policy=nan_policy,
-        **table_ending(table, run, weights, [within, across], contamination, run.state.complaint),
+        **ending_with_groups(table, run, weights, [within, across], contamination, run.state.complaint),
     )
 
 
@@ -128,25 +133,28 @@ def _steps(table: Table, space: Space, k: int, contamination: float) -> Steps[St
     rng = space.rng
     # A dummy splits the rows into slabs along any axis that it loads on, which its grain blurs again.
     ties = by_column(table.rows, draw_among(table.counts, 256, rng), lambda _, cells: tied_shares(cells))
-    column_grain = (
-        ties
-        * space.frame.factor
-        / limit_steps(table, units := column_units(table), contamination).factor
-        * units.varies
-    )
+    units = column_units(table)
+    column_scales = space.frame.factor / limit_steps(table, units, contamination).factor * units.varies
+    column_grain = ties * column_scales
+    # Mostly zero columns leave most rows at distance 0, though a few steps in one of them are ordinary.
+    steps = _STEPS * column_grain * units.mostly_tied
     unrejected = table.present.copy()
     may_retry = True
-    kept = start = judged & ~is_far(table.radii, table.radii[table.sample], d)
+    is_ordinary = table.radii * space.frame.factor[0] < steps.max()
+    kept = start = judged & (is_ordinary | ~is_far(table.radii, table.radii[table.sample], d))
     while True:
         spectrum = space.spectrum(table.shares(kept), min(k + _SPARE, d), 1e-3)
         along = space.project(spectrum.offset, spectrum.vectors[: k + _SPARE])
         radii = space.distances(spectrum.offset)
         usual = table.sample[kept[table.sample]]
-        n_screened = _n_shared(spectrum.values[: len(along)], table.counts @ kept, _across(along[:k], radii, d)[usual])
+        beyond_k = _across(space, spectrum, along[:k], radii)[usual]
+        n_screened = _n_shared(spectrum, len(along), column_scales, table.counts @ kept, beyond_k)
         # A component that is not screened counts as part of the distance from the span.
-        across = _across(along[:n_screened], radii, d)
-        across = np.maximum(across, _ROUNDING * np.sqrt(max(spectrum.values[0], 0)))
-        left = judged & ~_off_span(across, across[usual], across[table.sample], d - n_screened)
+        across = _across(space, spectrum, along[:n_screened], radii)
+        outside = np.sqrt(np.maximum(1 - np.square(spectrum.vectors[:n_screened]).sum(0), 1e-12))
+        across = np.maximum(across, _ROUNDING * (outside * column_scales).max())
+        is_ordinary = across < (outside * steps).max()
+        left = judged & (is_ordinary | ~_off_span(across, across[usual], across[table.sample], d - n_screened))
         complaint = None
         if n_screened:
             grain = np.linalg.norm(spectrum.vectors[:n_screened] * column_grain, axis=1)
@@ -167,19 +175,37 @@ def _steps(table: Table, space: Space, k: int, contamination: float) -> Steps[St
         kept = left
 
 
-def _n_shared(variances: np.ndarray, n: float, across: np.ndarray) -> int:
+def _rounding(components: np.ndarray, column_variances: np.ndarray) -> np.ndarray:
+    """For each component, a variance that is only the rounding of the columns that it loads on."""
+    return np.maximum(_ROUNDING**2 * (components**2 @ column_variances + 1e-20 * column_variances.max()), 1e-300)
+
+
+def _n_shared(spectrum: Spectrum, most: int, column_scales: np.ndarray, n: float, across: np.ndarray) -> int:
     """How many leading components the rows share, so that a row can stand out along them.
 
     In wide or sparse data the others each belong to a few ordinary rows, which would be peeled off without end.
     """
-    floor = max(_FEWEST_SHARING * np.median(across) ** 2 / n, _ROUNDING**2 * variances[0], 1e-300)
-    return min(int(np.count_nonzero(variances > floor)), max(int(n // _ROWS_PER_AXIS), 1))
+    floor = np.maximum(
+        _FEWEST_SHARING * np.median(across) ** 2 / n, _rounding(spectrum.vectors[:most], column_scales**2)
+    )
+    return min(int(np.count_nonzero(spectrum.values[:most] > floor)), max(int(n // _ROWS_PER_AXIS), 1))
 
 
-def _across(along: np.ndarray, radii: np.ndarray, d: int) -> np.ndarray:
-    """Each row's distance from the span of some axes, given its coordinates on them (k x n) and its norm."""
+def _across(space: Space, spectrum: Spectrum, along: np.ndarray, radii: np.ndarray) -> np.ndarray:
+    """Each row's distance from the span of the leading axes, given its coordinates on them (k x n) and its norm."""
+    if len(along) == space.rows.d:
+        return np.where(radii == np.inf, np.inf, 0.0)
     cosines = along / np.where(radii > 0, radii, 1.0)
-    across = radii * np.sqrt(np.fmax(1 - np.einsum("ji,ji->i", cosines, cosines), 0) * (len(along) < d))
+    across = radii * np.sqrt(np.fmax(1 - np.einsum("ji,ji->i", cosines, cosines), 0))
+    mean = space.mean(spectrum.offset)
+
+    def residual_squares(columns: slice, cells: np.ndarray) -> np.ndarray:
+        fitted = along[:, near].T @ spectrum.vectors[: len(along), columns]
+        return np.asarray(np.square((cells - mean[columns]) * space.frame.factor[columns] - fitted).sum(1))
+
+    # Beside a huge column the difference of squares has no digits left.
+    if len(near := np.flatnonzero(across < 10 * _ROUNDING * radii)):
+        across[near] = np.sqrt(fold_strips(space.rows, near, residual_squares, operator.iadd))
     return np.where(radii == np.inf, np.inf, across)
 
 
@@ -209,7 +235,8 @@ def _rejected(
     """
     coordinates = np.ascontiguousarray(np.nan_to_num(coordinates))
     table = survey(DenseRows(coordinates), counts, contamination, rng)
-    frame = column_units(table).frame
+    centre, factor = column_units(table).frame
+    frame = Frame(centre, 1 / np.maximum(1 / factor, grain))
     found = Driver(20).run(honest_rows(table, frame, contamination, rng, grain * frame.factor)).state
     kept, _, distances = final_fit(table, frame, found.kept)
     limits = np.full(len(kept), 2 * edge(table.rows.d))

@@ -19,6 +19,8 @@ class Units(NamedTuple):
     frame: Frame
     mostly_tied: np.ndarray  # a mask of the columns in which most cells equal the centre
     varies: np.ndarray  # a mask of those that are not constant
+    has_one_step: np.ndarray  # a mask of those in which the cells that differ nearly all do so by about the unit
+    n_untied: np.ndarray  # how many of the sample's cells differ from the centre
 
 
 def column_units(table: Table) -> Units:
@@ -37,26 +39,39 @@ def column_units(table: Table) -> Units:
         median = gaps[each, np.minimum(n_tied + (m - n_tied) // 2, m - 1)]
         decile = gaps[each, np.minimum(n_tied + (m - n_tied) // 10, m - 1)]
         # Most of the cells that differ may be sentinels, and then the low decile is the better guide.
-        return np.array([np.where(n_tied < m, np.minimum(median, 300 * decile), 0.0), n_tied])
+        unit = np.where(n_tied < m, np.minimum(median, 300 * decile), 0.0)
+        # If most of them share one step, it may be planted, and any that are far smaller are the guide.
+        has_step = 2 * np.count_nonzero(np.abs(gaps - median[:, None]) < median[:, None] / 5, axis=1) >= m - n_tied
+        n_small = np.count_nonzero(gaps < median[:, None] / 2, axis=1) - n_tied
+        has_small = has_step & (2 * n_tied >= m) & (20 * n_small > m - n_tied)
+        small = gaps[each, np.clip(n_tied + n_small // 2, 0, m - 1)]
+        return np.array([np.where(has_small, np.minimum(unit, 3 * small), unit), n_tied, has_step & ~has_small])
 
-    units, n_tied = by_column(table.rows, table.sample, measure)
+    units, n_tied, has_one_step = by_column(table.rows, table.sample, measure)
     if not units.all() and len(np.unique(table.sample)) < table.n_present:  # it may vary outside the sample
         reach = table.rows.survey(centre, table.counts).reach
         units = np.where((units == 0) & (reach > _ROUNDING * np.abs(centre)), reach, units)
     varies = units > 0
     units = np.where(varies, units, np.where(centre != 0, np.abs(centre), 1.0))
-    return Units(Frame(centre, 1 / np.clip(units, 1e-307, 1e307)), 2 * n_tied >= m, varies)
+    return Units(
+        Frame(centre, 1 / np.clip(units, 1e-307, 1e307)), 2 * n_tied >= m, varies, has_one_step > 0, m - n_tied
+    )
 
 
 def limit_steps(table: Table, units: Units, contamination: float) -> Frame:
     """The frame for a mean, in which a tied column's unit is at most three times the inliers' radius.
 
     Otherwise a value planted in a constant column would pass for a rare category, and move its mean at will.
-    A step of 1 is exempt: it is a dummy's, and bounds the harm.
+    A step of 1 is exempt: it is a dummy's, and bounds the harm. Steps of many sizes are taken for amounts in units
+    of their own, up to 10,000 radii.
     """
     centre, factor = units.frame
-    radius = np.quantile(table.radii[table.sample], 1 - contamination, method="inverted_cdf")
-    least = 1 / (3 * radius) if radius else 1e6 * factor
+    radii = table.radii[table.sample]
+    radius = np.quantile(radii, 1 - contamination, method="inverted_cdf")
+    # Where nearly all rows equal the centre, the others set the radius, unless they lie at one distance.
+    if len(others := radii[radii > 0]) and others.max() > 1.25 * others.min():
+        radius = max(radius, np.quantile(others, 0.25, method="lower"))
+    least = 1 / (np.where(units.has_one_step, 3, 1e4) * radius) if radius else 1e6 * factor
     limited = units.mostly_tied & units.varies & (factor != 1)
     return Frame(centre, np.where(limited, np.clip(least, factor, 1e307), factor))
 

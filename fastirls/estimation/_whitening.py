@@ -40,6 +40,23 @@ def squared_lengths(rows: Rows, frame: Frame, origin: np.ndarray, axes: np.ndarr
     return total
 
 
+def worst_cells(rows: Rows, frame: Frame, mean: np.ndarray, whitener: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, the column whose cell the other cells predict worst, and its squared standardised residual.
+
+    That square is what the row's squared distance would lose without the cell.
+    """
+    precision = whitener @ whitener.T
+    models = models_about(mean, precision / np.sqrt(precision.diagonal())[:, None])
+    columns = np.zeros(rows.n, np.intp)
+    largest = np.zeros(rows.n)
+    width = max(_PROJECTED_CELLS // max(rows.n, 1), 4)
+    for start in range(0, len(models), width):
+        for j, residuals in enumerate(np.abs(rows.products(frame, models[start : start + width])), start):
+            columns[residuals > largest] = j
+            np.fmax(largest, residuals, out=largest)
+    return columns, np.fmin(largest, 1e100) ** 2
+
+
 def models_about(origin: np.ndarray, directions: np.ndarray) -> np.ndarray:
     """The models, as a pass takes them, that measure x - origin along each row of `directions`."""
     return np.column_stack([-directions @ origin, directions])

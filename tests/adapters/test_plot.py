@@ -36,6 +36,7 @@ def test_a_formula_with_a_missing_value(ax):
     assert len(points(ax, "inliers")) == np.count_nonzero(~BAD[1:])
 
 
+@pytest.mark.filterwarnings("ignore:20% of the rows lie apart")
 def test_the_weights_of_an_estimator(ax):
     assert_allclose(points(plot.weights(robust_mean(y), ax=ax), "inliers")[:, 1], 1 / 160)
 

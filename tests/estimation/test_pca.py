@@ -68,6 +68,7 @@ def test_too_many_components_are_refused():
         robust_pca(spiked(5, 10), n_components=5)
 
 
+@pytest.mark.filterwarnings("ignore:15% of the rows lie apart")
 @pytest.mark.parametrize("seed", range(4))
 def test_a_cluster_of_digits_goes_whole(seed):
     rng = np.random.default_rng(seed)
@@ -82,6 +83,7 @@ def test_dummies_do_not_split_the_rows_into_groups():
     assert robust_pca(X / X.std(), n_components=2).outliers.mean() < 0.05
 
 
+@pytest.mark.filterwarnings("ignore:15% of the rows lie apart")
 @pytest.mark.parametrize("seed", [14, 67, 147])
 def test_a_near_cluster_does_not_get_a_component_of_its_own(seed):
     rng = np.random.default_rng(seed)
@@ -91,3 +93,22 @@ def test_a_near_cluster_does_not_get_a_component_of_its_own(seed):
     fit = robust_pca(X, n_components=3)
     assert fit.outliers[:60].all() and fit.outliers[60:].mean() < 0.1
     assert norm(fit.components @ direction) < 0.5 * norm(direction)
+
+
+@pytest.mark.parametrize(("n", "d"), [(500, 5), (300, 200), (40, 1000)])
+def test_a_huge_column_hides_neither_the_small_components_nor_their_outliers(n, d):
+    X = spiked(n, d)
+    X[:, -1] = 1e9 * np.random.default_rng(1).random(n)
+    X[: n // 10, 3] += 300
+    fit = robust_pca(X, n_components=3)
+    assert_array_equal(fit.outliers, np.arange(n) < n // 10)
+    offsets = (X[n // 10 :] - X[n // 10 :].mean(0))[:, ::-1]  # the SVD is accurate with the huge column first
+    _, singular, axes = np.linalg.svd(offsets, full_matrices=False)
+    assert_allclose(fit.explained_variance, singular[:3] ** 2 / (len(offsets) - 1))
+    assert_allclose(fit.orthogonal_distances[n // 10 :], norm(offsets @ axes[3:].T, axis=1), rtol=1e-3)
+
+
+def test_rows_of_mostly_zeros_are_kept():
+    rng = np.random.default_rng(0)
+    X = (rng.random((3000, 8)) < 0.02) * rng.integers(1, 6, (3000, 8))
+    assert not robust_pca(X, n_components=2).outliers.any()

@@ -5,16 +5,11 @@ from numpy.typing import ArrayLike
 from ..._input.options import NanPolicy, Seed, as_generator, check_number
 from ..._iterate.driver import Callback, Driver
 from ..._runtime.settings import entry_point
-from ..._runtime.warnings import warn
-from .._ending import table_ending
+from .._ending import ending_with_groups
 from .._result import CovarianceResult
 from .._standardise import column_units
-from .mixture import edge
 from .report import in_units, report, tall_table
 from .search import final_fit, honest_rows
-
-_LARGE_GROUP = 0.1  # of the rows
-_GARBAGE = 100.0  # edges: rows that are farther are not taken for a natural group
 
 
 @entry_point
@@ -32,13 +27,14 @@ def robust_covariance(
     """The mean and covariance of the rows of X that belong together, and every row's distance from them.
 
     It maximises one penalised likelihood over the rows' labels. Honest rows are multivariate t, so they may have
-    heavy tails, some skew, ties and binary columns. Each outlier pays a price, and a cluster of them needs a valley
-    between it and the rest. So it finds a tight cluster whose Mahalanobis distances are ordinary, which
-    `mcd_covariance` does not, and clean data give ``np.cov``. Units, origin and row order do not matter.
+    heavy tails, some skew, ties and binary columns. Each outlier pays a price. A cluster of them, or rows with one
+    bad cell each, need a valley between them and the rest. So it finds a tight cluster whose Mahalanobis distances
+    are ordinary, which `mcd_covariance` does not, and clean data give ``np.cov``. Units, origin and row order do
+    not matter.
 
     It is a heuristic. Mild outliers pass for tails: rank them by `distances`. It cannot tell a planted group from a
-    natural one, and warns when it cuts one of over a tenth of the rows. The search runs on a sample, and all rows
-    then take about ten passes, at O(n d^2) each.
+    natural one, so when it cuts one of over a tenth of the rows, a warning names the column that sets it apart.
+    The search runs on a sample, and all rows then take about ten passes, at O(n d^2) each.
 
     Parameters
     ----------
@@ -49,7 +45,7 @@ def robust_covariance(
     contamination : float
         An upper bound on the corrupted share, in [0, 0.5). If more rows lie apart, the status is "broke down" and a
         `ConvergenceWarning` says so. They are still cut, up to half of all, unless they are a group near enough to
-        be natural.
+        be natural. Rows with one bad cell are sought only up to this share.
     callback : function, optional
         Called as ``callback(iteration, covariance)`` after each step, counting from 1.
 
@@ -76,12 +72,5 @@ def robust_covariance(
     steps = honest_rows(table, frame, contamination, generator)
     run = driver.run(steps, lambda found: in_units(final_fit(table, frame, found.kept)[1], frame))
     kept, ellipsoid, distances = final_fit(table, frame, run.state.kept)
-    advice = ", or fit natural groups one by one"
-    fields = table_ending(table, run, table.shares(kept), [distances], contamination, run.state.complaint, advice)
-    near = round(float(table.counts @ (~kept & (distances < _GARBAGE * edge(table.rows.d)))) / table.total, 2)
-    if fields["converged"] and near > _LARGE_GROUP:
-        warn(
-            f"{near:.0%} of the rows lie apart and were cut; if they are a natural group, "
-            "fit the groups one by one, or try a contamination below its share"
-        )
+    fields = ending_with_groups(table, run, table.shares(kept), [distances], contamination, run.state.complaint)
     return report(table, frame, ellipsoid, distances, nan_policy, fields)

@@ -1,7 +1,9 @@
 """The likelihood that tells honest rows from outliers, and the classification EM that climbs it.
 
-Honest rows are multivariate t, and each is judged by the fit to the others. Outliers pay a price, and are either
-scattered beyond the edge of the honest rows, or in clusters that are spherical in the honest rows' metric.
+Honest rows are multivariate t, and each is judged by the fit to the others. Outliers pay a price. They are
+scattered beyond the edge of the honest rows, or honest but for one cell, or in clusters that are spherical in the
+honest rows' metric. Each row counts in its likeliest part only, so a doubtful split of the rows pays its entropy
+(Biernacki, Celeux and Govaert, 2000).
 """
 
 from typing import NamedTuple
@@ -10,16 +12,14 @@ import numpy as np
 from scipy.linalg.lapack import dtrtri
 from scipy.special import chdtri, fdtri, gammaln
 
-from ..._runtime.jit import frozen
-from ..._runtime.threads import collect, row_blocks
 from ..._stats.scales import middle_value
 from ...kernels._eigen import centred
-from ...kernels._passes.memberships import choose_parts
-from .._whitening import models_about, squared_lengths, weighted_mean
+from ...kernels._small.valleys import groups_at_ends
+from .._whitening import models_about, squared_lengths, weighted_mean, worst_cells
 from .concentration import RIDGE
 from .sample import Points
 
-HONEST, SCATTERED, FIRST_CLUSTER = 0, 1, 2  # labels
+HONEST, SCATTERED, BAD_CELL, FIRST_CLUSTER = range(4)  # labels
 FREEDOMS = np.array([4, 6, 10, 20, 50, 1000.0])  # of the t; the last stands for the Gaussian
 
 # The model's priors. `python -m benchmarks.accuracy priors` shows what changing each one does.
@@ -32,6 +32,7 @@ NARROW = 1.25  # the most variance of a narrow cluster, over that of the honest 
 VALLEY = 4.0  # only 1 / VALLEY as many rows as a cluster has may lie within 1 / VALLEY of its log odds of its border
 REMOTE = 5.0  # edges, beyond which scattered rows may share directions
 TIGHTEST = 0.01  # the least variance of a cluster
+CELLS_APART = 4.0  # standard deviations between the residuals of bad cells and those of the other rows' worst cells
 
 _MOST_STEPS = 30
 _LARGE = 30  # rows: enough to trust a cluster's fitted shape
@@ -103,8 +104,8 @@ def relabel(
 ) -> Labelling:
     """One step: fit each part to its rows, and give each row to its likeliest part.
 
-    `left_out` is how much of a row's own count is taken from the fit that judges it. Clusters must show a
-    valley once the labels have settled, and whenever `is_strict`.
+    `left_out` is how much of a row's own count is taken from the fit that judges it. Clusters and bad cells
+    must show a valley once the labels have settled, and whenever `is_strict`.
     """
     counts = points.counts
     labels = state.labels
@@ -126,6 +127,13 @@ def relabel(
     parts[HONEST] = np.log1p(-share) + log_t(squares, d, uncertain[choice], scale) - log_volumes
     scattered = _scattered(points, metric, labels == SCATTERED, left_out, log_distances, squares, log_volumes)
     parts[SCATTERED] = np.where(log_distances > 0, log_prior + np.log(sizes[SCATTERED] + 1) + scattered, -np.inf)
+    if sizes[BAD_CELL]:
+        columns, cell_squares = worst_cells(points.rows, points.frame, metric.mean, metric.whitener)
+        cell_squares = np.clip(cell_squares / (metric.squares + metric.blur), 1e-9, 1) * squares  # as if left out
+        residuals = np.sqrt(cell_squares / (scale * chdtri(1, 0.001 / d)))  # in edges of a row's worst cell
+        others = log_t(squares - cell_squares, d - 1, uncertain[choice], scale) - log_volumes
+        cells = _bad_cells(columns, np.log(residuals), counts * (labels == BAD_CELL), left_out, d)
+        parts[BAD_CELL] = log_prior + others + cells - np.log(4 * cell_squares) / 2
     price = TAIL_PRICE / FREEDOMS[choice]
     clusters = [label for label in range(FIRST_CLUSTER, len(sizes)) if sizes[label] >= 3]
     variances = np.zeros(len(sizes))
@@ -136,10 +144,8 @@ def relabel(
         # A cluster's first row has no others to predict it.
         price += max(members @ (density - np.maximum(scattered, parts[HONEST])) / sizes[label], 0)
 
-    chosen, given = np.empty(len(labels), np.intp), (parts, frozen(counts))
-    log_likelihood = (
-        sum(collect(lambda block: choose_parts(*given, *block, chosen), row_blocks(len(labels), 30))) - price
-    )
+    chosen = parts.argmax(0)
+    log_likelihood = float(counts @ parts.max(0)) - price
     if is_strict or np.array_equal(chosen, labels):
         is_gaussian = choice == len(FREEDOMS) - 1 and metric.blur < 0.5  # ties make light tails too
         is_narrow = variances <= NARROW * (counts * (labels == HONEST)) @ squares / sizes[HONEST] / d
@@ -147,6 +153,9 @@ def relabel(
             if not _stands(parts[label] - parts[HONEST], counts, chosen == label, d, is_narrow[label], is_gaussian):
                 chosen[chosen == label] = SCATTERED
                 log_likelihood = np.nan
+        if (chosen == BAD_CELL).any() and not _cells_stand(residuals, counts, chosen, contamination):
+            chosen[chosen == BAD_CELL] = SCATTERED
+            log_likelihood = np.nan
     freedom = uncertain[choice]
     blurred = metric.squares + metric.blur
     # At the scale that puts the median where the t has it, since the scatter is only known up to a factor.
@@ -187,6 +196,30 @@ def _fit_tails(squares: np.ndarray, counts: np.ndarray, d: int, freedoms: np.nda
     return choice, float(scales[choice])
 
 
+def _log_radial(log_distances: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The log density of each log distance, in edges, under a t(4) that is fitted to the rows with these counts."""
+    size = counts.sum() + 1  # one pseudo-row, at e edges, keeps the density broad
+    centre = (counts @ log_distances + 1) / size
+    variance = (counts @ (log_distances - centre) ** 2 + (1 - centre) ** 2 + 1) / size
+    return log_t((log_distances - max(centre, 0)) ** 2, 1, 4, variance)
+
+
+def _bad_cells(
+    columns: np.ndarray, log_residuals: np.ndarray, members: np.ndarray, left_out: np.ndarray | float, d: int
+) -> np.ndarray:
+    """The log density of the log residual of each row's worst cell, times the number of bad cells in its column."""
+    in_column = np.bincount(columns, members, d)[columns] - left_out * (members > 0) + 1 / d
+    return np.where(log_residuals > 0, np.log(in_column) + _log_radial(log_residuals, members), -np.inf)
+
+
+def _cells_stand(residuals: np.ndarray, counts: np.ndarray, labels: np.ndarray, contamination: float) -> bool:
+    """Whether the bad cells are more than a skewed column's tail: they are few enough, and lie beyond a valley."""
+    if counts @ (labels != HONEST) > 1.1 * contamination * counts.sum():
+        return False
+    ordered = np.sort(residuals[(counts > 0) & ((labels == HONEST) | (labels == BAD_CELL))])
+    return bool(groups_at_ends(ordered, 0.1, CELLS_APART, 1, len(ordered) // 2)[0, 0])
+
+
 def _scattered(
     points: Points,
     metric: Metric,
@@ -199,11 +232,9 @@ def _scattered(
     """The log density of rows in any direction whose log distance is t(4), or of remote rows that share directions."""
     d = points.rows.d
     counts = points.counts * members
-    size = counts.sum() + 1  # one pseudo-row, at e edges, keeps the density broad
-    centre = (counts @ log_distances + 1) / size
-    variance = (counts @ (log_distances - centre) ** 2 + (1 - centre) ** 2 + 1) / size
+    size = counts.sum() + 1
     log_sphere = np.log(2) + d / 2 * np.log(np.pi * squares) - gammaln(d / 2) + log_volumes
-    density = log_t((log_distances - max(centre, 0)) ** 2, 1, 4, variance) - log_sphere
+    density = _log_radial(log_distances, counts) - log_sphere
     remote = log_distances > np.log(REMOTE)
     if counts @ remote >= 2:
         mean, scatter = centred(points.rows.gram(points.frame, counts))

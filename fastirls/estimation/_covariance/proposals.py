@@ -8,7 +8,7 @@ from ...kernels._small.valleys import groups_at_ends
 from .._input import draw_among
 from .._projection_pursuit import far_starts, normalised, skewed_directions
 from .concentration import concentrate, deterministic_starts, nearest
-from .mixture import FIRST_CLUSTER, HONEST, REMOTE, SCATTERED, Labelling, fit_metric
+from .mixture import BAD_CELL, FIRST_CLUSTER, HONEST, REMOTE, SCATTERED, Labelling, fit_metric
 from .sample import Sample
 
 _N_SEEDS = 100  # rows that are tried as the centre of a dense spot: one in a 3% cluster with a chance of 95%
@@ -17,7 +17,7 @@ _SEPARATION = 3.0  # standard deviations, for a valley to be proposed
 
 
 def cores(sample: Sample, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    """Labels that keep a tight half of the rows, with the others as scattered and as three clusters."""
+    """Labels that keep a tight half of the rows, with the others as scattered, as three clusters and as bad cells."""
     d = sample.cells.shape[1]
     h = max((sample.counts.sum() + d + 1) // 2, d + 3)
     if h >= sample.counts.sum():
@@ -27,6 +27,7 @@ def cores(sample: Sample, rng: np.random.Generator) -> Iterator[np.ndarray]:
         labels = np.where(core > 0, HONEST, SCATTERED)
         yield labels
         yield split(sample, labels)
+        yield np.where(core > 0, HONEST, BAD_CELL)
 
 
 def split(sample: Sample, labels: np.ndarray) -> np.ndarray:

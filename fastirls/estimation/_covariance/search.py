@@ -7,6 +7,7 @@ import numpy as np
 
 from ..._iterate.driver import Steps
 from ..._storage.rows import Frame
+from ...kernels._small.valleys import groups_at_ends
 from .._input import Table
 from .._standardise import not_gross
 from .._whitening import Ellipsoid, fit_ellipsoid
@@ -16,6 +17,8 @@ from .sample import Points, Sample, draw_sample
 
 NATURAL = 3.0  # edges: a cluster that is nearer, and larger than `contamination` allows, is taken for a natural group
 _FINAL_STEPS = 4
+_STRAGGLERS = 12  # rows: too few to show a valley, or to be a tail
+_APART = 3.0  # standard deviations of the distances, for a group beyond a valley
 
 
 class Found(NamedTuple):
@@ -72,11 +75,29 @@ def honest_rows(
     while (n_near := _count(sample, near := _clusters(best, NATURAL))) > limit:
         complaint = complaint or f"{n_near / total:.0%} of the rows lie apart in groups; the nearest was kept"
         best = climb(points, Labelling.start(np.where(near[0], HONEST, best.labels)), contamination, set())
-    result = found(best)._replace(complaint=complaint)
-    if not sample.is_whole and best.log_likelihood > -np.inf:
-        labels = _on_all_rows(table, frame, live, sample, best, contamination)
-        result = result._replace(labels=np.where(live, labels, SCATTERED))
-    yield result, True
+    if best.log_likelihood == -np.inf:
+        labels = found(best).labels
+    elif sample.is_whole:
+        labels = found(_keep_tail(best, sample.counts)).labels
+    else:
+        best = _on_all_rows(table, frame, live, sample, best, contamination)
+        labels = np.where(live, _keep_tail(best, table.counts * live).labels, SCATTERED)
+    yield Found(labels, complaint), True
+
+
+def _keep_tail(state: Labelling, counts: np.ndarray) -> Labelling:
+    """Scattered rows are honest again if they are many, and no valley parts them from the honest rows.
+
+    They gain likelihood only by mending the shape of the t, as the tail of a skewed or mostly zero column does.
+    """
+    tail = (state.labels == SCATTERED) & (counts > 0)
+    if np.count_nonzero(tail) <= _STRAGGLERS:
+        return state
+    ordered = np.sort(np.fmin(state.distances[(state.labels <= SCATTERED) & (counts > 0)], 1e50))
+    while (group := groups_at_ends(ordered, 0.1, _APART, 1, len(ordered) // 2)[0])[0]:
+        tail &= state.distances < group[1]
+        ordered = ordered[ordered < group[1]]
+    return state._replace(labels=np.where(tail & (np.count_nonzero(tail) > _STRAGGLERS), HONEST, state.labels))
 
 
 def _clusters(state: Labelling, reach: float) -> list[np.ndarray]:
@@ -97,7 +118,7 @@ def _on_all_rows(
     sample: Sample,
     state: Labelling,
     contamination: float,
-) -> np.ndarray:
+) -> Labelling:
     """Label every row by the sample's fit, then refit on all. The last labels depend on a row's values alone."""
     n = table.rows.n
     labels = np.full(n, SCATTERED)
@@ -113,7 +134,7 @@ def _on_all_rows(
         state = relabel(points, state, 0.0, contamination)
         if points.counts @ (last.labels != state.labels) <= 0.1 * table.total**0.5:  # a tenth of a standard error
             break
-    return state.labels
+    return state
 
 
 def final_fit(table: Table, frame: Frame, kept: np.ndarray) -> tuple[np.ndarray, Ellipsoid, np.ndarray]:

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 from ..._input.options import NanPolicy, Seed, as_generator, check_choice, check_number
 from ..._iterate.driver import Callback, Driver
 from ..._runtime.settings import entry_point
-from .._ending import table_ending
+from .._ending import ending_with_groups, table_ending
 from .._input import has_few_rows, prepare
 from .._result import MeanResult
 from .clusters import mean_without_clusters
@@ -35,7 +35,8 @@ def robust_mean(
     Clean data give the sample mean.
 
     Without it, the default is a heuristic: it removes groups of rows that a valley separates from the rest,
-    and leaves skew and heavy tails alone. It cannot tell a planted group from a natural one.
+    and leaves skew and heavy tails alone. It cannot tell a planted group from a natural one, and warns when it cuts
+    one of over a tenth of the rows.
 
     With at most 128 rows, and at most twice as many as columns, that default tests each group of neighbours on the
     rows' inner products instead. This is Byzantine-robust aggregation of clients' gradients: it takes O(n^2 d)
@@ -88,14 +89,15 @@ def robust_mean(
     driver = Driver(max_iter, callback, "try a larger max_iter, or method='auto'", progress)
     generator = as_generator(rng)
     table = prepare(X, sample_weight, nan_policy, contamination, generator)
-    advice = ""
     if covariance is not None or method != "auto":
         shape = None if covariance is None else as_shape(covariance, table)
         fit = spectral_mean(table, shape, contamination, method, driver, generator)
         advice = ", or check covariance" if shape else ", or pass covariance if the inliers are not spherical"
+        fields = table_ending(table, fit, fit.weights, fit.distances(), contamination, fit.complaint, advice)
     elif has_few_rows(table.n_present, table.rows.d):
         fit = few_rows_mean(table, driver)
+        fields = table_ending(table, fit, fit.weights, fit.distances(), contamination, fit.complaint)
     else:
         fit = mean_without_clusters(table, contamination, driver, generator)
-    fields = table_ending(table, fit, fit.weights, fit.distances(), contamination, fit.complaint, advice)
+        fields = ending_with_groups(table, fit, fit.weights, fit.distances(), contamination, fit.complaint)
     return MeanResult(mean=fit.mean, **fields)

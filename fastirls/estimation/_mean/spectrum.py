@@ -15,6 +15,7 @@ from .._whitening import models_about, squared_lengths
 MOST_DIRECTIONS = 24  # rows are projected on no more at once, which bounds the memory
 _ROUGH = 0.02  # the relative residual of an eigenvector that only has to show outliers
 _MOST_PASSES = 200
+_RESOLVED = 1e-8  # of the largest eigenvalue: a smaller one has lost half of its digits to rounding
 _MOST_DENSE = 320  # the side of a matrix for `eigh`
 
 
@@ -47,23 +48,39 @@ class Space:
         d = self.rows.d
         if self.is_narrow:
             offset, covariance = centred(self.rows.gram(self.frame, weights))
-            values, vectors = np.linalg.eigh(self._whiten(self._whiten(covariance).T))
-            return Spectrum(weights, offset, values[::-1], vectors.T[::-1])
+            return Spectrum(weights, offset, *_graded_eigh(self._whiten(self._whiten(covariance).T)))
         if tolerance and self.whitening is None and self.rows.n <= min(_MOST_DENSE, d / 8):
-            return self._from_row_products(weights, k)
+            found = self._from_row_products(weights, k)
+        else:
+            found = self._by_krylov(weights, k, tolerance, np.empty((0, d)))
+        n_known = int(np.count_nonzero(found.values[:k] >= _RESOLVED * found.values[0]))
+        if not 0 < n_known < k or (variances := self.variances(found)).max() * _RESOLVED**0.5 < np.median(variances):
+            return found
+        # A few columns dwarf the others, so the small eigenpairs are sought again without the large ones.
+        rest = self._by_krylov(weights, k - n_known, tolerance, found.vectors[:n_known])
+        return rest._replace(
+            values=np.append(found.values[:n_known], rest.values),
+            vectors=np.vstack([found.vectors[:n_known], rest.vectors]),
+        )
+
+    def _by_krylov(self, weights: np.ndarray, k: int, tolerance: float | None, known: np.ndarray) -> Spectrum:
+        """The leading eigenpairs among those orthogonal to the rows of `known`."""
+        d = self.rows.d
         offset = np.zeros(d)
 
+        def deflated(block: np.ndarray) -> np.ndarray:
+            return np.asarray(block - block @ known.T @ known)
+
         def times(block: np.ndarray) -> np.ndarray:
-            models = with_mean_lane(self._whiten(block))
+            models = with_mean_lane(self._whiten(deflated(block)))
             offset[:], image = centred(self.rows.gram_products(self.frame, weights, models))
-            return self._whiten(image)
+            return deflated(self._whiten(image))
 
         # A random start holds 1 / d of any eigenvector, and each pass multiplies an outlying one's part.
         n_passes = _MOST_PASSES if tolerance else max(math.ceil(math.log(d) / 1.5), 4)
         width = min(math.ceil(k / WIDTH) * WIDTH, d)
-        start = self.rng.standard_normal((width, d))
-        values, vectors, is_accurate = krylov(times, start, k, tolerance or _ROUGH, n_passes)
-        return Spectrum(weights, offset, values, vectors, is_accurate)
+        start = deflated(self.rng.standard_normal((width, d)))
+        return Spectrum(weights, offset, *krylov(times, start, k, tolerance or _ROUGH, n_passes))
 
     def _from_row_products(self, weights: np.ndarray, k: int) -> Spectrum:
         """The n x n Gram matrix of few rows has the covariance's eigenvalues, and gives its eigenvectors."""
@@ -120,6 +137,19 @@ class Space:
 
     def _whiten(self, block: np.ndarray) -> np.ndarray:
         return block if self.whitening is None else block @ self.whitening
+
+
+def _graded_eigh(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Descending eigenvalues, and eigenvectors as rows. The small ones are found again within their own span."""
+    values, vectors = np.linalg.eigh(matrix)
+    n_small = np.count_nonzero(values < _RESOLVED * values[-1])
+    values = values[::-1]
+    vectors = vectors.T[::-1]
+    if 0 < n_small < len(values):
+        span = vectors[-n_small:]
+        values[-n_small:], rotation = _graded_eigh(span @ matrix @ span.T)
+        vectors[-n_small:] = rotation @ span
+    return values, vectors
 
 
 def euclidean_space(table: Table, rng: np.random.Generator) -> Space:

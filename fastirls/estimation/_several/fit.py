@@ -107,7 +107,7 @@ def _search(table: Table, min_share: float, rng: np.random.Generator) -> tuple[F
             f"{_MOST_CELLS} cells; reduce the columns with robust_pca, or raise min_share"
         )
     size = max(fewest, min(max(2000, math.ceil(100 / min_share)), _MOST_CELLS // (8 * d)))
-    frame, mostly_tied, _ = column_units(table)
+    frame, mostly_tied, *_ = column_units(table)
     cells = table.rows.take(draw_among(table.counts, size, rng))
     points = np.clip((cells - frame.centre) * frame.factor, -_FARTHEST, _FARTHEST)
     labels = _row_labels(points, rng)

@@ -1,9 +1,8 @@
-"""The E-steps of the mixtures of regressions and of clusters."""
+"""The E-step of the mixture of regressions."""
 
 import numpy as np
 
 from ..._runtime.jit import kernel
-from .elementary import exp, log
 from .row_terms import bell
 
 WINDOW = 5.0  # scales on each side of a model, in which its clutter is counted
@@ -54,28 +53,3 @@ def assign_rows(
             sums[k, 1] += squares
             sums[k, 2] += clutter
     return sums
-
-
-@kernel
-def choose_parts(log_densities: np.ndarray, counts: np.ndarray, start: int, stop: int, chosen: np.ndarray) -> float:
-    """Fill `chosen` with each row's likeliest part, the first of equals, and return the mixture's log likelihood.
-
-    `log_densities` has a row for each part, and includes the parts' shares. The first part's are finite.
-    """
-    highest, density, total = np.empty(_STRETCH), np.empty(_STRETCH), 0.0
-    for first in range(start, stop, _STRETCH):
-        labels, copies = chosen[first : min(first + _STRETCH, stop)], counts[first:]
-        for i in range(len(labels)):
-            highest[i], density[i], labels[i] = -np.inf, 0.0, 0
-        for k in range(len(log_densities)):
-            part = log_densities[k, first:]
-            for i in range(len(labels)):
-                labels[i] = k if part[i] > highest[i] else labels[i]
-                highest[i] = part[i] if part[i] > highest[i] else highest[i]
-        for k in range(len(log_densities)):
-            part = log_densities[k, first:]
-            for i in range(len(labels)):
-                density[i] += exp(part[i] - highest[i])
-        for i in range(len(labels)):
-            total += copies[i] * (highest[i] + log(density[i]))
-    return total
