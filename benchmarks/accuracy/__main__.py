@@ -5,14 +5,15 @@ from functools import partial
 
 import fastirls
 
-from . import breakdown, coverage, designs, efficiency, errors, generalised, multivariate, public_tables
+from . import breakdown, coverage, designs, efficiency, errors, generalised, multivariate, panels, public_tables, wide
 
 REGRESSION = {
     "breakdown": breakdown.report,
     "efficiency": efficiency.report,
     "coverage": coverage.report,
     "errors": errors.report,
-    "panels": errors.panel_report,
+    "panels": panels.report,
+    "wide": lambda _, quick: wide.report(quick),  # always `robust_sparse_regression`
     "designs": designs.report,
     "tables": public_tables.report,
     "glm": lambda _, quick: generalised.report(quick),  # always `robust_glm`

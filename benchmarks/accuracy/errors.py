@@ -1,14 +1,13 @@
-"""Whether each kind of standard error covers in the study that it is meant for, and what absorbed fits survive."""
+"""Whether each kind of standard error covers in the study that it is meant for."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import fastirls
 
-from .common import Solver, covers, fit_quietly, known_mean, markdown, number, or_nan, percent, repeats, rms
+from .common import Solver, covers, fit_quietly, known_mean, markdown, or_nan, percent, repeats
 
 _ROWS, _COLUMNS, _FITS = 400, 4, 250
 _SHARE = 0.1
@@ -58,10 +57,10 @@ def _survey(rng: np.random.Generator) -> Study:
     return _study(_gaussian(rng), sample_weight=rng.lognormal(7, 0.7, _ROWS), weight_type="sampling")
 
 
-def _small_levels(rng: np.random.Generator, n_levels: int = _ROWS // 5) -> Study:
+def _small_levels(rng: np.random.Generator) -> Study:
     """Each has 3 to 7 rows, and an effect that is tied to X."""
-    level = rng.permutation(np.repeat(np.arange(n_levels), rng.integers(3, 8, n_levels)))
-    shared = rng.standard_normal((n_levels, 1)) * np.append(np.ones(_COLUMNS), 10)
+    level = rng.permutation(np.repeat(np.arange(_ROWS // 5), rng.integers(3, 8, _ROWS // 5)))
+    shared = rng.standard_normal((_ROWS // 5, 1)) * np.append(np.ones(_COLUMNS), 10)
     return _study(_gaussian(rng, len(level)) + shared[level], absorb=level, clusters=level)
 
 
@@ -102,33 +101,3 @@ def report(solver: Solver, quick: bool = False) -> str:
         f"outliers. Each rests on {_COLUMNS * _FITS:,} intervals, so it is good to 1 point."
     )
     return markdown("Kinds of error", legend, ["Study", "Slopes"], rows)
-
-
-def _tilt(rng: np.random.Generator, X: np.ndarray, y: np.ndarray, bad: np.ndarray) -> None:
-    y[bad] += 25 + 5 * X[bad, 0]
-
-
-def _leverage(rng: np.random.Generator, X: np.ndarray, y: np.ndarray, bad: np.ndarray) -> None:
-    X[bad, 0] += rng.uniform(20, 200, bad.sum())
-
-
-def panel_error(solver: Solver, attack: Callable[..., None], share: float, n_fits: int) -> float:
-    """The error of the slopes, over that of least squares on the honest rows."""
-    errors = []
-    for seed in range(n_fits):
-        rng = np.random.default_rng(seed)
-        X, y, options = _small_levels(rng, 1000)
-        level, bad = options["absorb"], rng.random(len(y)) < share
-        attack(rng, X, y, bad)
-        oracle = fastirls.least_squares(X[~bad], y[~bad], absorb=level[~bad])
-        errors.append([fit_quietly(solver, X, y, absorb=level)[0].coef - 1, oracle.coef - 1])
-    ours, oracle = np.swapaxes(errors, 0, 1)
-    return rms(ours) / rms(oracle)
-
-
-def panel_report(solver: Solver, quick: bool = False) -> str:
-    shares, error = (0.0, 0.1, 0.2, 0.25, 0.3, 0.35), partial(panel_error, solver, n_fits=repeats(20, quick))
-    attacks = {"y follows another slope": _tilt, "A wrong cell in X": _leverage}
-    rows = [[name, *(number(error(attack, share)) for share in shares)] for name, attack in attacks.items()]
-    legend = "With 1,000 absorbed levels of 3 to 7 rows: the slopes' error over that of least squares on honest rows."
-    return markdown("Absorbed effects", legend, ["Bad rows", *(percent(share, 0) for share in shares)], rows)

@@ -1,8 +1,8 @@
 """A high-breakdown start for absorbed effects, from differences between two rows of one level.
 
 A difference holds no effect, so the slopes and the scale that fit the differences are consistent however small
-the levels are. While most rows are inliers, so are over a quarter of the pairs. That is the idea of the least
-quartile difference (Croux, Rousseeuw and Hossjer, 1994).
+the levels are. While most rows are inliers, so are over a quarter of the pairs. The scale Qn rests on the same
+count (Rousseeuw and Croux, 1993).
 """
 
 from collections.abc import Iterator

@@ -1,16 +1,14 @@
 """A sparse model and corrupted rows, found together."""
 
-import collections
-import itertools
-
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import entr
 
 from ...._input.options import NanPolicy, Seed, as_generator
-from ...._input.sampling import draw_rows
 from ...._iterate.driver import Callback, Driver, Steps
 from ...._runtime.settings import entry_point
-from ...._stats.scales import location_and_spread, magnitude_at
+from ...._stats.scales import magnitude_at, middle_value, weighted_norm
+from ....kernels._passes.histogram import CUT
 from ..._ending.breakdown_check import screen_support
 from ..._ending.report import report
 from ..._engine.fit import Descent, Fit, distant_rows
@@ -22,11 +20,15 @@ from ..._linalg.weighted_solve import Factor
 from ..._model.problem import MOST_SEARCHED, Problem, prepare
 from ..._starts.leverage import announced_sentinels, far_rows
 from ..._starts.start import robust_starts
-from .basis_pursuit import Equations, smoothed_minima
+from .starts import concentrated, few_rows, inner_products, ordinary_rows, recovered, without_copies
 
 _LEAST_ROWS = 10
-_START_ROWS, _START_CELLS = 600, 10**7
-_START_STEPS = 60
+_PLAIN_STEPS = 4
+# Chosen on the accuracy suite's sparse regressions.
+_MOST_NEAR = 0.2  # of the rejected rows, within twice the cut: tails that fall as 1 / r put half of them there
+_FAR_TIGHTER = 2.5  # a ratio of scales
+# An outlier's log size is uniform over 3 units, with either sign. This is less the Gaussian's own constant.
+_OUTLIER_NATS = np.log(6 / (2 * np.pi) ** 0.5)
 _NO_INFERENCE = "its columns were chosen on the same data, which intervals would ignore; refit them on new rows"
 
 
@@ -44,14 +46,16 @@ def robust_sparse_regression(
     nan_policy: NanPolicy = "raise",
     rng: Seed = 0,
 ) -> RegressionResult:
-    """A sparse model when some responses are corrupted too, told neither count. X may be wider than tall.
+    """A sparse model when some rows are corrupted too, told neither count. X may be wider than tall.
 
-    It starts from a sparse solution of ``X @ coef + corruptions = y`` with p = 0.5, or on tall data from
-    `robust_regression`'s search. Then it chooses the inliers for the columns and the columns for the inliers
-    in turn. A column stays if it earns its price in the extended BIC. Data without noise give the exact model.
+    It chooses the inliers for the columns and the columns for the inliers in turn. A column stays if it earns its
+    price in the extended BIC. The starts are a plain greedy fit, `robust_regression`'s search on tall data, and on
+    wide data a sparse solution of ``X @ coef + corruptions = y`` and fits to parts of the rows. The tightest fit wins
+    if the rows that it rejects stand apart, and otherwise the likeliest. Data without noise give the exact model.
 
-    It is a heuristic. With fewer rows than columns it needs columns that are little correlated, several
-    inliers for each non-zero, and **no bad leverage**. The start solves up to 600 equations at each step.
+    It is a heuristic. With fewer rows than columns it needs columns that are little correlated and several
+    inliers for each non-zero, and survives about 30% of outliers. Responses with a flipped sign can defeat it
+    at that share, without a warning. The start solves up to 600 equations at each step.
 
     Parameters
     ----------
@@ -91,19 +95,44 @@ def robust_sparse_regression(
 
 def _steps(selection: "_Selection", far: np.ndarray | None, rng: np.random.Generator) -> Steps[Fit]:
     """Settle from each start, and then from a robust search on the best one's columns while that helps."""
-    problem, d = selection.problem, selection.problem.rows.d
-    fits = []
-    if is_tall := d <= MOST_SEARCHED and problem.total >= 3 * (d + 1):
+    problem = selection.problem
+    d = problem.rows.d
+    fits = [(yield from selection.settle(selection.plain_start(far)))]
+    if d <= MOST_SEARCHED and problem.total >= 3 * (d + 1):
         fits.append((yield from selection.settle(_searched(problem, np.arange(d), rng))))
-    if not is_tall or problem.total < 10 * d:
-        fits.append((yield from selection.settle(_recovered(problem.without(far), rng))))
-    best = min(fits, key=selection.cost)
+    if d > MOST_SEARCHED or problem.total < 10 * d:
+        few = few_rows(problem.without(far), rng)
+        products = inner_products(few)
+        selection.reference = without_copies(few, products)
+        misfits = np.abs(few.y - middle_value(few.y))
+        keys = [misfits, few.y, -few.y, products.diagonal(), -products.diagonal()]
+        for model in recovered(few), *concentrated(few, keys, selection.least_t):
+            fits.append((yield from selection.settle(model)))
+        residuals = few.residuals(min(fits, key=selection.tightness).model)
+        for model in concentrated(few, [residuals, -residuals], selection.least_t):
+            fits.append((yield from selection.settle(model)))
+    best = min(fits, key=selection.tightness)
     while len(support := np.flatnonzero(best.model[1:])) and best.scale > 0:
-        rival = yield from selection.settle(_searched(problem, support, rng))
-        if not selection.cost(rival) < selection.cost(best) - 1:
+        fits.append((yield from selection.settle(_searched(problem, support, rng))))
+        if not selection.tightness(fits[-1]) < selection.tightness(best) - 1:
             break
-        best = rival
-    yield best, True
+        best = fits[-1]
+    likeliest = min(fits, key=selection.description_length)
+    yield best if _is_earned(problem, best, likeliest) else likeliest, True
+
+
+def _is_earned(problem: Problem, tight: Fit, likeliest: Fit) -> bool:
+    """Whether the rows that the tighter fit rejects are outliers, and no mere sign of a model that is not quite right.
+
+    The likelihood alone would not do: bad leverage rows can make a loose fit to all rows the likeliest.
+    """
+    rejected = problem.counted(1 - tight.weights)
+    is_near = ~distant_rows(problem, tight, 2 * CUT * tight.scale)
+    if tight.scale == 0 or rejected @ is_near < _MOST_NEAR * rejected.sum():
+        return True
+    # A relation that only bends still predicts its rejected rows better than the median does.
+    is_predicted = np.abs(tight.residuals) < np.abs(problem.y - middle_value(problem.sample.y))
+    return bool(_FAR_TIGHTER * tight.scale < likeliest.scale and rejected @ is_predicted < rejected.sum() / 2)
 
 
 class _Selection:
@@ -111,17 +140,43 @@ class _Selection:
 
     def __init__(self, problem: Problem, n_nonzero: int | None) -> None:
         self.problem, self._n_nonzero, self._pursuit = problem, n_nonzero, Pursuit(problem)
+        self.reference = problem  # the rows on which fits are compared
         self._price = np.log(problem.total) + 2 * np.log(max(problem.rows.d, 1))  # of a column, in the extended BIC
+        self.least_t = self._price**0.5
 
     def settle(self, model: np.ndarray) -> Descent:
         most = max(int(self.problem.total) // 3, self._n_nonzero or 0)
-        fit = yield from self._alternate(model, most, self._price**0.5)
+        fit = yield from self._alternate(model, most, self.least_t)
         return fit if self._n_nonzero is None else (yield from self._alternate(fit.model, self._n_nonzero, 0.0))
 
-    def cost(self, fit: Fit) -> float:
-        problem, n_nonzero = self.problem, np.count_nonzero(fit.model[1:])
-        band = magnitude_at(fit.residuals, problem.counts, problem.with_support(fit.model).majority)
-        return float(problem.total * np.log(max(band, 16 * problem.zero(fit.model))) + self._price * n_nonzero / 2)
+    def plain_start(self, far: np.ndarray | None) -> np.ndarray:
+        """A greedy least-squares fit that rejects nothing but wild rows."""
+        problem = self.problem
+        weights = 1.0 * (ordinary_rows(problem) if far is None else ordinary_rows(problem) & ~far)
+        model = problem.flat_model()
+        for _ in range(_PLAIN_STEPS):
+            scale = weighted_norm(problem.residuals(model), problem.counted(weights)) / problem.total**0.5
+            model = model + self._pursuit.step(model, weights, int(problem.total) // 3, self.least_t * scale).change
+        return model
+
+    def tightness(self, fit: Fit) -> float:
+        """The extended BIC, with the band of a majority for the scale. The lower the better."""
+        reference = self.reference
+        residuals = reference.residuals(fit.model)
+        band = magnitude_at(residuals, reference.counts, reference.with_support(fit.model).majority)
+        loss = np.log(max(band, 16 * reference.zero(fit.model)))
+        return float(self.problem.total * loss + self._price * np.count_nonzero(fit.model[1:]) / 2)
+
+    def description_length(self, fit: Fit) -> float:
+        """The extended BIC of all rows, in nats. It includes saying which are outliers, and how large."""
+        problem = self.problem
+        share = float(problem.counted(fit.weights).sum()) / problem.total
+        scale = max(fit.scale, problem.zero(fit.model))
+        sizes = np.fmin(np.abs(fit.residuals) / scale, 1e100)
+        losses = np.where(fit.weights > 0, sizes**2 / 2, np.log(sizes) + _OUTLIER_NATS)
+        per_row = np.log(scale) + entr(share) + entr(max(1 - share, 0))
+        columns = self._price * np.count_nonzero(fit.model[1:]) / 2
+        return float(problem.counted(losses).sum() + problem.total * per_row + columns)
 
     def _alternate(self, model: np.ndarray, most: int, least_t: float) -> Descent:
         """Until a choice of rows and columns comes up again."""
@@ -152,26 +207,3 @@ def _searched(problem: Problem, support: np.ndarray, rng: np.random.Generator) -
     params = np.zeros(first + problem.rows.d)
     params[np.append(np.arange(first), first + support)] = screened.problem.params_of(robust_starts(screened, rng)[0])
     return problem.coordinates.to_model(params)
-
-
-def _recovered(problem: Problem, rng: np.random.Generator) -> np.ndarray:
-    """The largest coefficients in a sparse solution of X @ coef + corruptions = y, for some of the rows."""
-    size = max(min(_START_ROWS, _START_CELLS // max(problem.rows.d, 1)), 100)
-    drawn = np.unique(draw_rows(problem.rows.n, problem.counts, problem.total, size, rng))
-    n, design, y = len(drawn), problem.frame.apply(problem.rows.take(drawn)), problem.y[drawn]
-    middle, spread = location_and_spread(y)
-    origin, means = middle * problem.free[0], np.append(0.0, design[:, 1:].mean(0)) * problem.free[0]
-    design -= means
-    lengths = np.sqrt(np.einsum("ij,ij->j", design, design))
-    lengths[0] /= 10  # the intercept is all but free
-    lengths[~(problem.free & (lengths > 0))] = np.inf
-    b = y.clip(middle - 30 * spread, middle + 30 * spread) - origin
-    equations = Equations(np.hstack([design / lengths, np.eye(n)]), b, 0.0, 0.0)
-    model = np.zeros(len(lengths))
-    if b.any():
-        x, corner = collections.deque(itertools.islice(smoothed_minima(equations, 0.5), _START_STEPS), 1)[0]
-        x = x[: len(model)]
-        is_large = (np.abs(x) > corner) & (np.argsort(np.argsort(-np.abs(x))) < n // 4)
-        model = x * is_large * equations.unit / lengths
-    model[0] += origin - means @ model
-    return model
