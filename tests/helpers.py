@@ -6,9 +6,11 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 ROOT = Path(__file__).parent.parent
 TRUTH = np.array([1.0, 2.0, -3.0, 1.5])
+plants_a_group = pytest.mark.filterwarnings("ignore:the fit rejects a distinct group")
 
 
 def planted(n=200, noise=0.1, share=0.2, seed=0):

@@ -51,6 +51,7 @@ class _Regressor(RegressorMixin, Estimator):
 class RobustRegressor(_Regressor):
     """`fastirls.robust_regression` as an estimator."""
 
+    contamination: float | None = None
     max_iter: int = 500
     tol: float | None = None
     _function = fastirls.robust_regression

@@ -12,7 +12,7 @@ from scipy.optimize import linprog
 import fastirls
 from fastirls import _stackloss, losses, lts_regression, m_regression, mm_regression, quantile_regression
 
-from ..helpers import TRUTH, ordinary_fit, planted
+from ..helpers import TRUTH, ordinary_fit, planted, plants_a_group
 
 NORMS = {
     "huber": sm.robust.norms.HuberT(),
@@ -48,6 +48,7 @@ def test_mm_equals_lmrob_on_stackloss():
     assert_allclose(fit.stderr, [5.298, 0.1174, 0.2630, 0.0699], rtol=2e-3)
 
 
+@plants_a_group
 @pytest.mark.parametrize("solver", RESISTANT)
 def test_bad_leverage_with_many_columns(solver):
     rng = np.random.default_rng(0)
@@ -94,6 +95,7 @@ def test_the_dummy_trap(solver):
     assert_allclose(fit.params, [*TRUTH, 4, 2, 0], atol=0.1)
 
 
+@plants_a_group
 @pytest.mark.parametrize("solver", [*RESISTANT, m_regression, quantile_regression])
 @pytest.mark.parametrize("n", [100, 20_000])
 def test_a_rare_level_keeps_its_effect(solver, n):

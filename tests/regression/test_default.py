@@ -19,7 +19,7 @@ from fastirls import (
     robust_regression,
 )
 
-from ..helpers import TRUTH, ordinary_fit, planted
+from ..helpers import TRUTH, ordinary_fit, planted, plants_a_group
 
 may_be_ambiguous = pytest.mark.filterwarnings("ignore:the fit is ambiguous")
 
@@ -29,6 +29,7 @@ def names(attacks):
 
 
 @may_be_ambiguous
+@plants_a_group
 @pytest.mark.parametrize(
     "attacks", [*itertools.combinations(ATTACKS, 1), *itertools.combinations(ATTACKS, 2)], ids=names
 )
@@ -39,6 +40,7 @@ def test_survives_one_or_two_attacks_on_45_percent(attacks):
 
 
 @may_be_ambiguous
+@plants_a_group
 @pytest.mark.parametrize("share, noise, n", [(0.4, 0.5, 1000), (0.3, 1.0, 1000), (0.4, 0.5, 20_000)])
 def test_a_tight_cluster_does_not_capture_a_noisy_fit(share, noise, n):
     for seed in range(4):
@@ -82,7 +84,8 @@ def test_stackloss_with_any_seed(seed):
 def test_a_large_group_of_near_outliers_is_not_swallowed():
     X, y, _ = planted(2000, noise=1, share=0)
     y[:800] += 6
-    assert_allclose(robust_regression(X, y).params, TRUTH, atol=0.15)
+    with pytest.warns(UserWarning, match="distinct group, 40% of the rows, which lie about 5.9. above"):
+        assert_allclose(robust_regression(X, y).params, TRUTH, atol=0.15)
 
 
 @pytest.mark.filterwarnings("ignore:the fit is ambiguous", "ignore:exact fit")
@@ -123,6 +126,7 @@ def test_a_level_split_evenly_is_named():
     assert abs(fit.coef[3]) < 0.5
 
 
+@plants_a_group
 def test_a_far_group_that_fits_is_kept():
     X, y, bad = planted(1000)
     far = np.arange(1000) < 100
@@ -163,6 +167,7 @@ def test_a_sentinel_in_a_level_with_one_row_is_reported_as_overflow():
         robust_regression(X, [0, 1e300, 1e300, 2, 0, 2, 4, 1, 1, 1, 0, 1, 2])
 
 
+@plants_a_group
 @pytest.mark.parametrize("solver", [robust_regression, mm_regression, lts_regression])
 def test_many_sparse_dummies_are_fitted_without_a_dense_sample(solver):
     rng, n, n_levels = np.random.default_rng(0), 12_000, 400
@@ -249,8 +254,7 @@ def test_a_column_in_the_wrong_units_is_found_under_heavy_noise(n):
     x = rng.normal(5, 1, n)
     y = x + rng.standard_normal(n)
     x[: n // 4] *= 10
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*far out in X")
+    with pytest.warns(UserWarning, match="apart in X"):
         fit = robust_regression(x, y)
     assert fit.coef[0] == pytest.approx(1, abs=0.15) and fit.outliers[: n // 4].all()
 
@@ -271,7 +275,7 @@ def test_one_honest_far_row_is_used_and_a_code_is_not(solver):
 def test_a_large_group_without_a_gap_draws_a_warning():
     X, y, _ = planted(3000, noise=1, share=0)
     y[:600] += np.random.default_rng(0).uniform(2, 6, 600)
-    with pytest.warns(UserWarning, match="no gap"):
+    with pytest.warns(UserWarning, match="distinct group"):
         robust_regression(X, y)
 
 
@@ -292,8 +296,7 @@ def test_breakdown_is_reported_under_heavy_noise(solver, n):
     x[: n // 10] += 30
     with pytest.warns(ConvergenceWarning, match="broken down"):
         assert solver(x, y).status == "broke down"
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*far out in X")
+    with pytest.warns(UserWarning, match="apart in X"):
         assert robust_regression(x, y).coef[0] == pytest.approx(2, abs=0.25)
 
 
@@ -303,11 +306,12 @@ def test_far_rows_that_contradict_the_core_are_not_dropped_silently(n):
     x = rng.standard_normal(n)
     y = x + 1.5 * rng.standard_normal(n)
     x[: n // 8] += 9
-    with pytest.warns(UserWarning, match="far out in X"):
+    with pytest.warns(UserWarning, match="apart in X"):
         assert robust_regression(x, y).coef[0] == pytest.approx(1, abs=0.15)
 
 
 @may_be_ambiguous
+@plants_a_group
 def test_planted_leverage_does_not_win_by_fitting_all_rows_loosely():
     for seed in range(50, 56):
         X, y, truth, _ = attacked([leverage], 0.4, noise=0.5, seed=seed)
@@ -329,6 +333,7 @@ def test_intervals_allow_for_a_doubtful_rejection():
     assert len(covered) > 10 and np.mean(covered) > 0.7
 
 
+@plants_a_group
 @pytest.mark.parametrize("attack", [leverage, fake_model])
 def test_a_clear_rejection_leaves_the_errors_of_the_honest_rows(attack):
     X, y, _, bad = attacked([attack], 0.2, 400, 5, noise=1.0 if attack is leverage else 0.1)

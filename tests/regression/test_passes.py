@@ -8,6 +8,8 @@ import pytest
 from fastirls import lts_regression, mm_regression, quantile_regression, robust_regression
 from fastirls._storage.dense import DenseRows
 
+from ..helpers import plants_a_group
+
 HIGH_BREAKDOWN = pytest.mark.parametrize("solver", [robust_regression, mm_regression, lts_regression])
 
 
@@ -42,6 +44,7 @@ def assert_at_the_maximum(fit, X, y, within=0.06):
     assert fit.stderr == pytest.approx(tight.stderr, rel=2 * within)
 
 
+@plants_a_group
 def test_a_wide_table_needs_no_survey_and_no_gram_matrix_of_all_rows():
     X, y = table(40_000, 70)
     fit, passes = fit_and_passes(X, y)
@@ -56,6 +59,7 @@ def test_a_tall_table_takes_two_passes():
     assert_at_the_maximum(fit, X, y)
 
 
+@plants_a_group
 @pytest.mark.parametrize("size", [300, 1000])
 def test_honest_far_rows_that_the_subsample_misses_get_their_gram_matrix(size):
     X, y = table(40_000, 70)

@@ -44,6 +44,7 @@ IMPORTANCE = (1.0, 1.0, 1.0, 1.0, 1.0, 0.1, 0.1, 0.1, 0.0, 0.0)
 
 # These were chosen on the accuracy suite. The manual's page on the method says what each is for.
 _LEAST_PRICE = 0.3
+MOST_PRICE = 3.3
 _GATE = 1.75  # local scales within which no row is an outlier; the gate is fully open one scale further out
 _LEAST_SIZE = 1.0
 LEAST_WIDTH = 0.2  # SCALEs
@@ -52,7 +53,6 @@ _MOST_CURVE = 1.8  # log of the largest ratio between a row's scale and SCALE
 _FULL_WEIGHT = 2.5  # rows that are noisier than this many SCALEs are weighted by their precision
 _TILT_PRIOR, _BEND_PRIOR, _TAIL_PRIOR = 30.0, 20.0, 5.0  # two precisions, and an exponential's rate
 
-_MOST_FREE_STEPS = 60  # a few outliers hardly fix their density, so that EM would drift for ever
 _T3 = 2 / (np.pi * 3**0.5)  # the density of Student's t on 3 degrees of freedom at 0
 _LARGEST = 1e60  # scales; a larger residual counts as this
 _TILE = 256
@@ -70,7 +70,7 @@ def price(n_rows: float, n_distinct: float, p: int) -> float:
 
     Copies of rows, as in a resample, make that easier still.
     """
-    return _LEAST_PRICE + min(min(n_rows / n_distinct, 2.0) ** 2 * p / max(n_distinct - p, 1), 3.0)
+    return min(_LEAST_PRICE + min(n_rows / n_distinct, 2.0) ** 2 * p / max(n_distinct - p, 1), MOST_PRICE)
 
 
 @kernel
@@ -193,6 +193,8 @@ def add_totals(
 ) -> None:
     """Add the sums that the M-step needs, for rows that have been described."""
     tail, pile = noise[TAIL], noise[PILE]
+    tilt = noise[TILT]
+    bend = noise[BEND]
     honest, z, weights, curvatures = rows[HONEST], rows[Z_SCORE], rows[WEIGHTS], rows[CURVATURES]
     places, offsets, log_terms, deviations = rows[_PLACE], rows[_OFFSETS], rows[_LOG_TERM], rows[_DEVIATION]
     shrinkages, per_growth = rows[_SHRINKAGE], 1 / (1 + tail)
@@ -208,8 +210,10 @@ def add_totals(
         u3 += copies * u * u * u
         u4 += copies * u * u * u * u
         q0 += copies * q
-        q1 += copies * q * u
-        q2 += copies * q * u * u
+        # Where the curve meets its bound, a row's scale no longer follows it. Such a row would push it for ever.
+        room = min(max(2 * (_MOST_CURVE - abs(u * (tilt + bend * u))), 0.0), 1.0)
+        q1 += copies * (1 + room * (q - 1)) * u
+        q2 += copies * (1 + room * (q - 1)) * u * u
         tail_score += copies * score  # less its part that the scale's score explains
         tail_information += copies * score * score
     own, n_fitted = rows[_OWN], 0.0
@@ -238,8 +242,14 @@ def add_totals(
         totals[k] += sums[k]
 
 
+@borrowing
+def _bounded(step: float, value: float) -> float:
+    """The step of a coefficient of the curve, cut short so that it neither overshoots nor leaves its range."""
+    return min(max(step, -0.4, -3.0 - value), 0.4, 3.0 - value)
+
+
 @kernel
-def renew(noise: np.ndarray, totals: np.ndarray, p: int, n_steps: int) -> None:
+def renew(noise: np.ndarray, totals: np.ndarray, p: int) -> None:
     """The M-step, in place, after a fit of p parameters. The honest part takes one step of Fisher scoring."""
     n_honest, n_outliers = totals[N_HONEST] + 1e-9, totals[N_OUTLIERS]
     mass, squares, tail = totals[_MASS] + 1e-9, totals[_Q0] + 1e-300, noise[TAIL]
@@ -252,10 +262,10 @@ def renew(noise: np.ndarray, totals: np.ndarray, p: int, n_steps: int) -> None:
     a = information * (totals[_U2] - mass * mean1 * mean1) + _TILT_PRIOR
     b = information * (totals[_U3] - mass * mean1 * mean2)
     c = information * (totals[_U4] - mass * mean2 * mean2) + _BEND_PRIOR
-    d_tilt = min(max((c * tilt_score - b * bend_score) / (a * c - b * b), -0.4), 0.4)
-    d_bend = min(max((a * bend_score - b * tilt_score) / (a * c - b * b), -0.4), 0.4)
-    noise[TILT] = min(max(noise[TILT] + d_tilt, -3.0), 3.0)
-    noise[BEND] = min(max(noise[BEND] + d_bend, -3.0), 3.0)
+    d_tilt = _bounded((c * tilt_score - b * bend_score) / (a * c - b * b), noise[TILT])
+    d_bend = _bounded((bend_score - b * d_tilt) / c, noise[BEND])  # the best for the step that the tilt can take
+    noise[TILT] += d_tilt
+    noise[BEND] += d_bend
 
     # The fit has used up p of the honest rows' degrees of freedom.
     excess = squares / mass * n_honest / max(n_honest - p, 0.5)
@@ -267,14 +277,13 @@ def renew(noise: np.ndarray, totals: np.ndarray, p: int, n_steps: int) -> None:
     scale = max(noise[SCALE] * rough_exp(min(max(move, -3.0), 1.0)), noise[FLOOR])
 
     # One made-up outlier of the usual size keeps their density broad.
-    if n_steps <= _MOST_FREE_STEPS:
-        size, spread, pulls, first = noise[SIZE], noise[SPREAD], totals[_SIZE0], totals[_SIZE1]
-        shift = (spread * first + _USUAL_SIZE - size) / (pulls + 1)
-        scatter = spread * spread * totals[_SIZE2] - 2 * shift * spread * first + shift * shift * pulls
-        noise[SIZE] = max(size + shift - rough_log(scale / noise[SCALE]), _LEAST_SIZE)
-        noise[SPREAD] = np.sqrt(max((scatter + 1) / (totals[_N_OWN] + 1), 0.01))
-        noise[SHARE] = min((n_outliers + 0.5) / (n_honest + n_outliers + 1), 0.5)
-        noise[POSITIVE] = (totals[_N_POSITIVE] + 1) / (totals[_N_OWN] + 2)
+    size, spread, pulls, first = noise[SIZE], noise[SPREAD], totals[_SIZE0], totals[_SIZE1]
+    shift = (spread * first + _USUAL_SIZE - size) / (pulls + 1)
+    scatter = spread * spread * totals[_SIZE2] - 2 * shift * spread * first + shift * shift * pulls
+    noise[SIZE] = max(size + shift - rough_log(scale / noise[SCALE]), _LEAST_SIZE)
+    noise[SPREAD] = np.sqrt(max((scatter + 1) / (totals[_N_OWN] + 1), 0.01))
+    noise[SHARE] = min((n_outliers + 0.5) / (n_honest + n_outliers + 1), 0.5)
+    noise[POSITIVE] = (totals[_N_POSITIVE] + 1) / (totals[_N_OWN] + 2)
 
     width = _width(noise)
     noise[CENTRE] += width * totals[_OFFSET] / n_honest

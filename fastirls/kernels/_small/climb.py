@@ -109,7 +109,7 @@ def climb(
         substitute(lower, step)
         for j in range(len(state)):
             result[j] = state[j] + (error[j] if j >= N_ENTRIES else 0.0)
-        renew(result, totals, p, n_steps)
+        renew(result, totals, p)
 
         # Z is orthonormal, so these are moves of a typical row, in scales.
         squares = 0.0

@@ -7,33 +7,17 @@ A state is as in `climb`, and `rows` has N_ROWS rows that are at least as long a
 
 import numpy as np
 
-from ..._runtime.jit import helper, kernel, variable
-from .._passes.noise import (
-    FLOOR,
-    HONEST,
-    N_ENTRIES,
-    SCALE,
-    WEIGHTS,
-    Z_SCORE,
-    log_likelihood,
-    log_prior,
-    start_noise,
-)
+from ..._runtime.jit import helper, kernel
+from .._passes.noise import FLOOR, HONEST, N_ENTRIES, SCALE, Z_SCORE, log_likelihood, log_prior, start_noise
 from .climb import ADMITTED, COUNTED, RESIDUALS, SCORES, assess, climb
+from .clusters import FEW_ROWS, MOST_ROUGH_STEPS, ROUGH, is_captured, split_off_cluster, trust_the_core
 from .descent import find_band
-from .linalg import factorise, leverages, solve, subtract_fitted
+from .linalg import factorise, project, solve, subtract_fitted, total_of
 from .search import majority
-from .selection import fill_shift
+from .selection import fall_back_unless_earned
 
-AGREES = 3.0  # standard errors of a prediction, within which the core vouches for a row outside it
-
-_ROUGH, _MOST_ROUGH_STEPS = 0.1, variable(100)  # for a climb that only compares starts
 _NORMAL_MAD = 0.6745
 _NARROW = 0.6  # of the scale that a band suggests; from a wider start, a large group of near outliers is swallowed
-_FAR_TIGHTER = 2.0
-_OUTGROWN = 1.3  # a scale over the one that its band suggests; Gaussian and heavier tails give 1 or less
-_USUAL_CORE = 0.45  # of the band, holds 70% of its rows; Gaussian noise gives 0.5 to 0.65
-_FEW_ROWS = 30  # for each parameter; with fewer, the search has flattered the band, so a wide start is tried too
 
 
 @helper
@@ -61,13 +45,16 @@ def _n_exact(residuals: np.ndarray, counts: np.ndarray, zero: float, step: float
 
 
 @helper
-def _start_near_median(
-    Z: np.ndarray, y: np.ndarray, counts: np.ndarray, n_half: float, model: np.ndarray, rows: np.ndarray
-) -> float:
-    """Ten steps of Huber's fit, which no corner of the table can capture. Returns the band of half the rows."""
+def _fit_huber(Z: np.ndarray, y: np.ndarray, counts: np.ndarray, model: np.ndarray, rows: np.ndarray) -> float:
+    """Ten steps of Huber's fit, from the median. Returns the band of half the rows."""
     p, m = Z.shape
-    residuals, weights, scores = rows[RESIDUALS, :m], rows[COUNTED, :m], rows[SCORES, :m]
-    lower, step, band = np.empty((p, p)), np.empty(p), 10.0
+    residuals = rows[RESIDUALS, :m]
+    weights = rows[COUNTED, :m]
+    scores = rows[SCORES, :m]
+    lower = np.empty((p, p))
+    step = np.empty(p)
+    n_half = majority(total_of(counts), p)
+    band = 10.0
     for j in range(p):
         model[j] = 0.0
     _copy(y, residuals)
@@ -85,80 +72,69 @@ def _start_near_median(
 
 
 @helper
-def _start_beyond_band(
-    Z: np.ndarray, y: np.ndarray, counts: np.ndarray, finalist: np.ndarray, model: np.ndarray, rows: np.ndarray
-) -> float:
-    """Huber's fit to the rows that a finalist's band leaves out. Returns the band of half of those."""
-    p, m = Z.shape
-    beyond, n_beyond = np.empty(m), 0.0
-    _fill_residuals(Z, y, finalist[:p], beyond)
-    for i in range(m):
-        beyond[i] = counts[i] if abs(beyond[i]) > finalist[p] else 0.0
-        n_beyond += beyond[i]
-    return _start_near_median(Z, y, beyond, majority(n_beyond, p), model, rows)
-
-
-@helper
-def _trust_the_core(
+def _find_exact_fit(
     Z: np.ndarray,
     y: np.ndarray,
     counts: np.ndarray,
-    distances: np.ndarray,
+    finalists: np.ndarray,
     n_least: float,
     zero: float,
     best: np.ndarray,
-    rows: np.ndarray,
-) -> None:
-    """Bad leverage rows can hold a noisy fit without showing large residuals. The core of X then wants another fit.
-
-    The outer rows that this fit does not predict lose their ADMITTED counts, if it is clearly better for the core,
-    and worse for most outer rows than the median response is. A relation that only bends does not do that.
-    """
+    rival: np.ndarray,
+) -> bool:
+    """An exact majority has an infinite likelihood. The flat fit is tried too, since the search skips a pile."""
     p, m = Z.shape
-    core, outer, n_core, n_outer = np.empty(m), np.empty(m), 0.0, 0.0
-    for i in range(m):
-        kept = counts[i] if rows[HONEST, i] > 0.5 else 0.0
-        core[i] = kept if distances[i] <= 1 else 0.0
-        outer[i] = kept - core[i]
-        n_core += core[i]
-        n_outer += outer[i]
-    if n_outer == 0 or n_core < 0.8 * n_least:
-        return
-    # Chance gains p / 2, and mere curvature a little for each row.
-    needed = log_likelihood(best, y, core, rows) + 3 + p + 0.02 * n_core
-    state = best.copy()
-    climb(Z, y, core, 0.0, zero, _ROUGH, _MOST_ROUGH_STEPS, state, rows)
-    if not (log_likelihood(state, y, core, rows) > needed and state[SCALE] > zero):
-        return
-    lower, sizes = np.empty((p, p)), np.empty(m)
-    for i in range(m):
-        sizes[i] = core[i] * rows[WEIGHTS, i]
-    factorise(Z, sizes, lower)
-    leverages(Z, lower, sizes)
-    n_refused = n_kept = 0.0
-    for i in range(m):
-        sizes[i] = abs(rows[RESIDUALS, i]) / (state[SCALE] * np.sqrt(1 + sizes[i]))  # the predictive residual
-        n_refused += outer[i] if sizes[i] > AGREES and abs(rows[RESIDUALS, i]) > abs(y[i]) else 0.0
-        n_kept += counts[i] if (sizes[i] <= AGREES if distances[i] > 1 else rows[HONEST, i] > 0.5) else 0.0
-    if n_refused > n_outer / 2 and n_kept >= n_least:
-        _copy(state, best)
-        for i in range(m):
-            rows[ADMITTED, i] = 0.0 if distances[i] > 1 and sizes[i] > AGREES else counts[i]
+    model = np.zeros(p)
+    residuals = np.empty(m)
+    half = total_of(counts) / 2
+    most_exact = half
+    for k in range(-1, len(finalists)):
+        if k >= 0:
+            _copy(finalists[k], model)
+        if k < 0 or finalists[k, p] <= zero:
+            _fill_residuals(Z, y, model, residuals)
+            n_exact = _n_exact(residuals, counts, zero, 2 * best[FLOOR])
+            if n_exact > most_exact and n_exact >= (n_least if k >= 0 else p + 1):
+                most_exact = n_exact
+                _copy(model, best[N_ENTRIES:])
+            elif n_exact == most_exact and n_exact >= n_least and not k < 1:
+                _copy(model, rival)
+    return most_exact > half
 
 
 @helper
-def _widths(
-    Z: np.ndarray, y: np.ndarray, counts: np.ndarray, finalists: np.ndarray, total: float, residuals: np.ndarray
-) -> np.ndarray:
-    """The finalists' bands, widened where a minority lies tightly on the fit and chance fills the rest of the band."""
-    p, widths = len(Z), np.empty(len(finalists))
-    for k in range(len(finalists)):
-        widths[k] = band = finalists[k, p]
-        if len(finalists) > 1 and total > _FEW_ROWS * p:
-            _fill_residuals(Z, y, finalists[k, :p], residuals)
-            core = find_band(residuals, counts, p + 0.7 * (majority(total, p) - p), band / 2, band / 8) / band
-            widths[k] *= max(_USUAL_CORE / max(core, _USUAL_CORE / 3), 1.0) ** 2
-    return widths
+def _propose_start(
+    k: int,
+    Z: np.ndarray,
+    y: np.ndarray,
+    counts: np.ndarray,
+    finalists: np.ndarray,
+    has_majority: bool,
+    model: np.ndarray,
+    rows: np.ndarray,
+) -> float:
+    """Put start number k in `model`, and return its scale; or 0 to skip it.
+
+    First come the finalists that tie with the best. Two more starts are Huber's fit: without a cluster of X if there
+    is one, or else to all rows if no start has kept a majority.
+    """
+    p, m = Z.shape
+    if k < len(finalists):
+        tie = (1 + 1.5 / np.sqrt(total_of(counts))) * finalists[0, p]  # about a standard error of the band
+        _copy(finalists[k], model)
+        return 0.0 if has_majority and finalists[k, p] > tie else float(finalists[k, p] / _NORMAL_MAD * _NARROW)
+
+    # A cluster that has captured the search lies at one end of the fitted values, or else crowds the band.
+    part = np.empty(m)
+    _copy(finalists[0], model)
+    if k > len(finalists):
+        _fill_residuals(Z, y, model, part)
+        for i in range(m):
+            part[i] = counts[i] * (0.5 if abs(part[i]) <= finalists[0, p] else -0.5)
+        project(Z, part, model)
+    if split_off_cluster(Z, counts, model, part):
+        return _fit_huber(Z, y, part, model, rows) / _NORMAL_MAD
+    return 0.0 if has_majority else _fit_huber(Z, y, counts, model, rows) / _NORMAL_MAD
 
 
 @kernel
@@ -180,62 +156,37 @@ def choose(
     """Climb from the search's finalists, and put in `best` the likeliest state that keeps `n_least` rows.
 
     `best` comes with its given entries. `rival` gets a model that fits another half of the rows about as well, or
-    NaN. `shift` is as in `fill_shift`, or empty. Returns the last climb's steps. Unless the fit is exact, with a
-    SCALE of 0, `rows` then describes it.
+    NaN. `shift` is as in `fall_back_unless_earned`; if it is empty, the mixture stands.
+    Returns the last climb's steps. Unless the fit is exact, with a SCALE of 0, `rows` then describes it.
     """
     p, m = Z.shape
-    total = 0.0
-    for i in range(m):
-        total += counts[i]
-        rows[ADMITTED, i] = counts[i]
+    total = total_of(counts)
+    admitted = rows[ADMITTED, :m]
+    residuals = rows[RESIDUALS, :m]
+    _copy(counts, admitted)
     for j in range(p):
         rival[j] = np.nan
-    state, model, residuals = best.copy(), np.zeros(p), rows[RESIDUALS, :m]
-
-    # An exact majority has an infinite likelihood. The flat fit is tried too, since the search skips a pile.
-    most_exact = total / 2
-    for k in range(-1, len(finalists)):
-        if k >= 0:
-            _copy(finalists[k], model)
-        if k < 0 or finalists[k, p] <= zero:
-            _fill_residuals(Z, y, model, residuals)
-            n_exact = _n_exact(residuals, counts, zero, 2 * best[FLOOR])
-            if n_exact > most_exact and n_exact >= (n_least if k >= 0 else p + 1):
-                most_exact = n_exact
-                _copy(model, best[N_ENTRIES:])
-            elif n_exact == most_exact and n_exact >= n_least and not k < 1:
-                _copy(model, rival)
-    if most_exact > total / 2:
+    if _find_exact_fit(Z, y, counts, finalists, n_least, zero, best, rival):
         best[SCALE] = 0.0
         return 0
 
-    widths = _widths(Z, y, counts, finalists, total, residuals)
-    tie = np.inf
-    for k in range(len(finalists)):
-        tie = min(tie, (1 + 1.5 / np.sqrt(total)) * widths[k])  # about a standard error of the band
-    highest = minority = -np.inf
-    was_slim = False
+    state = best.copy()
+    # The majorities that keep the fewest rows: one from the finalists, and one that leaves out a cluster.
+    strictest = np.empty((2, len(best)))
+    fewest = np.full(2, total)
+    model = np.empty(p)
+    highest = -np.inf
+    minority = -np.inf
+    most = 0.0
     flattery = 1 + 2 * p / total + ((p + 3) / max(n_least - p, 1)) ** 2  # how much too narrow the best band may be
-    for k in range(2 * len(finalists) + 2):  # those that tie; while none keeps a majority, the others and then Huber's
-        rank = k % len(finalists)
-        if k > 2 * len(finalists):
-            # A fit that is much wider than its band began on a tight minority. The rows beyond it may fit better.
-            if not (highest > -np.inf and best[SCALE] > _OUTGROWN * flattery * finalists[0, p] / _NORMAL_MAD):
-                break
-            narrow = _start_beyond_band(Z, y, counts, finalists[0], model, rows) / _NORMAL_MAD
-        elif k >= len(finalists) and highest > -np.inf:
-            continue
-        elif k == 2 * len(finalists):
-            narrow = _start_near_median(Z, y, counts, majority(total, p), model, rows) / _NORMAL_MAD
-        elif (widths[rank] <= tie) == (k == rank):
-            _copy(finalists[rank], model)
-            narrow = finalists[rank, p] / _NORMAL_MAD * _NARROW
-        else:
+    for k in range(len(finalists) + 2):
+        narrow = _propose_start(k, Z, y, counts, finalists, highest > -np.inf, model, rows)
+        if narrow == 0:
             continue
         for is_wide in range(2):
             _copy(model, state[N_ENTRIES:])
             start_noise(narrow / _NARROW * flattery if is_wide else narrow, state)
-            climb(Z, y, counts, n_least, zero, _ROUGH, _MOST_ROUGH_STEPS, state, rows)
+            climb(Z, y, counts, n_least, zero, ROUGH, MOST_ROUGH_STEPS, state, rows)
             n_kept = n_near = 0.0
             for i in range(m):
                 n_kept += counts[i] if rows[HONEST, i] > 0.5 else 0.0
@@ -248,22 +199,24 @@ def choose(
                 state[SCALE] = 0.0
                 _copy(state, best)
                 return 0
-            # Many planted rows of high leverage make a loose fit to all rows the likeliest. A far tighter one wins.
-            is_compared = highest > -np.inf and total > _FEW_ROWS * p
-            is_slim = n_kept < 2 * total / 3 or k > 2 * len(finalists)
-            wins = is_compared and is_slim and _FAR_TIGHTER * state[SCALE] < best[SCALE]
-            loses = is_compared and was_slim and state[SCALE] > _FAR_TIGHTER * best[SCALE]
-            if n_kept >= n_least and (wins or (value > highest + 0.1 and not loses)):
-                was_slim = is_slim
+            kind = int(k >= len(finalists))
+            if n_least <= n_kept < fewest[kind]:
+                fewest[kind] = n_kept
+                _copy(state, strictest[kind])
+            if n_kept >= n_least and value > highest + 0.1 and (kind == 0 or highest == -np.inf):
                 highest = value
                 _copy(state, best)
             elif 0.9 * n_least <= n_kept < n_least and value > minority:
                 minority = value
                 _copy(state[N_ENTRIES:], rival)
-            if n_kept >= n_least and (n_near == 0 or total > _FEW_ROWS * p):
+            if highest == -np.inf and n_kept > most:  # a slim majority of all rows may fall short in a sample
+                most = n_kept
+                _copy(state, best)
+            if n_kept >= n_least and (n_near == 0 or total > FEW_ROWS * p):
                 break
-    if highest == -np.inf:
-        _copy(state, best)
+    for kind in range(2 if total > 10 * p else 0):
+        if fewest[kind] < total and is_captured(Z, y, counts, best, strictest[kind], rows):
+            _copy(strictest[kind], best)
     assess(Z, y, best, rows)
 
     # A rival is half of the rows that fit far more tightly than any majority; or a finalist that holds about as
@@ -281,10 +234,10 @@ def choose(
         if n_rejected > total / 4 and lead < 0.03 * total + np.sqrt(total) / 2:
             _copy(finalists[k], rival)
 
-    _trust_the_core(Z, y, counts, distances, n_least, zero, best, rows)
-    n_iter = climb(Z, y, rows[ADMITTED, :m], 0.0, zero, tol, max_iter, best, rows)[0]
+    trust_the_core(Z, y, counts, distances, n_least, zero, best, rows)
+    if len(shift):
+        fall_back_unless_earned(Z, y, counts, zero, best, rival, shift, rows)
+    n_iter = climb(Z, y, admitted, 0.0, zero, tol, max_iter, best, rows)[0]
     if not best[SCALE] > zero:
         best[SCALE] = 0.0
-    elif len(shift):
-        fill_shift(Z, y, counts, zero, best, rows, shift)
     return n_iter

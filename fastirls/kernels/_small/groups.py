@@ -3,10 +3,10 @@
 import numpy as np
 
 from ..._runtime.jit import helper, kernel
-from .linalg import project
+from .linalg import project, total_of
 
 LEAST_SHARE = 0.05  # of all rows
-FEWEST_ROWS = 5
+FEWEST_ROWS = 10
 _APART = 2.0  # Mahalanobis distance; two Gaussian groups that are nearer than this have one mode
 _ONE_SIDED = 0.9  # of a group's residuals
 _PLAUSIBLE = 0.25  # of a group's responses, that lie within the range of the others
@@ -19,22 +19,35 @@ def separation(Z: np.ndarray, counts: np.ndarray, members: np.ndarray) -> float:
     It follows from the R squared of membership on Z, whose rows are orthonormal under the counts.
     """
     p, m = Z.shape
-    total = 0.0
+    total = total_of(counts)
     n_members = 0.0
     for i in range(m):
-        total += counts[i]
         n_members += counts[i] * members[i]
+    if not 0 < n_members < total:
+        return 0.0
     share = n_members / total
-    centred = np.empty(m)
+    weights = np.empty(m)
+    means = np.empty(p)
+    covariances = np.empty(p)
     for i in range(m):
-        centred[i] = counts[i] * (members[i] - share) / total
-    slopes = np.empty(p)
-    project(Z, centred, slopes)
-    variance = share * (1 - share)
-    explained = -(p + 2 * np.sqrt(2 * p)) / total  # the mean and two deviations of R squared by chance
+        weights[i] = counts[i] / total
+    project(Z, weights, means)
+    for i in range(m):
+        weights[i] *= members[i] - share
+    project(Z, weights, covariances)
+
+    # The covariance of Z is the identity less the means' outer product, which Sherman and Morrison's formula inverts.
+    squares = 0.0
+    overlap = 0.0
+    rest = 1.0
     for j in range(p):
-        explained += slopes[j] ** 2 / variance
-    return float(np.sqrt(explained / (1 - explained) / variance)) if explained > 0 else 0.0
+        squares += covariances[j] ** 2
+        overlap += covariances[j] * means[j]
+        rest -= means[j] ** 2
+    variance = share * (1 - share)
+    chance = (p + 2 * np.sqrt(2 * p)) / total  # the mean of R squared, and two deviations
+    explained = (squares + overlap**2 / max(rest, 1e-9)) / variance
+    return float(np.sqrt((explained - chance) / max(1 - explained, 1e-9) / variance)) if explained > chance else 0.0
 
 
 @kernel
@@ -45,14 +58,13 @@ def classify_group(
 
     `rejected` holds 0 or 1.
     """
-    total = 0.0
+    total = total_of(counts)
     n_rejected = 0.0
     n_above = 0.0
     n_below = 0.0
     lowest = np.inf
     highest = -np.inf
     for i in range(len(y)):
-        total += counts[i]
         n_rejected += counts[i] * rejected[i]
         n_above += counts[i] * rejected[i] * (residuals[i] > 0)
         n_below += counts[i] * rejected[i] * (residuals[i] < 0)

@@ -26,6 +26,15 @@ def aligned(height: int, width: int) -> np.ndarray:
 
 
 @borrowing
+def total_of(values: np.ndarray) -> float:
+    """`values.sum()`, which is slow to compile and does not vectorise."""
+    total = 0.0
+    for i in range(len(values)):
+        total += values[i]
+    return total
+
+
+@borrowing
 def _add_gram(Z: np.ndarray, weights: np.ndarray, start: int, stop: int, gram: np.ndarray) -> None:
     for i in range(0, len(gram), PANEL):
         for j in range(0, i + 1, PANEL):

@@ -6,7 +6,7 @@ from ..._runtime.jit import kernel
 from .._passes.noise import FLOOR, PILE, PRICE, price
 from .order import argsort, select
 
-_LEAST_PILE = 0.2  # of the rows. With as many honest ones near it, a pile of a quarter already passes for half.
+LEAST_PILE = 0.2  # of the rows. With as many honest ones near it, a pile of a quarter already passes for half.
 
 
 @kernel
@@ -44,7 +44,7 @@ def find_ties(Z: np.ndarray, y: np.ndarray, counts: np.ndarray, noise: np.ndarra
     if n_gaps > 1 and n_tied - largest > (total - largest) / 2:
         beside = min(gaps[max(pile_gap - 1, 0)], gaps[min(pile_gap, n_gaps - 1)])
         step = min(beside, select(gaps[:n_gaps], (n_gaps - 1) // 2, scratch))
-    is_pile = largest > _LEAST_PILE * total and total - largest > 2 * p and largest > p
+    is_pile = largest > LEAST_PILE * total and total - largest > 2 * p and largest > p
     noise[PILE] = pile if is_pile else np.nan
     noise[FLOOR] = step / 2
     noise[PRICE] = price(total, n_distinct, p)

@@ -31,7 +31,7 @@ MEDIAN_SHARE = 22  # of the rows whose response is the median
 DOUBTS = 23  # a sum of the bits below, for what a single call would warn of
 HAS_SHIFT = 24  # whether the LEANS hold the move of each fitted value under a `shift`, as in Equations
 N_FACTS = 25
-AMBIGUOUS, NO_GAP, PILED = 1, 2, 4
+AMBIGUOUS, DISTINCT_GROUP, PILED = 1, 2, 4
 
 # The rows of a table. The design Z follows them, with Z diag(counts) Z' = total * identity.
 Y, COUNTS, DISTANCES, PLACES = range(4)  # a place is a position among the block's responses

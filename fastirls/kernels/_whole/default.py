@@ -6,6 +6,7 @@ from ..._runtime.jit import helper, kernel, variable
 from .._passes import noise
 from .._small import climb
 from .._small.default import choose
+from .._small.groups import classify_group
 from .._small.linalg import subtract_fitted
 from .._small.search import N_FINALISTS, search
 from .._small.ties import find_ties
@@ -18,6 +19,7 @@ from .block import (
     CURVATURES,
     DESIGN,
     DISTANCES,
+    DISTINCT_GROUP,
     DOUBTS,
     EXPLAINED,
     FREEDOM,
@@ -27,7 +29,6 @@ from .block import (
     MEDIAN_SHARE,
     N_ITER,
     N_KEPT,
-    NO_GAP,
     NOISE,
     NOISE_FREEDOM,
     OUT_OF_STEPS,
@@ -51,8 +52,6 @@ from .block import (
 )
 
 _STREAM = variable(0)
-LARGE_GROUP, MOST_DOUBT = 0.1, 0.25  # shares of all rows, and of the rejected ones
-MOST_BARRED = 0.05  # of all rows, that the core of X may reject without a word
 
 
 def run_default(
@@ -98,7 +97,7 @@ def keep_default(
     facts[DOUBTS] = AMBIGUOUS if rival[0] == rival[0] else 0
     if not state[noise.SCALE] > 0:
         return
-    n_honest = squares = n_kept = doubt = n_barred = 0.0
+    n_honest = squares = n_kept = 0.0
     for i in range(len(counted)):
         is_admitted, residual = rows[climb.ADMITTED, i] > 0, table[RESIDUALS, i]
         table[CHANCES, i] = honest = rows[noise.HONEST, i] * is_admitted
@@ -110,8 +109,6 @@ def keep_default(
         n_honest += counted[i]
         squares += counted[i] * residual * residual if rows[noise.Z_SCORE, i] <= noise.GROSS else 0.0
         n_kept += table[COUNTS, i] if honest >= 0.5 else 0.0
-        doubt += counted[i] * 4 * (1 - honest)
-        n_barred += 0.0 if is_admitted else table[COUNTS, i]
         table[LEANS, i] = 0.0
     facts[HAS_SHIFT] = dot(shift, shift) > 0
     if facts[HAS_SHIFT]:
@@ -121,14 +118,13 @@ def keep_default(
     facts[NOISE_FREEDOM] = 1 / (state[noise.TAIL] + 1 / (n_honest - p))
     facts[EXPLAINED] = r_squared(table, counted, facts[HAS_CONSTANT])
 
-    n_rejected = total - n_kept
-    has_no_gap = n_rejected > max(LARGE_GROUP * total, 10) and doubt > MOST_DOUBT * n_rejected
+    is_apart, is_shifted = classify_group(table[DESIGN:], table[Y], table[RESIDUALS], table[COUNTS], table[OUTLYING])
     if n_iter > max_iter:
         facts[STATUS], facts[DOUBTS] = OUT_OF_STEPS, 0
-    elif not facts[DOUBTS] and n_rejected >= total / 2:
+    elif not facts[DOUBTS] and n_kept <= total / 2:
         facts[STATUS] = BROKE_DOWN
-    elif not facts[DOUBTS] and (has_no_gap or n_barred > MOST_BARRED * total):
-        facts[DOUBTS] = NO_GAP
+    elif is_apart or is_shifted:
+        facts[DOUBTS] += DISTINCT_GROUP
     facts[DOUBTS] += PILED * (0.5 < facts[MEDIAN_SHARE] < 1)
 
 

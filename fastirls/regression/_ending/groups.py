@@ -4,7 +4,7 @@ import numpy as np
 
 from ..._runtime.warnings import warn
 from ..._stats.scales import middle_value
-from ...kernels._small.groups import LEAST_SHARE, classify_group
+from ...kernels._small.groups import FEWEST_ROWS, LEAST_SHARE, classify_group
 from .._model.problem import Problem
 from .._starts.leverage import sentinel_rows
 
@@ -14,7 +14,7 @@ _NEGLIGIBLE = 1e-10  # of the largest eigenvalue of a correlation matrix
 def warn_of_distinct_group(problem: Problem, rejected: np.ndarray, residuals: np.ndarray | None = None) -> bool:
     """Give the group's share and what sets it apart: its place in X, or its `residuals`. Returns whether it warned."""
     share = float(problem.counted(rejected).sum()) / problem.total
-    if share < LEAST_SHARE:
+    if share < max(LEAST_SHARE, FEWEST_ROWS / problem.total):
         return False
     sample = problem.sample
     codes = sentinel_rows(problem.on_sample())[0]  # their cause is plain

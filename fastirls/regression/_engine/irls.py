@@ -54,7 +54,7 @@ def reweight(
         drift = objective.drift(nuisance, renewed) * root_n
         fit = Fit(model, solve.residuals, solve.weights, float(renewed[0]), step.factor, renewed[1:])
 
-        tolerance = tol * scale * root_p
+        tolerance = objective.tightened(tol) * scale * root_p
         settled = step.length <= tolerance + (solve.rounding(model) if objective.can_be_exact else 0.0)
         settled = settled and np.abs(drift).max() <= tolerance + zero * root_n
         settled = objective.has_settled(solve, step, bool(settled))

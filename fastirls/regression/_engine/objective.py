@@ -39,6 +39,10 @@ class Objective(ABC):
         """Of the model that the last pass saw."""
         return float(solve.totals[0])
 
+    def tightened(self, tol: float) -> float:
+        """The tolerance for the step at hand."""
+        return tol
+
     def has_settled(self, solve: WeightedSolve, step: Step, is_short: bool) -> bool:
         """Whether to stop without this step, which is short if it is within the tolerance."""
         return is_short

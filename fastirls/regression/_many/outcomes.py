@@ -16,11 +16,8 @@ _FLAGS = {  # words of the single call's warning, and what to say of many
     COLLINEAR: ("coefficient set to 0", "constant or collinear columns of X, whose coefficients are set to 0"),
     REJECTS: ("exact fit:", "exact fit: most rows lie on the fit or have the same value, and all others are rejected"),
     table.PILED: ("have the same value", "many responses have the same value, which may have flattened the fit"),
-    table.AMBIGUOUS: ("is ambiguous", "ambiguous: another model explains half of the rows as well"),
-    table.NO_GAP: (
-        "with no gap",
-        "many rejected rows may be honest: they have no gap, or are only far out in X",
-    ),
+    table.AMBIGUOUS: ("is ambiguous", "ambiguous: a very different model explains the rows about as well"),
+    table.DISTINCT_GROUP: ("a distinct group", "a distinct group of rows is rejected, which may be valid"),
 }
 
 _TROUBLES: dict[Status, str] = {

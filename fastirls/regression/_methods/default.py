@@ -1,5 +1,6 @@
 """The default solver."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,19 @@ from ..._input.options import NanPolicy, Seed, as_generator, check_count, check_
 from ..._iterate.driver import Callback, Driver
 from ..._runtime.settings import entry_point
 from ..._runtime.warnings import warn
+from ...kernels._passes.evidence import is_doubtful, is_null, make_null
 from ...kernels._passes.noise import CENTRE, CURVATURES, HONEST, LEAST_WIDTH, N_FITTED, SCALE, TAIL, WEIGHTS, WIDTH
 from ...kernels._whole.block import CHANCES, Block
-from ...kernels._whole.default import LARGE_GROUP, MOST_BARRED, MOST_DOUBT, fit_defaults
+from ...kernels._whole.default import fit_defaults
 from .._compiled.default import fit_default_alone
 from .._compiled.plan import Method, Setting, whole_tolerance
 from .._compiled.single import compiled_when_small
+from .._ending.groups import warn_of_distinct_group
 from .._ending.report import drive, report, warn_of_pile
 from .._engine.fit import Descent, Fit, as_steps, distant_rows, settle
 from .._engine.irls import reweight
 from .._engine.levels import discrete_columns, repair_levels
-from .._engine.likelihood import Likelihood, Verdict, judge_rows, local_scales
+from .._engine.likelihood import Likelihood, Verdict, compare_fits, judge_rows, local_scales
 from .._engine.subsample import stand_in, subsample
 from .._inference.equations import REFIT_TOLERANCE, Equations, Index, RowScores
 from .._inference.intervals import Inference
@@ -37,6 +40,8 @@ from .panel import fit_panel
 _TITLE = "Robust regression"
 _ROWS_PER_PARAMETER = 100  # in a subsample; each step with its factor then gains a digit
 _COSTLY_GRAM = 64  # parameters; with fewer, a Gram matrix costs less than the step that it saves
+_SAFE_MARGIN = 5.0  # standard errors of the count of inliers in a sample
+_SLACK = 2.0  # standard errors of a count, by which the outliers may exceed a stated contamination
 _KNOTS = np.sinh(np.linspace(-3.5, 3.5, 41))  # in mean distances from the mean fitted value
 
 
@@ -61,6 +66,7 @@ def robust_regression(
     *,
     sample_weight: ArrayLike | None = None,
     fit_intercept: bool = True,
+    contamination: float | None = None,
     max_iter: int = 500,
     tol: float | None = None,
     callback: Callback | None = None,
@@ -128,6 +134,7 @@ def robust_regression(
     """
     driver, generator = Driver(max_iter, callback, "raise max_iter or tol", progress), as_generator(rng)
     tol = None if tol is None else check_number("tol", tol, 0, np.inf)
+    contamination = None if contamination is None else check_number("contamination", contamination, 0, 0.5)
     options = Options(cov_type, clusters, lags, n_boot, weight_type, absorb)
     needs: dict[str, Any] = {"resident": True, "resists_leverage": absorb is None}
     problem = prepare_study(X, y, sample_weight, fit_intercept, nan_policy, generator, options, **needs)
@@ -137,23 +144,65 @@ def robust_regression(
     if tol is None:
         tol = 1e-6 if problem.sample.is_whole else 0.05
 
-    # A sample gives a slim majority the benefit of the doubt. If all rows then show a minority, it is asked again.
-    for lean in (-1, 1):
-        start = default_start(screened, generator, tol / 4 if problem.sample.is_whole else 0.3, lean=lean)
-        admitted, objective = problem.without(start.barred), Likelihood(start.noise, problem.total)
-        fit, n_iter, converged = drive(driver, admitted, _climb(admitted, objective, start, far, tol, generator))
-        fit = fit._replace(weights=np.empty(0)) if fit.scale > 0 else fit  # the verdict reuses their memory
-        verdict = _judge(admitted, objective, fit)
+    must_earn = contamination is None
+    sample_tol = tol / 4 if problem.sample.is_whole else 0.3
+    # A majority of the sample may be a minority of all rows. The search is then repeated with a stricter bound.
+    for margin in (0.0, _SAFE_MARGIN):
+        start = default_start(screened, generator, sample_tol, must_earn=must_earn, margin=margin)
+        admitted = problem.without(start.barred)
+        choice = _Choice(start, Likelihood(start.noise, problem.total))
+        descent = _climb(admitted, choice.objective, start, far, tol, generator)
+        if must_earn and not problem.sample.is_whole:
+            descent = _fall_back_unless_earned(admitted, descent, choice, tol)
+        fit, n_iter, converged = drive(driver, admitted, descent)
+        verdict = choice.verdict or _judge(admitted, choice.objective, fit)
         if verdict.n_kept > problem.total / 2 or problem.sample.is_whole or not converged:
             break
 
     scale = fit.scale * (verdict.squares / max(verdict.n_honest - problem.n_params, 0.5)) ** 0.5
-    inference = _inference(admitted, objective, start, fit, verdict, scale)
-    breakdown = _warn_of_doubts(problem, start, fit, verdict) if converged else None
+    inference = _inference(admitted, choice.objective, choice.start, fit, verdict, scale)
+    breakdown = _warn_of_doubts(problem, choice.start, fit, verdict, contamination) if converged else None
     fit = fit._replace(weights=verdict.fields[0], scale=scale)
+    converged = converged and (must_earn or breakdown is None)
     return report(
         problem, fit, verdict.outliers, n_iter, converged, inference, left_out=start.barred, breakdown=breakdown
     )
+
+
+@dataclass
+class _Choice:
+    """What the comparison on all rows may change. A `verdict` is that of the final fit."""
+
+    start: Start
+    objective: Likelihood
+    verdict: Verdict | None = None
+
+
+def _fall_back_unless_earned(problem: Problem, descent: Descent, choice: _Choice, tol: float) -> Descent:
+    """Finish the mixture's descent. Go on to the null fit if the outliers are doubtful, and let all rows choose."""
+    mixture = yield from descent
+    if mixture.scale == 0:
+        return mixture
+    mixture = mixture._replace(weights=np.empty(0))  # the verdict reuses their memory
+    verdict = _judge(problem, choice.objective, mixture)
+    if not is_doubtful(problem.total, problem.total - verdict.n_honest, verdict.doubt):
+        choice.verdict = verdict
+        return mixture
+    yield mixture, False
+
+    noise = choice.objective.noise_of(mixture)
+    null_noise = noise.copy()
+    make_null(null_noise, problem.total)
+    objective = Likelihood(null_noise, problem.total)
+    null = yield from reweight(WeightedSolve(problem), objective, mixture.model, tol, null_noise[:N_FITTED])
+    evidence = compare_fits(problem, mixture, noise, null, objective.noise_of(null))
+    choice.start = choice.start._replace(shift=evidence.chance_of_other**0.5 * (null.model - mixture.model))
+    if evidence.mixture_stands:
+        choice.verdict = verdict
+        return mixture
+    choice.start = choice.start._replace(noise=null_noise, rival=mixture.model if evidence.fits_differ else None)
+    choice.objective = objective
+    return null
 
 
 def _climb(
@@ -223,31 +272,36 @@ def _noise_curve(noise: np.ndarray) -> dict[str, Any]:
     return {"knots": knots, "local_scales": local_scales(noise, knots)}
 
 
-def _warn_of_doubts(problem: Problem, start: Start, fit: Fit, verdict: Verdict) -> str | None:
+def _warn_of_doubts(
+    problem: Problem, start: Start, fit: Fit, verdict: Verdict, contamination: float | None
+) -> str | None:
     """Warn of all that makes the fit less than sure. Returns why it has broken down, if it has."""
-    n_rejected = problem.total - verdict.n_kept
-    share = n_rejected / problem.total
+    share = 1 - verdict.n_kept / problem.total
     if fit.scale > 0:
         warn_of_pile(problem)
     if start.rival is not None:
         params = np.array2string(problem.coordinates.to_params(start.rival), precision=4, threshold=12)
-        warn(
-            f"the fit is ambiguous: params of about {params} explain half of the rows as well or better; "
-            "list_regression finds every model that has a given share of the rows"
-        )
+        if is_null(start.noise):
+            warn(
+                f"the fit is ambiguous: it takes the largest residuals for noise, but rejecting them gives params of "
+                f"about {params}; if you know that rows are corrupt, pass contamination"
+            )
+        else:
+            warn(
+                f"the fit is ambiguous: params of about {params} explain half of the rows as well or better; "
+                "list_regression finds every model that has a given share of the rows"
+            )
     elif share >= 0.5:
         return (
             f"robust_regression has broken down: it rejects {share:.0%} of the rows, and no model fits a majority; "
             "list_regression finds the models that have smaller shares"
         )
-    elif start.barred is not None and (barred := problem.counted(start.barred).sum() / problem.total) > MOST_BARRED:
-        warn(
-            f"the fit rejects {barred:.0%} of the rows because they lie far out in X and contradict the others; "
-            "check those rows' units, or if they are honest, transform skewed columns to make the relation linear"
-        )
-    elif share > LARGE_GROUP and n_rejected > 10 and verdict.doubt > MOST_DOUBT * n_rejected:
-        warn(
-            f"the fit rejects {share:.0%} of the rows, with no gap between them and the rest, so they may be honest; "
-            "plot the residuals, transform a skewed y, or compare with quantile_regression"
+    if fit.scale > 0:
+        rejected = verdict.outliers if start.barred is None else verdict.outliers | start.barred
+        warn_of_distinct_group(problem, rejected, fit.residuals)
+    if contamination is not None and share > contamination + _SLACK * (contamination / problem.total) ** 0.5:
+        return (
+            f"robust_regression rejects {share:.0%} of the rows, which is more than contamination={contamination:g} "
+            "allows; raise contamination, or check the model"
         )
     return None

@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._stats.scales import NORMAL_MAD, location_and_spread, magnitude_at
+from ..._stats.scales import NORMAL_MAD, location_and_spread
 from ...kernels._passes.noise import CENTRE, FLOOR, N_ENTRIES, PILE, SCALE, WIDTH
 from ...kernels._passes.row_terms import GIVEN, RowTerm
 from ...kernels._small.climb import ADMITTED, N_ROWS
-from ...kernels._small.default import AGREES, choose
-from ...kernels._small.ties import find_ties
+from ...kernels._small.clusters import AGREES
+from ...kernels._small.default import choose
+from ...kernels._small.ties import LEAST_PILE, find_ties
 from .._linalg.collinearity import Screened
 from .._linalg.weighted_solve import WeightedSolve
 from .._model.problem import Problem, is_wide_sparse
@@ -17,7 +18,6 @@ from .condense import condense
 from .leverage import readmit_leverage_rows
 from .table import REMOTE, Table, core_frame, make_table
 
-_CHANCE = 2.5  # roots of a sample's size, by which its count of honest rows may be off: five standard errors
 _MOST_STEPS = 500
 
 
@@ -55,19 +55,25 @@ def robust_starts(screened: Screened, rng: np.random.Generator) -> list[Candidat
         narrow = condense(screened, rng)
         return [each._replace(model=narrow.lifted(each.model)) for each in robust_starts(narrow.screened, rng)]
     problem, table = screened.problem, make_table(screened)
-    finalists = _ranked(problem, table, table.finalists(rng, 1))
+    finalists = table.finalists(rng, 1)
     return [Candidate(_reaching(problem, table, each[:-1], each[-1]), each[-1] * table.spread) for each in finalists]
 
 
-def default_start(screened: Screened, rng: np.random.Generator, tol: float, effort: float = 1, lean: int = 0) -> Start:
-    """The likeliest fit that keeps a majority, to `tol` of the sample's standard errors.
+def default_start(
+    screened: Screened,
+    rng: np.random.Generator,
+    tol: float,
+    effort: float = 1,
+    must_earn: bool = False,
+    margin: float = 0,
+) -> Start:
+    """The likeliest fit that keeps a majority, by a `margin`; that and `tol` are in the sample's standard errors.
 
-    A majority of all rows may fall short in a sample, and a minority pass. `lean` is -1 to admit the first kind
-    of fit, and 1 to refuse the second.
+    If the sample is the whole table and the mixture `must_earn` its place, the result may be the null fit.
     """
     if is_wide_sparse(screened.problem.rows):
         narrow = condense(screened, rng)
-        start = default_start(narrow.screened, rng, tol, effort, lean)
+        start = default_start(narrow.screened, rng, tol, effort, must_earn, margin)
         rival, shift = (None if each is None else narrow.lifted(each) for each in (start.rival, start.shift))
         return start._replace(model=narrow.lifted(start.model), rival=rival, shift=shift)
     problem, table = screened.problem, make_table(screened)
@@ -75,10 +81,14 @@ def default_start(screened: Screened, rng: np.random.Generator, tol: float, effo
     state, rival, rows = np.zeros(N_ENTRIES + p), np.empty(p), np.empty((N_ROWS, (m + 7) // 8 * 8))
     searched = np.empty(m)
     find_ties(table.Z, table.y, table.counts, state, searched)
-    finalists = _ranked(problem, table, table.finalists(rng, effort, searched))
-    n_least = min((total + p + 1 + 1e-9) // 2, total) + (0 if problem.sample.is_whole else lean * _CHANCE * total**0.5)
+    if not problem.sample.is_whole:
+        is_piled = problem.y[table.indices] == _pile_of_all_rows(problem)
+        state[PILE] = table.y[is_piled.argmax()] if is_piled.any() else np.nan
+        searched = table.counts * ~is_piled
+    finalists = table.finalists(rng, effort, searched)
+    n_least = min((total + p + 1 + 1e-9) // 2, total) + margin * total**0.5 / 2
     given = table.Z, table.y, table.counts, table.distances, finalists, float(n_least), table.zero
-    shift = np.zeros(p if effort and problem.sample.is_whole else 0)
+    shift = np.zeros(p if must_earn and problem.sample.is_whole else 0)
     choose(*given, float(tol), _MOST_STEPS, state, rival, shift, rows)
 
     noise = state[:N_ENTRIES].copy()
@@ -92,19 +102,18 @@ def default_start(screened: Screened, rng: np.random.Generator, tol: float, effo
     return Start(model, noise, other, barred, table.basis @ shift if shift.any() else None)
 
 
-def _ranked(problem: Problem, table: Table, finalists: np.ndarray) -> np.ndarray:
-    """By their bands on all rows, if the best one's majority is so slim that it may be the sample's chance."""
-    if problem.sample.is_whole or len(finalists) == 1:
-        return finalists
-    m = len(table.y)
-    n_held = np.count_nonzero(np.abs(table.y - finalists[0, :-1] @ table.Z) <= 2.5 * finalists[0, -1])
-    if n_held >= m / 2 + _CHANCE * m**0.5:
-        return finalists
-    n_kept = problem.majority - problem.total * table.remote.mean() / 2
-    for each in finalists:
-        band = magnitude_at(problem.residuals(table.to_model(each[:-1])), problem.counts, n_kept) / table.spread
-        each[-1] = min(band, 1e100)
-    return finalists[np.argsort(finalists[:, -1], kind="stable")]
+def _pile_of_all_rows(problem: Problem) -> float:
+    """The commonest response, if it holds enough of all rows; or NaN. The sample only names the candidates."""
+    sample = problem.sample
+    values, sizes = np.unique(sample.y, return_counts=True)
+    pile = np.nan
+    largest = LEAST_PILE * problem.total
+    for value in values[sizes > LEAST_PILE / 2 * len(sample.y)]:
+        size = problem.counted(problem.y == value).sum()
+        if largest < size < problem.total - 2 * problem.n_params and np.ptp(sample.X[sample.y == value], axis=0).any():
+            pile = value
+            largest = size
+    return float(pile)
 
 
 def _reaching(problem: Problem, table: Table, model: np.ndarray, band: float) -> np.ndarray:
