@@ -5,10 +5,23 @@ from functools import partial
 
 import fastirls
 
-from . import breakdown, coverage, designs, efficiency, errors, generalised, multivariate, panels, public_tables, wide
+from . import (
+    breakdown,
+    clusters,
+    coverage,
+    designs,
+    efficiency,
+    errors,
+    generalised,
+    multivariate,
+    panels,
+    public_tables,
+    wide,
+)
 
 REGRESSION = {
     "breakdown": breakdown.report,
+    "clusters": clusters.report,
     "efficiency": efficiency.report,
     "coverage": coverage.report,
     "errors": errors.report,
@@ -16,6 +29,7 @@ REGRESSION = {
     "wide": lambda _, quick: wide.report(quick),  # always `robust_sparse_regression`
     "designs": designs.report,
     "tables": public_tables.report,
+    "large": partial(public_tables.report, large=True),
     "glm": lambda _, quick: generalised.report(quick),  # always `robust_glm`
 }
 SECTIONS = [*REGRESSION, *multivariate.SECTIONS]
