@@ -254,23 +254,29 @@ def renew(noise: np.ndarray, totals: np.ndarray, p: int) -> None:
     n_honest, n_outliers = totals[N_HONEST] + 1e-9, totals[N_OUTLIERS]
     mass, squares, tail = totals[_MASS] + 1e-9, totals[_Q0] + 1e-300, noise[TAIL]
 
+    # The fit has used up p of the honest rows' degrees of freedom.
+    excess = squares / mass * n_honest / max(n_honest - p, 0.5)
+    # The variance that a floor adds is the same in all rows, so it flattens the curve.
+    added = max(1 - excess, 0.0) * (noise[FLOOR] / noise[SCALE]) ** 2
+    tilt_prior = _TILT_PRIOR + mass * added
+    bend_prior = _BEND_PRIOR + mass * added
+
     # The curve of the scale, by ridge regression of the squares on u and u**2.
     mean1, mean2 = totals[_U1] / mass, totals[_U2] / mass
     information = 2 / (1 + 3 * tail)
-    tilt_score = mass * (totals[_Q1] / squares - mean1) - _TILT_PRIOR * noise[TILT]
-    bend_score = mass * (totals[_Q2] / squares - mean2) - _BEND_PRIOR * noise[BEND]
-    a = information * (totals[_U2] - mass * mean1 * mean1) + _TILT_PRIOR
+    tilt_score = mass * (totals[_Q1] / squares - mean1) - tilt_prior * noise[TILT]
+    bend_score = mass * (totals[_Q2] / squares - mean2) - bend_prior * noise[BEND]
+    a = information * (totals[_U2] - mass * mean1 * mean1) + tilt_prior
     b = information * (totals[_U3] - mass * mean1 * mean2)
-    c = information * (totals[_U4] - mass * mean2 * mean2) + _BEND_PRIOR
+    c = information * (totals[_U4] - mass * mean2 * mean2) + bend_prior
     d_tilt = _bounded((c * tilt_score - b * bend_score) / (a * c - b * b), noise[TILT])
     d_bend = _bounded((bend_score - b * d_tilt) / c, noise[BEND])  # the best for the step that the tilt can take
     noise[TILT] += d_tilt
     noise[BEND] += d_bend
 
-    # The fit has used up p of the honest rows' degrees of freedom.
-    excess = squares / mass * n_honest / max(n_honest - p, 0.5)
-    # So Gaussian residuals have a variance of v = 1 - p / n, at which the tail's score has the mean 3 (1 - v)**2 / 4.
-    tail_score = totals[_TAIL_SCORE] - _TAIL_PRIOR - 0.75 * mass * min(p / n_honest, 1.0) ** 2
+    # Gaussian residuals have a variance v below 1, at which the tail's score has the mean 3 (1 - v)**2 / 4.
+    variance = max(1 - p / n_honest, 0.0) * (1 - added)
+    tail_score = totals[_TAIL_SCORE] - _TAIL_PRIOR - 0.75 * mass * (1 - variance) ** 2
     d_tail = tail_score / max(totals[_TAIL_INFORMATION], 1.5 * mass / (1 + 2.5 * tail))
     noise[TAIL] = min(max(tail + d_tail, LIGHTEST), HEAVIEST)
     move = rough_log(excess) / information - (noise[TAIL] - tail) / (1 + tail) - d_tilt * mean1 - d_bend * mean2

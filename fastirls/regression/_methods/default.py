@@ -35,7 +35,7 @@ from .._model.setup import prepare_study
 from .._model.study import CovType, Options, WeightType
 from .._starts.leverage import far_rows
 from .._starts.start import Start, default_start
-from .panel import fit_panel
+from .panel import PANEL_TOLERANCE, absorbed_start, warn_of_lost_levels
 
 _TITLE = "Robust regression"
 _ROWS_PER_PARAMETER = 100  # in a subsample; each step with its factor then gains a digit
@@ -100,12 +100,12 @@ def robust_regression(
         `weight_type`. Counts that average under 1 are scaled up to that, but a penalty meets them as given.
     fit_intercept : bool
     cov_type, clusters, lags, n_boot, weight_type, absorb
-        As in `least_squares`. Unasked, the errors are "HC3".
+        As in `least_squares`. Unasked, the errors are "HC3", or with `absorb` "HC1".
     max_iter : int
         The most reweighting steps on all rows.
     tol : float, optional
         Stop when a step moves the fit by less than this many standard errors. By default 1e-6 when the
-        search sees all rows (up to 4,000, or more when X is wide), and 0.05 otherwise.
+        search sees all rows (up to 4,000, or more when X is wide), and 0.05 otherwise; with `absorb`, 0.001.
     callback : function, optional
         Called as ``callback(iteration, params)`` after each step, counting from 1.
     progress : bool
@@ -138,21 +138,22 @@ def robust_regression(
     options = Options(cov_type, clusters, lags, n_boot, weight_type, absorb)
     needs: dict[str, Any] = {"resident": True, "resists_leverage": absorb is None}
     problem = prepare_study(X, y, sample_weight, fit_intercept, nan_policy, generator, options, **needs)
-    if problem.effects is not None:
-        return fit_panel(problem, problem.effects, _TITLE, driver, tol, generator)
     problem, far, _ = screened = screen(problem, far_rows(problem))
     if tol is None:
-        tol = 1e-6 if problem.sample.is_whole else 0.05
+        tol = PANEL_TOLERANCE if problem.effects is not None else 1e-6 if problem.sample.is_whole else 0.05
 
     must_earn = contamination is None
     sample_tol = tol / 4 if problem.sample.is_whole else 0.3
     # A majority of the sample may be a minority of all rows. The search is then repeated with a stricter bound.
     for margin in (0.0, _SAFE_MARGIN):
-        start = default_start(screened, generator, sample_tol, must_earn=must_earn, margin=margin)
+        if problem.effects is None:
+            start = default_start(screened, generator, sample_tol, must_earn=must_earn, margin=margin)
+        else:
+            start = absorbed_start(problem, problem.effects, generator)
         admitted = problem.without(start.barred)
         choice = _Choice(start, Likelihood(start.noise, problem.total))
         descent = _climb(admitted, choice.objective, start, far, tol, generator)
-        if must_earn and not problem.sample.is_whole:
+        if must_earn and (problem.effects is not None or not problem.sample.is_whole):
             descent = _fall_back_unless_earned(admitted, descent, choice, tol)
         fit, n_iter, converged = drive(driver, admitted, descent)
         verdict = choice.verdict or _judge(admitted, choice.objective, fit)
@@ -259,6 +260,8 @@ def _inference(
     equations = Equations(
         _TITLE, fit.model, row_scores, scale, "HC3", rough_factor=fit.factor, n_kept=verdict.n_honest, refit=refit
     )
+    if problem.effects is not None:  # HC3 needs leverages, which many levels put out of reach
+        equations = equations._replace(unasked="HC1")
     inference = infer(problem, equations._replace(shift=start.shift))
     if isinstance(inference, str) or fit.scale == 0:
         return inference
@@ -296,7 +299,7 @@ def _warn_of_doubts(
             f"robust_regression has broken down: it rejects {share:.0%} of the rows, and no model fits a majority; "
             "list_regression finds the models that have smaller shares"
         )
-    if fit.scale > 0:
+    if fit.scale > 0 and not warn_of_lost_levels(problem, verdict.outliers):
         rejected = verdict.outliers if start.barred is None else verdict.outliers | start.barred
         warn_of_distinct_group(problem, rejected, fit.residuals)
     if contamination is not None and share > contamination + _SLACK * (contamination / problem.total) ** 0.5:

@@ -6,7 +6,8 @@ from ..._iterate.driver import Driver
 from ..._runtime.warnings import warn
 from ..._stats.scales import location_and_spread
 from ...kernels._passes.histogram import CUT
-from ...kernels._passes.noise import CENTRE, FLOOR, N_ENTRIES, PRICE, WIDTH, price, start_noise
+from ...kernels._passes.noise import CENTRE, FLOOR, N_ENTRIES, PILE, PRICE, WIDTH, price, start_noise
+from ...kernels._small.groups import FEWEST_ROWS, LEAST_SHARE
 from ...kernels._small.ties import find_ties
 from ...losses import Bisquare, Loss
 from .._ending.report import drive, report
@@ -22,21 +23,31 @@ from .._model.effects import Effects
 from .._model.problem import Problem
 from .._starts.leverage import far_rows
 from .._starts.pairs import paired_start
-from .._starts.start import Start
+from .._starts.start import Start, pile_of_all_rows
 
+PANEL_TOLERANCE = 1e-3  # standard errors; later steps only move the effects of small levels, and shrink slowly
 _EFFICIENT = Bisquare()
 _LARGE_GROUP, _FEW_ROWS = 0.1, 10  # fewer outliers than this share, or this number, need no remark
 _MOST_NEAR = 0.2  # of the outliers, within twice the cut: tails that fall as slowly as 1 / r put half of them there
+# These were chosen on the accuracy suite's panels.
+_SMALL_FREEDOM = 100  # degrees of freedom, up to which effects raise an outlier's price as dummies do
+_LEAST_CORRELATION = 0.1  # between two rows of one level, of being rejected
 
 
 def absorbed_start(problem: Problem, effects: Effects, rng: np.random.Generator) -> Start:
     """From here the default climbs the likelihood that it would climb with dummies."""
-    model, scale, least_scale = paired_start(problem, effects, rng)
+    model, scale, _, least_scale = paired_start(problem, effects, rng)
     sample = problem.sample
     noise = np.zeros(N_ENTRIES)
     cells = np.array([*problem.frame.apply(sample.X).T, *effects.codes[:, sample.indices]])
     find_ties(cells, np.array(sample.y), np.ones(len(sample.y)), noise, np.empty(len(sample.y)))
-    noise[PRICE] = price(problem.total, problem.total, problem.n_params)
+    if least_scale == scale:  # most pairs tie, so the rows off a pile are no sample of the noise
+        noise[PILE] = np.nan
+    elif not sample.is_whole:
+        noise[PILE] = pile_of_all_rows(problem)
+    # The price guards small tables. In a large one, its rise for each effect would only let outliers pass for tails.
+    n_excused = effects.rank * max(1 - _SMALL_FREEDOM / max(problem.total - problem.n_params, 1), 0)
+    noise[PRICE] = price(problem.total, problem.total, problem.n_params - int(n_excused))
     noise[FLOOR] = max(noise[FLOOR], least_scale) if scale > 0 else 0.0
     start_noise(scale, noise)
     noise[[CENTRE, WIDTH]] = location_and_spread(sample.y)
@@ -57,8 +68,8 @@ def fit_panel(
     A scale from the residuals would not do: each small level bends to its own rows.
     """
     problem = drop_collinear(problem, factor_design(problem.without(far_rows(problem))))
-    start, scale, _ = paired_start(problem, effects, rng)
-    tol = (1e-6 if problem.sample.is_whole else 1e-3) if tol is None else tol
+    start, _, scale, _ = paired_start(problem, effects, rng)
+    tol = (1e-6 if problem.sample.is_whole else PANEL_TOLERANCE) if tol is None else tol
 
     def descend(problem: Problem, model: np.ndarray, tol: float) -> Descent:
         return reweight(WeightedSolve(problem), ScaledLoss.held(loss._term, scale), model, tol)
@@ -74,9 +85,34 @@ def fit_panel(
         refit=lambda drawn: settle(descend(drawn, fit.model, REFIT_TOLERANCE)),
     )
     outliers = distant_rows(problem, fit)
-    if converged and fit.scale > 0:
+    if converged and fit.scale > 0 and not warn_of_lost_levels(problem, outliers):
         _warn_of_rejections(problem, fit, outliers)
     return report(problem, fit, outliers, n_iter, converged, infer(problem, equations))
+
+
+def warn_of_lost_levels(problem: Problem, outliers: np.ndarray) -> bool:
+    """Name the levels in which the rejected rows gather, if they do. Returns whether it warned."""
+    if (effects := problem.effects) is None:
+        return False
+    present = np.sign(problem.counted(np.ones(len(outliers))))
+    share = float(present @ outliers) / problem.n_present
+    if not max(LEAST_SHARE, FEWEST_ROWS / problem.n_present) <= share < 1:
+        return False
+    for labels in effects.factors:
+        sizes, rejected = (np.bincount(labels.codes.clip(0), each) for each in (present, present * outliers))
+        # Pearson's chi-squared exceeds its mean by the intraclass correlation for each further row of a level.
+        n_levels = np.count_nonzero(sizes)
+        excess = ((rejected - share * sizes) ** 2 / sizes.clip(1)).sum() / (share * (1 - share)) - n_levels
+        if excess > _LEAST_CORRELATION * (problem.n_present - n_levels) + 4 * (2 * n_levels) ** 0.5:
+            lost = np.flatnonzero(rejected > (share + (rejected / sizes.clip(1)).max()) / 2 * sizes)
+            names = ", ".join(repr(labels.levels[k]) for k in lost[np.argsort(-rejected[lost])[:5]])
+            warn(
+                f"the fit rejects a distinct group, {share:.0%} of the rows, which gather in {len(lost)} of the "
+                f"{n_levels} levels of {labels.name or 'absorb'}, such as {names}; those levels may be honest, with "
+                "other slopes or more noise, and then need an interaction, a transformed y or precision weights"
+            )
+            return True
+    return False
 
 
 def _warn_of_rejections(problem: Problem, fit: Fit, outliers: np.ndarray) -> None:

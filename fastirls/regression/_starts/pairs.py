@@ -12,9 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._input.sampling import draw_rows
-from ..._stats.scales import Mixture, estimate_mixture, location_and_spread, magnitude_at, middle_value
+from ..._stats.scales import Mixture, estimate_mixture, location_and_spread, magnitude_at, middle_value, weighted_norm
 from ..._storage.dense import DenseRows
 from ..._storage.rows import Frame
+from ...kernels._passes.histogram import CUT
 from ...kernels._small.consensus import narrowest_bands
 from ...kernels._small.modes import level_modes
 from ...losses import Bisquare, Huber
@@ -36,10 +37,10 @@ _MOST_ROUNDS, _MOST_HUBER_STEPS = 5, 10
 _ROUGH = 0.3  # standard errors
 _FEW_MORE = 0.005  # of the rows: if a round rejects no more than these, the next would change little
 # These were chosen on the accuracy suite's panels.
-_LEVERAGE_STEPS = 3
+_MOST_CENTRING_STEPS = 10
+_SETTLED = 0.02  # the mean change of a weight
 _TIGHTER = 0.8  # a fit to a minority of the pairs must cut the scale to this share
 _MOST_BACKGROUND = 0.2  # and the other pairs' density beside it must be under this share of its peak
-_CLOSEST = 4 / 3  # the pairs that differ least in X are this many times the minority
 _WIDE = 2.2  # of the band, where a scale starts; from a narrower one a few pairs can pass for a core
 _STARTS = 8
 _DRAWS = 400  # of exact fits for each start, over the number of slopes
@@ -72,7 +73,8 @@ class Pairs(NamedTuple):
 
 class PairedStart(NamedTuple):
     model: np.ndarray
-    scale: float  # 0 for an exact fit
+    scale: float  # of the Gaussian core; 0 for an exact fit
+    held_scale: float  # it takes in the heavy tails that a Gaussian core leaves out, for a loss that has none
     least_scale: float
 
 
@@ -80,15 +82,17 @@ def paired_start(problem: Problem, effects: Effects, rng: np.random.Generator) -
     """The smaller factors are swept out of the pairs by least squares on the rows that are trusted so far.
 
     That leaves the model linear, and only adds to the noise, so each round can reject what the last could not see.
+    The first trusts the central rows, since a plain sweep would spread the outliers over all pairs.
     """
     usable = problem.without(sentinel_rows(problem)[0])
     levels = effects.sorted_rows(usable.counts)
     n_levels = int(np.count_nonzero(np.diff(levels[1], prepend=0)))
     pairs = draw_pairs(problem, effects, rng).untied(problem.y)
-    trusted = None
-    for _ in range(_MOST_ROUNDS):
+    trusted = _central_weights(problem, effects)
+    centrality = trusted[pairs.rows].min(axis=0)
+    for n_rounds in range(_MOST_ROUNDS):
         screened, within, response_means = paired_problem(problem, effects, pairs, trusted, rng)
-        slopes, scale = _fit_pairs(screened, _least_share(problem, n_levels, pairs), rng)
+        slopes, scale = _fit_pairs(screened, _least_share(problem, n_levels, pairs), centrality, rng)
         model = np.zeros(problem.size)
         model[1 + np.flatnonzero(problem.free[1:])] = slopes
         width = len(problem.free)
@@ -99,11 +103,14 @@ def paired_start(problem: Problem, effects: Effects, rng: np.random.Generator) -
             model[width:] += _huber_effects(usable, model, scale)
         residuals = _centre_levels(usable, effects, levels, model, scale)
         kept = np.abs(residuals) <= Bisquare().c * scale + 16 * problem.zero(model)
-        is_settled = trusted is not None and problem.counted(trusted & ~kept).sum() <= _FEW_MORE * problem.total
+        is_settled = n_rounds > 0 and problem.counted(trusted * ~kept).sum() <= _FEW_MORE * problem.total
         if within is None or is_settled:
             break
-        trusted = kept
-    return PairedStart(model, scale, pairs.least_scale(scale))
+        trusted = 1.0 * kept
+    sizes = np.abs(pairs.differences(*residuals[pairs.rows]))
+    inside = sizes[sizes <= CUT * scale]
+    held_scale = max(weighted_norm(inside, None) / len(inside) ** 0.5, scale) if len(inside) else scale
+    return PairedStart(model, scale, held_scale, pairs.least_scale(scale))
 
 
 def draw_pairs(problem: Problem, effects: Effects, rng: np.random.Generator) -> Pairs:
@@ -134,14 +141,18 @@ def paired_problem(
         cells = problem.frame.apply(problem.rows.take(rows))[:, 1:]
         means = np.full(effects.size, middle_value(problem.sample.y) * (effects.loadings is None))
     else:
-        weights = _leverage_weights(problem, effects) if trusted is None else problem.counted(1.0 * trusted)
+        weights = problem.counted(_central_weights(problem, effects) if trusted is None else trusted)
         within = Within(problem, effects, weights)
-        means = within.levels.solve(effects.sums(weights, y)[:, None])[:, 0]
+        means = _response_means(problem, effects, within, weights)
         y, cells = effects.add_product(-means, y.copy()), within.rows().take(rows)
     X = pairs.differences(*np.split(cells[:, problem.free[1:]], 2))
     differences = pairs.differences(*y[pairs.rows])
-    paired = prepare_rows(DenseRows(X, problem.rows.precision), differences, None, None, not X.size, "omit", rng)
-    return screen(paired, far_rows(paired), quietly=True), within, means
+    return _screened(DenseRows(X, problem.rows.precision), differences, rng), within, means
+
+
+def _screened(rows: DenseRows, differences: np.ndarray, rng: np.random.Generator) -> Screened:
+    paired = prepare_rows(rows, differences, None, None, not rows.d, "omit", rng)
+    return screen(paired, far_rows(paired), quietly=True)
 
 
 def _core(differences: np.ndarray, zero: float, share: float) -> Mixture:
@@ -177,49 +188,68 @@ def _least_share(problem: Problem, n_levels: int, pairs: Pairs) -> float:
     return (1 + n_levels / problem.total) / 4 + 2 * (int(problem.free.sum()) + 2) / freedom
 
 
-def _leverage_weights(problem: Problem, effects: Effects) -> np.ndarray:
-    """Weights that fall with a row's distance from its levels' means, or a sweep would spread bad cells to all rows."""
+def _central_weights(problem: Problem, effects: Effects) -> np.ndarray:
+    """Weights that fall with a row's distance from its levels' weighted means, in X and y."""
     middle, spread = location_and_spread(problem.sample.y)
     ordinary = np.abs(problem.y - middle) <= REMOTE * spread
     if (far := far_rows(problem)) is not None:
         ordinary &= ~far
-    weights = counts = problem.counted(1.0 * ordinary)
-    for _ in range(_LEVERAGE_STEPS if problem.free.any() else 0):
-        demeaned = Within(problem, effects, weights).rows()
-        middles, spreads = np.transpose([location_and_spread(each) for each in demeaned.take(problem.sample.indices).T])
-        distances = demeaned.row_norms(Frame(middles, problem.free[1:] / spreads))
-        weights = counts / (1 + np.fmin(distances / max(problem.typical(distances), 1.0), REMOTE) ** 4)
+    weights = 1.0 * ordinary
+    for _ in range(_MOST_CENTRING_STEPS):
+        last = weights
+        within = Within(problem, effects, problem.counted(last))
+        demeaned = within.rows()
+        responses = effects.add_product(
+            -_response_means(problem, effects, within, problem.counted(last)), problem.y.copy()
+        )
+        cells = [responses[problem.sample.indices], *demeaned.take(problem.sample.indices).T]
+        middles, spreads = np.transpose([location_and_spread(each) for each in cells])
+        distances = demeaned.row_norms(Frame(middles[1:], problem.free[1:] / spreads[1:]))
+        distances = np.hypot(distances, (responses - middles[0]) / spreads[0])
+        weights = ordinary / (1 + np.fmin(distances / max(problem.typical(distances), 1.0), REMOTE) ** 4)
+        if problem.counted(np.abs(weights - last)).sum() < _SETTLED * problem.total:
+            break
     return weights
 
 
-def _fit_pairs(screened: Screened, least_share: float, rng: np.random.Generator) -> tuple[np.ndarray, float]:
+def _response_means(problem: Problem, effects: Effects, within: Within, weights: np.ndarray) -> np.ndarray:
+    return within.levels.solve(effects.sums(weights, problem.y)[:, None])[:, 0]
+
+
+def _fit_pairs(
+    screened: Screened, least_share: float, centrality: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, float]:
     """The slopes and the scale of the default's fit, unless a minority of the pairs stands out on a tighter one."""
     paired = screened.problem
     model, scale = _polished(screened, default_start(screened, rng, _ROUGH).model, 0.5)
-    for rival in _narrowest_fits(screened, least_share, rng) if scale > 0 and least_share < 0.5 else ():
+    for rival in _minority_fits(screened, least_share, centrality, rng) if scale > 0 and least_share < 0.5 else ():
         noise = _core(paired.residuals(rival), paired.zero(rival), least_share)
         if noise.scale < _TIGHTER * scale and noise.background < _MOST_BACKGROUND:
             model, scale = _polished(screened, rival, least_share)
     return paired.coordinates.to_params(model)[paired.coordinates.fit_intercept :], scale
 
 
-def _narrowest_fits(screened: Screened, share: float, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    """The narrowest bands that hold this share of the pairs: among all, and among those that differ least in X.
+def _minority_fits(
+    screened: Screened, share: float, centrality: np.ndarray, rng: np.random.Generator
+) -> Iterator[np.ndarray]:
+    """The narrowest band that holds this share of the pairs, and the default's fit to the most central ones.
 
     The first alone would not do: where the signal is weak, bad leverage gives a flat fit the narrower band.
     """
+    paired = screened.problem
     table = make_table(screened)
     p, m = table.Z.shape
-    gaps = np.abs(screened.problem.sample.X[~table.remote])
-    quartiles = np.quantile(gaps, 0.25, axis=0)
-    distances = DenseRows(gaps).row_norms(Frame(0 * quartiles, 1 / np.where(quartiles > 0, quartiles, np.inf)))
-    shuffled = rng.permutation(m)
-    closest = shuffled[distances[shuffled] <= magnitude_at(distances, None, _CLOSEST * share * m)]
-    for rows in (shuffled, closest) if p else ():
-        found = np.zeros((1, p))
-        given = table.Z.take(rows, axis=1), table.y[rows], distances[rows], np.array([share * m]), False, table.zero
-        narrowest_bands(*given, _STARTS, _DRAWS // p, min(len(rows), _SCORED), int(rng.integers(2**62)), found)
-        yield table.to_model(found[0])
+    if p == 0 or not paired.rows.d:
+        return
+    order = rng.permutation(m)
+    found = np.zeros((1, p))
+    given = table.Z.take(order, axis=1), table.y[order], table.distances[order], np.array([share * m])
+    narrowest_bands(*given, False, table.zero, _STARTS, _DRAWS // p, min(m, _SCORED), int(rng.integers(2**62)), found)
+    yield table.to_model(found[0])
+
+    rows = np.flatnonzero(centrality >= np.quantile(centrality, 1 - share))
+    central = _screened(DenseRows(paired.rows.take(rows), paired.rows.precision), paired.y[rows], rng)
+    yield paired.coordinates.to_model(central.problem.params_of(default_start(central, rng, _ROUGH)))
 
 
 def _polished(screened: Screened, model: np.ndarray, share: float) -> tuple[np.ndarray, float]:

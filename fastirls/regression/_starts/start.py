@@ -82,7 +82,7 @@ def default_start(
     searched = np.empty(m)
     find_ties(table.Z, table.y, table.counts, state, searched)
     if not problem.sample.is_whole:
-        is_piled = problem.y[table.indices] == _pile_of_all_rows(problem)
+        is_piled = problem.y[table.indices] == pile_of_all_rows(problem)
         state[PILE] = table.y[is_piled.argmax()] if is_piled.any() else np.nan
         searched = table.counts * ~is_piled
     finalists = table.finalists(rng, effort, searched)
@@ -102,15 +102,16 @@ def default_start(
     return Start(model, noise, other, barred, table.basis @ shift if shift.any() else None)
 
 
-def _pile_of_all_rows(problem: Problem) -> float:
+def pile_of_all_rows(problem: Problem) -> float:
     """The commonest response, if it holds enough of all rows; or NaN. The sample only names the candidates."""
     sample = problem.sample
     values, sizes = np.unique(sample.y, return_counts=True)
     pile = np.nan
     largest = LEAST_PILE * problem.total
+    most = problem.total - 2 * problem.free.sum()
     for value in values[sizes > LEAST_PILE / 2 * len(sample.y)]:
         size = problem.counted(problem.y == value).sum()
-        if largest < size < problem.total - 2 * problem.n_params and np.ptp(sample.X[sample.y == value], axis=0).any():
+        if largest < size < most and np.ptp(sample.X[sample.y == value], axis=0).any():
             pile = value
             largest = size
     return float(pile)
