@@ -188,6 +188,15 @@ def test_levels_in_which_nothing_changes_are_no_exact_fit(name, weight_type):
     assert 0.03 < fit.stderr[0] < 0.08
 
 
+@pytest.mark.parametrize("name", HIGH_BREAKDOWN)
+def test_a_treatment_that_the_pairs_miss_is_found(name):
+    X, y, labels, _ = panel(30_000)
+    treated = np.arange(len(y)) < 3
+    for seed in range(3):
+        fit = getattr(fastirls, name)(np.c_[X, treated], y - labels[:, 1] + 20 * treated, absorb=labels[:, 0], rng=seed)
+        assert fit.params[2] == pytest.approx(20, abs=2)
+
+
 def test_a_median_fit_of_two_periods_has_the_scale_of_the_noise():
     X, y, labels, _ = panel(500, 1000)
     fit = quantile_regression(X, y - labels[:, 1], absorb=labels[:, 0])

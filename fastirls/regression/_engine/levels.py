@@ -44,7 +44,7 @@ def repair_levels(
 ) -> Descent:
     """Descend from the model, and again after each repair. `descend` also gets the last fit, for its nuisance."""
     fit = yield from descend(model, None)
-    if solve.problem.effects is not None or not len(columns := discrete_columns(solve.problem)):
+    if not len(columns := discrete_columns(solve.problem)):
         return fit
     levels, seen = Levels(solve.problem.without(far), objective, columns), set()
     while (repaired := levels.repaired(fit)) is not None:
@@ -88,7 +88,7 @@ class Levels:
         split = _Split(fit, fit.model, fit.residuals, self.kept, band or 16 * problem.zero(fit.model))
         kept_gram = problem.rows.gram(problem.frame, self._counts * self.kept)
         model = self._repair_columns(split, kept_gram)
-        return self._repair_combination(split, kept_gram) if model is None else model
+        return self._repair_combination(split, kept_gram) if model is None and problem.effects is None else model
 
     def _loss(self, split: _Split, rows: np.ndarray, residuals: np.ndarray) -> float:
         """Of some rows, with these residuals. An exact fit pays 1 for each row that is off it."""

@@ -11,13 +11,14 @@ from ...kernels._small.groups import FEWEST_ROWS, LEAST_SHARE
 from ...kernels._small.ties import find_ties
 from ...losses import Bisquare, Loss
 from .._ending.report import drive, report
-from .._engine.fit import Descent, Fit, distant_rows, settle
+from .._engine.fit import Fit, distant_rows, settle
 from .._engine.irls import reweight
+from .._engine.levels import repair_levels
 from .._engine.objective import ScaledLoss
 from .._inference.equations import REFIT_TOLERANCE, Equations, loss_scores
 from .._inference.result import RegressionResult
 from .._inference.sandwich import infer
-from .._linalg.collinearity import drop_collinear, factor_design
+from .._linalg.collinearity import screen
 from .._linalg.weighted_solve import WeightedSolve
 from .._model.effects import Effects
 from .._model.problem import Problem
@@ -67,14 +68,14 @@ def fit_panel(
 
     A scale from the residuals would not do: each small level bends to its own rows.
     """
-    problem = drop_collinear(problem, factor_design(problem.without(far_rows(problem))))
+    problem, far, _ = screen(problem, far_rows(problem))
     start, _, scale, _ = paired_start(problem, effects, rng)
     tol = (1e-6 if problem.sample.is_whole else PANEL_TOLERANCE) if tol is None else tol
 
-    def descend(problem: Problem, model: np.ndarray, tol: float) -> Descent:
-        return reweight(WeightedSolve(problem), ScaledLoss.held(loss._term, scale), model, tol)
-
-    fit, n_iter, converged = drive(driver, problem, descend(problem, start, tol))
+    objective = ScaledLoss.held(loss._term, scale)
+    solve = WeightedSolve(problem)
+    descent = repair_levels(solve, objective, lambda model, _: reweight(solve, objective, model, tol), start, far)
+    fit, n_iter, converged = drive(driver, problem, descent)
     equations = Equations(
         f"{method} with absorbed effects, {loss}",
         fit.model,
@@ -82,7 +83,7 @@ def fit_panel(
         fit.scale,
         unasked="HC1",
         n_kept=float(problem.counted(fit.weights > 0).sum()),
-        refit=lambda drawn: settle(descend(drawn, fit.model, REFIT_TOLERANCE)),
+        refit=lambda drawn: settle(reweight(WeightedSolve(drawn), objective, fit.model, REFIT_TOLERANCE)),
     )
     outliers = distant_rows(problem, fit)
     if converged and fit.scale > 0 and not warn_of_lost_levels(problem, outliers):
