@@ -29,7 +29,7 @@ def check_callable(name: str, function: Any) -> None:
 class PerRow:
     """A function with one row of output for each sample. It takes flat vectors and returns an n x p array.
 
-    The function gets copies, in the shape of x. Its output may be a buffer that its next call overwrites.
+    The function gets copies, in the shape of x. Its output is copied, since its next call may overwrite that.
     """
 
     def __init__(
@@ -62,7 +62,7 @@ class PerRow:
             wanted = ", ".join(map(str, (self.n or "n", *(self.shape or (1,)))))
             raise ValueError(f"{self.name} must return one row for each sample, of shape ({wanted}), not {rows.shape}")
         self.n = len(rows)
-        return np.asarray(rows, np.float64).reshape(self.n, size)
+        return np.array(rows, np.float64).reshape(self.n, size)
 
     def check(self, rows: np.ndarray, weights: np.ndarray | None) -> None:
         broken = ~np.isfinite(rows).all(1)

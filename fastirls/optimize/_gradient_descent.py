@@ -11,7 +11,7 @@ from .._iterate.driver import Callback, Driver, Steps
 from .._runtime.settings import entry_point
 from ..estimation._ending import ending
 from ._callbacks import PerRow, as_point
-from ._gradient_weights import HEAVY_TAILS, GradientWeights, excess_corruption, moments, weighted_mean
+from ._gradient_weights import HEAVY_TAILS, GradientWeights, moments, weighted_mean
 from ._lbfgs import LBFGS, step_length
 from ._plateau import is_on_plateau
 from ._result import OptimizationResult, failed
@@ -47,14 +47,14 @@ def robust_gradient_descent(
 ) -> OptimizationResult:
     """Minimise the mean of per-sample losses, with some samples corrupted, from their gradients alone.
 
-    Each step follows a robust mean of the samples' gradients: rows that are far out, or that give one
-    direction a heavier tail than the others have, lose their weight. The method is a heuristic.
+    Each step follows a robust mean of the samples' gradients: rows that are far out, or in a group apart, lose
+    their weight. Under a classifier's loss, which shows in the gradients at 2 x and 8 x, only misclassified rows
+    of high leverage do. A cut that has only trimmed a tail is undone at the end, so clean data give about the
+    plain minimum. The method is a heuristic.
 
-    It assumes that the inliers' gradients have light tails, alike in all directions, and any units. It misses
-    rows of high leverage whose residual is small. It **harms logistic regression** and other classifiers,
-    whose honest misclassified rows look like outliers. More corruption than stated can go unnoticed. A
-    feature that rests on a smaller share of the rows than `contamination`, such as a narrow peak, can be taken
-    for corruption. For a linear model, prefer `robust_regression`.
+    It misses rows of high leverage whose residual is small, and flipped labels. More corruption than stated can
+    go unnoticed. A feature that rests on a smaller share of the rows than `contamination`, such as a narrow peak,
+    can be taken for corruption. For a linear model, prefer `robust_regression` or `robust_glm`.
 
     Parameters
     ----------
@@ -92,8 +92,8 @@ def robust_gradient_descent(
     advice = "raise it, or check that the loss has a minimum" if step_size is None else "raise it, or omit step_size"
     driver = Driver(max_iter, callback, advice, progress)
     start = as_point(x0, "x0")
-    weighting = GradientWeights(contamination)
     per_row = PerRow("gradients", gradients, start.shape, nan_policy)
+    weighting = GradientWeights(per_row, contamination)
 
     steps = _descend(per_row, start.ravel(), weighting, step_size, tol)
     run = driver.run(steps, lambda state: state.x.reshape(start.shape).copy())
@@ -102,8 +102,7 @@ def robust_gradient_descent(
     if failure:
         shared = failed(run, weighting.weights, present, failure)
     else:
-        complaint = weighting.complaint or excess_corruption(rows, contamination)
-        shared = ending(run, weighting.weights, present, contamination, complaint, HEAVY_TAILS)
+        shared = ending(run, weighting.weights, present, contamination, weighting.complaint(present), HEAVY_TAILS)
     return OptimizationResult(x=x.reshape(start.shape), **shared)
 
 
@@ -113,7 +112,7 @@ def _descend(
     """Weigh the rows at every step until their mean is within its noise, then only once it has vanished."""
     x = start
     rows = gradients(x)
-    weighting.update(rows)
+    weighting.update(x, rows)
     gradient, sizes = moments(rows, weighting.weights)
     first_sizes = sizes
     lbfgs = LBFGS()
@@ -131,7 +130,7 @@ def _descend(
         x, rows = moved or (x, rows)
         gradient, sizes = moments(rows, weighting.weights)
         if not np.isfinite(sizes).all():  # with nan_policy="omit", a row that was finite may no longer be
-            weighting.update(rows)
+            weighting.update(x, rows)
             gradient, sizes = moments(rows, weighting.weights)
 
         # The largest entry of the mean gradient, as a share of that entry's root mean square over the rows.
@@ -140,7 +139,9 @@ def _descend(
         n_idle = 0 if share < least_share else n_idle + 1
         least_share = min(least_share, share)
         is_stationary = share <= tol or (is_noise and (is_stuck or n_idle >= _PATIENCE))
-        if (is_stationary or is_stuck or not is_noise) and weighting.update(rows):
+        has_stopped = is_stationary or is_stuck
+        is_reweighted = (has_stopped or not is_noise) and weighting.update(x, rows)
+        if is_reweighted or (has_stopped and weighting.readmit(x, rows)):
             gradient, sizes = moments(rows, weighting.weights)
             least_share = np.inf
             is_stationary = is_stuck = False
@@ -151,7 +152,6 @@ def _descend(
         elif is_stuck and not is_stationary:
             failure = _STUCK
         elif is_stationary:
-            rows = rows.copy()  # the next call may overwrite them
             failure = _PLATEAU if is_on_plateau(gradients, start, x, rows, weighting.weights) else None
         yield Iterate(x, rows, failure), bool(is_stationary or failure)
 

@@ -1,117 +1,66 @@
-"""Weights for the mean of per-row gradients, whose scale, shape and tails change at every step."""
+"""Weights for the mean of per-row gradients, whose scale, shape and tails change at every step.
 
-from typing import NamedTuple
+While x moves, the rows that are far or in groups are cut. Where it stops, that cut must prove its worth.
+"""
 
 import numpy as np
 from scipy.special import ndtri
 
-from .._iterate.driver import Driver
 from .._stats.scales import weighted_norm
-from .._storage.dense import DenseRows
-from .._storage.rows import Frame
 from ..estimation._input import row_medians
 from ..estimation._mean.clusters import group_weights
-from ..estimation._mean.reweighting import clean_top_eigenvalue, most_outliers, reweigh, weight_cap
 from ..estimation._mean.spectral import robust_weights
-from ..estimation._mean.spectrum import MOST_DIRECTIONS, Space, Spectrum
-from ..estimation._mean.subspace_descent import descend
 from ..estimation._result import discounted
+from ._callbacks import PerRow
 
-HEAVY_TAILS = ", unless the inliers' own gradients have heavy tails, as a classifier's do"
-_FAR = 5.0  # a row is dropped at once if its gradient is as long as a residual of 5 standard deviations makes it
-_SLACK = 1.3  # an axis may have this many times the variance that its MAD implies
-_TOLERATED = 2.0  # a complaint takes twice that, because skewed inliers come near it
-_USUAL_TAIL = 7.5  # the variance over the squared MAD, for a product of two normal variables
-_HEAVIEST_TAIL = 1e3
-_MOST_AXES = 128
-_MOST_ROUNDS = 6
+HEAVY_TAILS = ", unless the inliers' own gradients have heavy tails"
+_FAR = 5.0  # a row is cut if its gradient is as long as a residual of 5 standard deviations makes it
+_OVERDRAFT = 2.5  # times `contamination` may be cut in groups, so that more corruption than stated shows
+_EARNED = 3.0  # the factor by which a cut must lower the gradients' variance along its own effect
+_SKEWED_TAIL = 14.0  # times the median gradient: how far the median of a cut tail of counts or amounts may lie
+_GROSS = 60.0  # times the median gradient: no such tail is taken back beyond this
+_STRETCHES = (2, 0.8), (8, 0.25)  # multiples of x, and the share that a classifier's median gradient falls to there
+_LEVERAGE = 4.0  # times the median gradient of the misclassified rows
 _HYSTERESIS = 0.3  # new weights must move the mean by this many standard errors
 _MOST_HYSTERESIS = 4.0
 _NEGLIGIBLE = 0.02  # a weight under this share of the largest becomes 0
 _FADED = 0.05  # a column's lower quartile over its median; a product of two normal variables has 0.33
+_COLLINEAR = 1e-10  # an eigenvalue of the gradients' correlations under this counts as 0
 _CLIP = 1e100
 _MOST_CONTAMINATION = 0.45
-_FEWEST_REPORTED = 0.1  # at the most contamination, heavy tails alone cost nearly this share of the rows
 
 
-class Weighing(NamedTuple):
-    weights: np.ndarray  # they sum to 1
-    complaint: str | None = None  # how the rows contradict `contamination`
+def weigh_rows(values: np.ndarray, contamination: float, is_first: bool = False) -> np.ndarray:
+    """Weights that sum to 1, without the rows that are far or in a group apart.
 
-
-def weigh_rows(values: np.ndarray, contamination: float) -> Weighing:
-    """Drop the far rows, then reweigh until no direction has a heavier tail than the others have."""
+    A cluster can hide at the fit that it has captured. So the first weights are those of the spectral descent,
+    which discards whatever widens one direction, to move x away from there.
+    """
     present = np.isfinite(values).all(1)
-    n = int(np.count_nonzero(present))
-    if contamination * n < 1:
-        return Weighing(present / n)
+    if contamination * np.count_nonzero(present) < 1:
+        return np.asarray(present / np.count_nonzero(present))
+    rows = values if present.all() else values[present]
+    columns = _standardised(rows, contamination)
     weights = np.zeros(len(values))
-    weights[present], complaint = _weigh(values if n == len(values) else values[present], contamination)
-    return Weighing(weights, complaint)
-
-
-def _weigh(values: np.ndarray, contamination: float) -> Weighing:
-    n_inliers = round(1 / weight_cap(len(values), contamination))
-    columns, sparse = _standardised(values, contamination)
+    if is_first:
+        weights[present] = robust_weights(columns.T, contamination).weights
+        return weights
     radii = np.sqrt(np.einsum("ji,ji->i", columns, columns))
-    inlier_radius = np.partition(radii, n_inliers - 1)[n_inliers - 1]
-    live = radii <= inlier_radius * max(_FAR / ndtri(1 - contamination / 2), 2)
-    if not inlier_radius:
-        return Weighing(live / np.count_nonzero(live))
-    space = Space(DenseRows(columns.T), Frame.identity(len(columns)), np.random.default_rng(0))
-    rule = _EqualTails(space, sparse, max(1 / n_inliers, 1 / np.count_nonzero(live)))
-    weights = Driver(_MOST_ROUNDS).run(reweigh(space, live / np.count_nonzero(live), rule)).state.weights
-    if rule.excess > _TOLERATED:
-        return Weighing(weights, f"the rows left have {rule.excess:.3g} times too much variance in one direction")
-    return Weighing(weights)
+    inlier_radius = np.quantile(radii, 1 - contamination, method="inverted_cdf")
+    kept = radii <= inlier_radius * max(_FAR / ndtri(1 - contamination / 2), 2)
+    # A column that fades has rows at every order of magnitude, which would pass for groups.
+    if (is_steady := np.equal(*count_carrying(rows))).any():
+        share = min(_OVERDRAFT * contamination, _MOST_CONTAMINATION)
+        kept &= group_weights(rows[:, is_steady], np.ones(len(rows)), share, np.random.default_rng(0)).weights > 0
+    weights[present] = kept / np.count_nonzero(kept)
+    return weights
 
 
-class _EqualTails:
-    """The rule that descends along each principal axis whose variance is too large for its MAD."""
+def _standardised(values: np.ndarray, contamination: float) -> np.ndarray:
+    """The columns as rows, centred and scaled.
 
-    def __init__(self, space: Space, sparse: np.ndarray, cap: float) -> None:
-        self._space = space
-        self._sparse = sparse
-        self._cap = cap
-        self._n_rounds = 0
-        self.excess = 0.0  # the largest ratio of an axis's variance to its bound
-
-    def __call__(self, spectrum: Spectrum) -> np.ndarray | None:
-        weights = spectrum.weights
-        wide = spectrum.values > 1e-12 * spectrum.values[0]
-        if not wide.any():
-            return None
-        variances = spectrum.values[wide][:_MOST_AXES]
-        axes = spectrum.vectors[wide][:_MOST_AXES]
-        points = self._space.project(spectrum.offset, axes, weights > 0)
-        heavy = points[:, weights > 0.25 * weights.max()]
-        n = heavy.shape[1]
-        medians = row_medians(heavy)
-        squared_mads = row_medians(np.abs(heavy - medians[:, None])) ** 2
-        tail = np.median(np.append(np.fmin(variances / squared_mads, _HEAVIEST_TAIL), [_USUAL_TAIL] * 2))
-        usual = np.maximum(tail * squared_mads, (axes[:, self._sparse] ** 2).sum(1))
-        excess = variances / (np.maximum(usual, 1e-6 * variances) * (_SLACK + 12 / n**0.5))
-        self.excess = float(excess.max())
-        self._n_rounds += 1
-        goals = np.where(excess > 1, np.maximum(usual, 1e-6 * variances) * _SLACK, np.inf)
-        # A one-sided cluster also widens the MAD. If most axes have like variances, their median is the better bound.
-        upper, bulk, lower = np.quantile(variances, [0.75, 0.5, 0.25])
-        limit = _SLACK * clean_top_eigenvalue(len(spectrum.offset), n / 3)
-        if len(axes) >= 4 and upper <= limit * lower:
-            lopsided = (variances > limit * bulk) & (medians**2 > 16 * variances / n)
-            goals[lopsided] = np.minimum(goals[lopsided], _SLACK * bulk)
-        chosen = np.argsort(goals / variances)[: min(np.count_nonzero(goals < np.inf), MOST_DIRECTIONS)]
-        if not len(chosen) or self._n_rounds == _MOST_ROUNDS:
-            return None
-        moved = descend(points[chosen] / np.sqrt(goals[chosen])[:, None], weights, self._cap)
-        return moved if np.abs(moved - weights).sum() > 1e-4 else None
-
-
-def _standardised(values: np.ndarray, contamination: float) -> tuple[np.ndarray, np.ndarray]:
-    """The columns as rows, centred and scaled; and a mask of the sparse ones, in which most cells tie or nearly do.
-
-    A rare dummy variable gives such a column, and so does a narrow peak. It is measured by its other cells: dropping
-    them all would leave its parameter unlearnt. Only a one-sided pull against a tie other than 0 counts as an attack.
+    A rare dummy variable or a narrow peak gives a column in which most cells tie, or nearly do. It is measured by
+    its other cells: dropping them all would leave its parameter unlearnt.
     """
     n = len(values)
     centre = row_medians(values.T)[:, None]
@@ -120,17 +69,14 @@ def _standardised(values: np.ndarray, contamination: float) -> tuple[np.ndarray,
     sizes = np.abs(columns)
     sizes.sort()
     scales = sizes[:, max(min(int((1 - contamination) * n), int(0.8 * n)) - 1, 0)].copy()
-    sparse = np.zeros(len(columns), bool)
     for j, ascending in enumerate(sizes):
         untied = ascending[np.searchsorted(ascending, 0.0, side="right") :]
         carrying = _carrying_cells(untied)
-        sparse[j] = len(untied) < n / 2 or len(carrying) < len(untied)
-        if sparse[j]:
-            is_one_sided = abs(np.sign(columns[j]).sum()) == len(untied)
-            is_attack = centre[j, 0] != 0 and is_one_sided and len(untied) <= most_outliers(n, contamination)
-            scales[j] = np.median(carrying) * (1e-6 if is_attack else 2) if len(carrying) else 1.0
-    columns /= np.where(scales > 0, scales, 1.0)[:, None]
-    return np.clip(columns, -_CLIP, _CLIP, out=columns), sparse
+        if len(untied) < n / 2 or len(carrying) < len(untied):
+            scales[j] = 2 * np.median(carrying) if len(carrying) else 1.0
+    scales[scales == 0] = 1.0
+    columns /= scales[:, None]
+    return np.clip(columns, -_CLIP, _CLIP, out=columns)
 
 
 def count_carrying(gradients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -151,21 +97,84 @@ def _carrying_cells(ascending: np.ndarray) -> np.ndarray:
 class GradientWeights:
     """Weights that follow the gradients, but ignore a change within the noise, so that a descent can end."""
 
-    def __init__(self, contamination: float, variance: float | None = None) -> None:
+    def __init__(self, gradients: PerRow, contamination: float, variance: float | None = None) -> None:
+        self._gradients = gradients
         self._contamination = contamination
         self._variance = variance
         self._hysteresis = _HYSTERESIS
+        self._is_final = False
+        self._is_classifier = False
+        self._leverage = _LEVERAGE
+        self._misfit: str | None = None  # how the rows contradict `variance`
         self.weights = np.empty(0)
-        self.complaint: str | None = None
 
-    def update(self, gradients: np.ndarray) -> bool:
-        """Weigh the rows anew. Returns whether the weights changed."""
-        if self._variance is None:
-            fresh, self.complaint = weigh_rows(gradients, self._contamination)
-        else:
-            fit = robust_weights(gradients, self._contamination, self._variance)
-            fresh = fit.weights
-            self.complaint = fit.complaint
+    def complaint(self, present: np.ndarray) -> str | None:
+        """How the rows contradict the options."""
+        n = np.count_nonzero(present)
+        n_cut = np.count_nonzero(discounted(self.weights, present))
+        if self._variance is None and n_cut > 1.1 * self._contamination * n + 1:  # a cut takes a few inliers too
+            return f"the gradients of {n_cut} of {n} rows do not fit in with the others"
+        return self._misfit
+
+    def readmit(self, x: np.ndarray, rows: np.ndarray) -> bool:
+        """Where a descent has stopped, take back for good a cut that took only a tail. Returns whether it did.
+
+        Such a cut leaves much of the gradients' variance. Under a log link, whose honest gradients are skewed and
+        of unequal spread, a tail is known by its distance.
+        """
+        kept = np.isfinite(rows).all(1)
+        weights = self.weights[kept]
+        if self._is_final or self._variance is not None or weights.min() == weights.max():
+            return False
+        columns = _standardised(rows[kept], self._contamination)
+        effect = columns.mean(1) - columns @ weights
+        squares = np.square(effect / np.abs(effect).max() @ columns)
+        if not squares.mean() <= _EARNED * squares @ weights:
+            radii = np.linalg.norm(columns, axis=0)
+            radii /= np.median(radii)
+            if not (
+                np.median(radii[weights < weights.max()]) < _SKEWED_TAIL and _has_log_link(self._gradients, x, rows)
+            ):
+                return False
+            kept[kept] = radii < _GROSS
+        self.weights = kept / np.count_nonzero(kept)
+        self._is_final = True
+        return True
+
+    def _fresh(self, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        if self._variance is not None:
+            fit = robust_weights(rows, self._contamination, self._variance)
+            self._misfit = fit.complaint
+            return fit.weights
+        if self._is_final:
+            return np.asarray(self.weights * np.isfinite(rows).all(1))
+        if not self._contamination:
+            return weigh_rows(rows, 0.0)
+        self._is_classifier = self._is_classifier or _is_classifier(self._gradients, x, rows)
+        if self._is_classifier:
+            return self._by_leverage(x, rows)
+        return weigh_rows(rows, self._contamination, is_first=not len(self.weights))
+
+    def _by_leverage(self, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """A classifier's misclassified rows are honest, and without them x grows for ever. Only far ones are cut."""
+        kept = np.isfinite(rows).all(1)
+        units = np.abs(rows[kept]).mean(0)
+        wrong = kept & (_sizes(self._gradients.unchecked(8 * x), units) > _sizes(rows, units) / 2)
+        if wrong.any():
+            offsets = rows[wrong] - row_medians(rows[kept].T)
+            offsets /= [np.median(sizes[sizes > 0]) if sizes.any() else 1.0 for sizes in np.abs(offsets).T]
+            radii = np.linalg.norm(offsets, axis=1)
+            radii /= np.median(radii) or 1.0
+            # A rare category has high leverage too. Its parameter is lost if a cut lowers the rank.
+            n_collinear = count_collinear(rows[wrong])
+            while count_collinear(rows[wrong][radii <= self._leverage]) > n_collinear:
+                self._leverage *= 2
+            kept[wrong] = radii <= self._leverage
+        return np.asarray(kept / np.count_nonzero(kept))
+
+    def update(self, x: np.ndarray, gradients: np.ndarray) -> bool:
+        """Weigh the rows anew, by their `gradients` at x. Returns whether the weights changed."""
+        fresh = self._fresh(x, gradients)
         fresh = np.where(fresh > _NEGLIGIBLE * fresh.max(), fresh, 0.0)
         fresh /= fresh.sum()
         if len(self.weights):
@@ -185,22 +194,36 @@ class GradientWeights:
         return True
 
 
-def excess_corruption(gradients: np.ndarray, contamination: float) -> str | None:
-    """A complaint if, at the most contamination, many more rows would go than the stated one allows.
+def _is_classifier(gradients: PerRow, x: np.ndarray, rows: np.ndarray) -> bool:
+    """Whether most gradients fade as x grows. A regression's residuals cannot fall so far at both of two lengths."""
+    present = np.isfinite(rows).all(1)
+    units = np.abs(rows[present]).mean(0)
+    typical = np.median(_sizes(rows[present], units))
+    return all(
+        np.median(_sizes(gradients.unchecked(stretch * x)[present], units)) < share * typical
+        for stretch, share in _STRETCHES
+    )
 
-    Too many outliers can drag x to where the stated contamination shows nothing wrong.
-    """
-    present = np.isfinite(gradients).all(1)
-    n = int(np.count_nonzero(present))
-    weights = weigh_rows(gradients, _MOST_CONTAMINATION).weights
-    # A column that fades has rows at every order of magnitude, which would pass for clusters.
-    steady = np.equal(*count_carrying(gradients[present]))
-    cells = gradients[:, steady] if steady.any() else gradients
-    apart = group_weights(cells, present, _MOST_CONTAMINATION, np.random.default_rng(0)).weights
-    n_suspect = max(int(np.count_nonzero(discounted(each, present))) for each in (weights, apart))
-    if contamination and n_suspect > most_outliers(n, min(max(1.15 * contamination, _FEWEST_REPORTED), 0.5)):
-        return f"the gradients of {n_suspect} of {n} rows do not fit in with the others"
-    return None
+
+def _has_log_link(gradients: PerRow, x: np.ndarray, rows: np.ndarray) -> bool:
+    """Whether each row's gradient changes exponentially along x, so that equal steps change it in a geometric series."""
+    first, second, third = np.diff([rows, *(gradients.unchecked(share * x) for share in (0.75, 0.5, 0.25))], axis=0)
+    return bool(np.mean(np.abs(first * third - second**2).sum(1) < 0.2 * np.square(second - first).sum(1)) > 0.5)
+
+
+def _sizes(rows: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """About the columns' medians, since a penalty shifts all rows alike."""
+    return np.asarray(np.abs(rows - row_medians(rows.T)) @ np.where(units > 0, 1 / units, 0.0))
+
+
+def count_collinear(rows: np.ndarray) -> int:
+    """How many directions the finite `rows` leave out, among the columns that are not all 0."""
+    sizes = np.abs(rows).max(0, initial=0.0)
+    columns = rows[:, sizes > 0] / sizes[sizes > 0]
+    if np.count_nonzero(columns.any(1)) <= columns.shape[1]:  # too few rows to tell, as at an exact fit
+        return 0
+    columns /= np.linalg.norm(columns, axis=0)
+    return int(np.count_nonzero(np.linalg.eigvalsh(columns.T @ columns) < _COLLINEAR))
 
 
 def weighted_mean(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:

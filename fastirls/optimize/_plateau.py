@@ -3,11 +3,10 @@
 import numpy as np
 
 from ._callbacks import PerRow
-from ._gradient_weights import count_carrying, moments
+from ._gradient_weights import count_carrying, count_collinear, moments
 
 _LEVEL = 1e-3  # a slope under this share of the first is level
 _FAR = 100.0  # times the size of the start
-_COLLINEAR = 1e-10  # an eigenvalue of the gradients' correlations under this counts as 0
 
 
 def is_on_plateau(gradients: PerRow, start: np.ndarray, x: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> bool:
@@ -43,14 +42,6 @@ def _ran_along_a_ridge(
     """Far from the start, parameters have come to do each other's work, so their gradients have become collinear."""
     if not 0 < _FAR * np.abs(start).max() < np.abs(x).max():
         return False
-    return _n_collinear(rows, weights) > _n_collinear(gradients.unchecked(start), weights)
-
-
-def _n_collinear(rows: np.ndarray, weights: np.ndarray) -> int:
-    rows = rows[(weights > 0) & np.isfinite(rows).all(1)]
-    sizes = np.abs(rows).max(0, initial=0.0)
-    columns = rows[:, sizes > 0] / sizes[sizes > 0]
-    if np.count_nonzero(columns.any(1)) <= columns.shape[1]:  # too few rows to tell, as at an exact fit
-        return 0
-    columns /= np.linalg.norm(columns, axis=0)
-    return int(np.count_nonzero(np.linalg.eigvalsh(columns.T @ columns) < _COLLINEAR))
+    first = gradients.unchecked(start)
+    kept = (weights > 0) & np.isfinite(first).all(1)
+    return count_collinear(rows[kept]) > count_collinear(first[kept])

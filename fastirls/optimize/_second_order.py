@@ -58,7 +58,7 @@ def robust_second_order(
     Curvature comes from Lanczos steps on robust means of Hessian-vector products, each weighed anew, because
     at a saddle the gradients say nothing about who is lying. No Hessian is stored.
 
-    It assumes what `robust_gradient_descent` does, of the products too. The tolerances must exceed the error
+    It has the limits of `robust_gradient_descent`, in the products too. The tolerances must exceed the error
     of those means: about the inliers' deviation times ``contamination + sqrt(len(x) / n)``.
 
     Parameters
@@ -102,9 +102,9 @@ def robust_second_order(
     variance = None if variance is None else check_number("variance", variance, 0, np.inf, open_low=True)
     driver = Driver(max_iter, callback, "raise it, gradient_tol or curvature_tol", progress)
     start = as_point(x0, "x0")
-    weighting = GradientWeights(contamination, variance)
     generator = as_generator(rng)
     per_row = PerRow("gradients", gradients, start.shape, nan_policy)
+    weighting = GradientWeights(per_row, contamination, variance)
     products = PerRow("hessian_products", hessian_products, start.shape, nan_policy)
 
     def least_curvature(x: np.ndarray) -> tuple[float, np.ndarray]:
@@ -120,7 +120,7 @@ def robust_second_order(
         shared = failed(run, weighting.weights, present, failure)
     else:
         curvature = least_curvature(x)[0] if np.isnan(curvature) else curvature
-        shared = ending(run, weighting.weights, present, contamination, weighting.complaint, HEAVY_TAILS)
+        shared = ending(run, weighting.weights, present, contamination, weighting.complaint(present), HEAVY_TAILS)
     return SecondOrderResult(x=x.reshape(start.shape), smallest_curvature=curvature, **shared)
 
 
@@ -136,7 +136,7 @@ def _steps(
     least_length = np.inf
     while True:
         rows = gradients(x, weights=weighting.weights if len(weighting.weights) else None)
-        weighting.update(rows)
+        weighting.update(x, rows)
         gradient = weighted_mean(rows, weighting.weights)
         present = np.isfinite(rows).all(1)
         length = weighted_norm(gradient, None)
@@ -146,7 +146,7 @@ def _steps(
             return
         if length > limits.gradient_tol:
             x = x - gradient / limits.gradient_lipschitz
-        else:
+        elif not weighting.readmit(x, rows):
             curvature, direction = least_curvature(x)
             if curvature >= -limits.curvature_tol:
                 yield Iterate(x, present, curvature), True
@@ -160,7 +160,7 @@ def _least_curvature(
 ) -> tuple[float, np.ndarray]:
     def negated(vector: np.ndarray) -> np.ndarray:
         rows = products(x, vector)
-        return -weighted_mean(rows, weigh_rows(rows, contamination).weights)
+        return -weighted_mean(rows, weigh_rows(rows, contamination))
 
     # Enough Lanczos steps to resolve half the tolerance, from a random start.
     n_steps = 10 + int((limits.gradient_lipschitz / limits.curvature_tol) ** 0.5 * np.log(100 * len(x)) / 2)

@@ -10,7 +10,7 @@ from .._iterate.driver import Callback, Driver, Steps
 from .._runtime.settings import entry_point, user_code
 from ..estimation._ending import ending
 from ._callbacks import PerRow, as_point, check_callable
-from ._gradient_weights import HEAVY_TAILS, GradientWeights, excess_corruption
+from ._gradient_weights import HEAVY_TAILS, GradientWeights
 from ._result import OptimizationResult
 
 
@@ -29,8 +29,8 @@ def sever(
     """Make any weighted learner robust, in the manner of Sever (Diakonikolas and others, 2019).
 
     It fits, weighs the samples by their gradients at that fit, and fits again until the weights settle. Every
-    round judges all samples anew, so one that was dropped can come back. It assumes what
-    `robust_gradient_descent` does, and likewise **harms classifiers**.
+    round judges all samples anew, so one that was dropped can come back. It weighs as
+    `robust_gradient_descent` does, and has the same limits.
 
     Parameters
     ----------
@@ -62,11 +62,11 @@ def sever(
     n = check_count("n_samples", n_samples)
     driver = Driver(max_iter, callback, "raise it, or check that fit minimises the loss behind gradients", progress)
     per_row = PerRow("gradients", gradients, (), nan_policy, n)
-    weighting = GradientWeights(contamination)
+    weighting = GradientWeights(per_row, contamination)
     run = driver.run(_rounds(user_code(fit), per_row, weighting, np.full(n, 1 / n)), lambda state: state[0].copy())
     x, weights, rows = run.state
     present = np.isfinite(rows).all(1) | (nan_policy == "raise")
-    complaint = weighting.complaint or excess_corruption(rows, contamination)
+    complaint = weighting.complaint(present)
     return OptimizationResult(x=x, **ending(run, weights, present, contamination, complaint, HEAVY_TAILS))
 
 
@@ -80,6 +80,6 @@ def _rounds(
             raise ValueError(f"fit returned shape {x.shape}, but earlier it returned {gradients.shape}")
         gradients.shape = x.shape
         rows = gradients(x.ravel(), weights=weights)
-        changed = weighting.update(rows) and not np.array_equal(weighting.weights, weights)
-        yield (x, weights, rows), not changed
+        changed = weighting.update(x.ravel(), rows) and not np.array_equal(weighting.weights, weights)
+        yield (x, weights, rows), not (changed or weighting.readmit(x.ravel(), rows))
         weights = weighting.weights

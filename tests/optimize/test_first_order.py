@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from numpy.linalg import norm
 from numpy.testing import assert_allclose
+from scipy.special import expit
 
-from fastirls import ConvergenceWarning, robust_gradient_descent, sever
+from fastirls import ConvergenceWarning, glm, robust_gradient_descent, sever
 from fastirls.datasets import make_poisoned_regression
 
 
@@ -37,6 +38,50 @@ def test_more_corruption_than_stated_is_reported(optimise):
     y[:1000] = -9999
     with pytest.warns(ConvergenceWarning, match="contamination above"):
         assert not optimise(X, y).converged
+
+
+def fit_glm(optimise, X, y, family):
+    def gradients(x):
+        return ((expit if family == "binomial" else np.exp)(X @ x) - y)[:, None] * X
+
+    def learner(weights):
+        return glm(X, y, family=family, sample_weight=weights, fit_intercept=False).coef
+
+    if optimise is sever:
+        return sever(learner, gradients, n_samples=len(y)), learner
+    return robust_gradient_descent(gradients, np.zeros(X.shape[1])), learner
+
+
+def glm_table(family, slope, intercept):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.standard_normal((2000, 2)), rng.random(2000) < 0.3, np.ones(2000)])
+    eta = slope * X[:, 0] + intercept
+    return X, 1.0 * (rng.random(2000) < expit(eta) if family == "binomial" else rng.poisson(np.exp(eta)))
+
+
+@pytest.mark.parametrize("optimise", [robust_gradient_descent, sever])
+@pytest.mark.parametrize(
+    ("family", "slope", "intercept"),
+    [("binomial", 2, 0), ("binomial", 0.3, -1), ("binomial", 1, -3), ("poisson", 0.8, 0.5), ("poisson", 0.5, -2)],
+)
+def test_clean_skewed_gradients_give_the_plain_fit(optimise, family, slope, intercept):
+    fit, learner = fit_glm(optimise, *glm_table(family, slope, intercept), family)
+    assert_allclose(fit.x, learner(np.ones(2000)), atol=1e-3)
+
+
+@pytest.mark.parametrize("optimise", [robust_gradient_descent, sever])
+def test_a_classifier_loses_mislabelled_rows_of_high_leverage(optimise):
+    X, y = glm_table("binomial", 2, 0)
+    X[:100, 0] = 10
+    y[:100] = 0
+    fit, learner = fit_glm(optimise, X, y, "binomial")
+    assert_allclose(fit.x, learner(1.0 * (np.arange(2000) >= 100)), atol=0.05)
+
+
+@both
+def test_a_cluster_is_not_hidden_by_the_fit_that_it_has_captured(optimise):
+    X, y, coef, _ = make_poisoned_regression(2000, 20, contamination=0.18, attack="cancel", rng=1)
+    assert norm(optimise(X, y).x - coef) < 0.1
 
 
 def test_a_fixed_step():
