@@ -39,7 +39,7 @@ def column_units(table: Table) -> Units:
         median = gaps[each, np.minimum(n_tied + (m - n_tied) // 2, m - 1)]
         decile = gaps[each, np.minimum(n_tied + (m - n_tied) // 10, m - 1)]
         # Most of the cells that differ may be sentinels, and then the low decile is the better guide.
-        unit = np.where(n_tied < m, np.clip(300 * decile, gaps[:, m // 2], median), 0.0)
+        unit = np.where(n_tied < m, np.minimum(median, 300 * decile), 0.0)
         # If most of them share one step, it may be planted, and any that are far smaller are the guide.
         has_step = 2 * np.count_nonzero(np.abs(gaps - median[:, None]) < median[:, None] / 5, axis=1) >= m - n_tied
         n_small = np.count_nonzero(gaps < median[:, None] / 2, axis=1) - n_tied
@@ -96,7 +96,7 @@ def not_gross(table: Table, radii: np.ndarray, floor: float) -> np.ndarray:
     limit = sizes[-1] if len(before_gap) else 2.0**_OCTAVES
     if peak > 1 and pull[peak] >= _RISE * pull[1:peak].min():
         limit = sizes[1 + pull[1:peak].argmin()]
-    return table.present & (radii < min(unit * limit, 1e150))
+    return table.present & (radii < unit * limit)
 
 
 def is_far(distances: np.ndarray, usual: np.ndarray, d: int) -> np.ndarray:

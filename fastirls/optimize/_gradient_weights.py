@@ -206,7 +206,7 @@ def _is_classifier(gradients: PerRow, x: np.ndarray, rows: np.ndarray) -> bool:
 
 
 def _has_log_link(gradients: PerRow, x: np.ndarray, rows: np.ndarray) -> bool:
-    """Whether each row's gradient changes exponentially along x, so that equal steps change it in a geometric series."""
+    """Whether each row's gradient changes exponentially along x, so that equal steps give a geometric series."""
     first, second, third = np.diff([rows, *(gradients.unchecked(share * x) for share in (0.75, 0.5, 0.25))], axis=0)
     return bool(np.mean(np.abs(first * third - second**2).sum(1) < 0.2 * np.square(second - first).sum(1)) > 0.5)
 

@@ -16,7 +16,7 @@ from .._result import CovarianceResult
 from .._standardise import column_units, not_gross
 from .._whitening import Ellipsoid, fit_ellipsoid
 from .concentration import concentrate, deterministic_starts, elemental_starts, fit_subsets, nearest
-from .mixture import HONEST, Labelling, climb, fit_metric
+from .mixture import HONEST, SCATTERED, Labelling, climb, fit_metric
 from .proposals import cores
 from .report import in_units, report, tall_table
 from .sample import Points, Sample, draw_sample
@@ -183,7 +183,7 @@ def _breakdown(sample: Sample, live_share: float, contamination: float, rng: np.
     """A complaint if more rows lie apart than were trimmed. They would mask themselves, so the mixture judges."""
     share = 0.0
     if (core := next(cores(sample, rng), None)) is not None:
-        state = climb(sample.points, Labelling.start(core), contamination, set())
+        state = climb(sample.points, Labelling.start(np.where(core == HONEST, HONEST, SCATTERED)), contamination, set())
         if state.log_likelihood > -np.inf:
             share = float(sample.counts @ (state.labels != HONEST) / sample.counts.sum())
     m = sample.counts.sum()

@@ -17,17 +17,15 @@ _SEPARATION = 3.0  # standard deviations, for a valley to be proposed
 
 
 def cores(sample: Sample, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    """Labels that keep a tight half of the rows, with the others as scattered, as three clusters and as bad cells."""
+    """Labels that keep a tight half of the rows, with the others as bad cells and as three clusters."""
     d = sample.cells.shape[1]
     h = max((sample.counts.sum() + d + 1) // 2, d + 3)
     if h >= sample.counts.sum():
         return
     squares = concentrate(sample, deterministic_starts(sample, rng), h, 4)[0]
     for core in nearest(squares, sample.counts, h):
-        labels = np.where(core > 0, HONEST, SCATTERED)
-        yield labels
-        yield split(sample, labels)
         yield np.where(core > 0, HONEST, BAD_CELL)
+        yield split(sample, np.where(core > 0, HONEST, SCATTERED))
 
 
 def split(sample: Sample, labels: np.ndarray) -> np.ndarray:

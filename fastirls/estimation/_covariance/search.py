@@ -18,6 +18,7 @@ from .sample import Points, Sample, draw_sample
 NATURAL = 3.0  # edges: a cluster that is nearer, and larger than `contamination` allows, is taken for a natural group
 _FINAL_STEPS = 4
 _STRAGGLERS = 12  # rows: too few to show a valley, or to be a tail
+_LONGEST_TAIL = 0.05  # of the rows: more are likelier to be noise that overlaps the honest rows
 _APART = 3.0  # standard deviations of the distances, for a group beyond a valley
 
 
@@ -86,7 +87,7 @@ def honest_rows(
 
 
 def _keep_tail(state: Labelling, counts: np.ndarray) -> Labelling:
-    """Scattered rows are honest again if they are many, and no valley parts them from the honest rows.
+    """Scattered rows are honest again if they are more than stragglers, and no valley parts them from the honest rows.
 
     They gain likelihood only by mending the shape of the t, as the tail of a skewed or mostly zero column does.
     """
@@ -97,7 +98,8 @@ def _keep_tail(state: Labelling, counts: np.ndarray) -> Labelling:
     while (group := groups_at_ends(ordered, 0.1, _APART, 1, len(ordered) // 2)[0])[0]:
         tail &= state.distances < group[1]
         ordered = ordered[ordered < group[1]]
-    return state._replace(labels=np.where(tail & (np.count_nonzero(tail) > _STRAGGLERS), HONEST, state.labels))
+    is_tail = np.count_nonzero(tail) > _STRAGGLERS and counts @ tail <= _LONGEST_TAIL * counts.sum()
+    return state._replace(labels=np.where(tail & is_tail, HONEST, state.labels))
 
 
 def _clusters(state: Labelling, reach: float) -> list[np.ndarray]:

@@ -23,7 +23,6 @@ from .spectrum import Space, Spectrum, euclidean_space
 _APART = 4.0
 _FAR_APART = 8.0  # enough for a group that lies where the rows are thin, as natural clusters do
 _TOO_MANY_APART = 6.0  # enough to report a group that is too large to remove
-_DIFFUSE_APART = 6.0  # enough for the rest of a diffuse group, which shows no valley once its far side is gone
 _COPIES_APART = 2.5
 _WIDEST_APART = 3.0  # in the standard deviation of the widest direction
 
@@ -108,8 +107,8 @@ class GroupSearch:
             look = self._look(kept)
             self._excess = 0.0
             if len(look.points):
-                kept = self._without(kept, self._to_one_side(look), np.inf)
-                kept = self._without(kept, self._all_around(look), _DIFFUSE_APART)
+                kept = self._without(kept, self._to_one_side(look))
+                kept = self._without(kept, self._all_around(look))
             is_last = np.array_equal(kept, look.kept)
             if is_last and self._excess >= _TOO_MANY_APART and self.complaint is None:
                 self.complaint = (
@@ -118,17 +117,16 @@ class GroupSearch:
                 )
             yield look, is_last
 
-    def _without(self, kept: np.ndarray, groups: Iterator[Group], sure: float) -> np.ndarray:
+    def _without(self, kept: np.ndarray, groups: Iterator[Group]) -> np.ndarray:
         """Drop the most distinct groups.
 
-        An oblique view of one takes honest rows too, so one that overlaps
-        another waits for the next look, unless its separation is `sure`.
+        An oblique view of one takes honest rows too, so one that overlaps another waits for the next look.
         """
         counts = self._table.counts
         for separation, members in sorted(
             groups, key=lambda group: -group.separation / (counts @ group.members) ** 0.5
         ):
-            if separation < sure and counts @ (members & ~kept) > _OVERLAP * (counts @ members):
+            if counts @ (members & ~kept) > _OVERLAP * (counts @ members):
                 continue
             if counts @ (kept & ~members) >= self._least:
                 kept = kept & ~members
