@@ -47,6 +47,7 @@ class Estimator(BaseEstimator):
         """Fit the validated X. A data frame is passed as `given`, so that its names reach warnings."""
         options = {name: value.to_numpy() if hasattr(value, "iloc") else value for name, value in options.items()}
         options |= self.get_params(deep=False)
+        options.pop("class_weight", None)  # the classifier applies it itself
         seed = options.pop("random_state")
         options["rng"] = seed.randint(2**31 - 1) if isinstance(seed, np.random.RandomState) else seed
         is_plain = is_table(given) and np.asarray(given).dtype.kind in "biuf"

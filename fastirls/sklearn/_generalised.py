@@ -2,19 +2,20 @@
 
 import itertools
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit, log_expit, softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
 import fastirls
 
 from .._input.arrays import as_vector
-from .._runtime.warnings import collected
+from .._runtime.warnings import collected, warn
 from ..regression._methods.glm.families import FamilyName, LinkName
 from ..regression._methods.glm.response import per_row
 from ..regression._methods.glm.robust.fit import RobustFamily
@@ -25,6 +26,8 @@ from ._base import CHECKS, Estimator, check_pairing, validated
 class _Generalised(RegressorMixin, Estimator):
     family: Any
     link: LinkName | None = None
+    l1: float = 0.0
+    l2: float = 0.0
     fit_intercept: bool = True
     tol: float | None = None
 
@@ -65,8 +68,6 @@ class GLM(_Generalised):
 
     family: FamilyName = "gaussian"
     power: float = 1.5
-    l1: float = 0.0
-    l2: float = 0.0
     max_iter: int = 200
     _function = fastirls.glm
 
@@ -76,6 +77,7 @@ class RobustGLM(_Generalised):
     """`fastirls.robust_glm` as a regressor."""
 
     family: RobustFamily = "poisson"
+    contamination: float | None = None
     max_iter: int = 500
     _function = fastirls.robust_glm
 
@@ -86,10 +88,15 @@ class RobustLogisticRegression(ClassifierMixin, Estimator):
 
     The rows are then weighed first, by a robust fit to each pair of classes, and each row keeps its least weight.
 
-    It has no penalty, so classes that a plane separates draw a `fastirls.ConvergenceWarning`. The predicted classes
-    are then still right, but the probabilities are all but 0 and 1.
+    `l1` and `l2` are added to the deviance, so scikit-learn's ``C`` is ``l2=1 / C``. Without either, classes that a
+    plane separates draw a `fastirls.ConvergenceWarning`. `class_weight` is a dict by class, or "balanced". It weighs
+    the fit, but has no say in which rows are rejected.
     """
 
+    contamination: float | None = None
+    l1: float = 0.0
+    l2: float = 0.0
+    class_weight: dict[Any, float] | Literal["balanced"] | None = None
     fit_intercept: bool = True
     max_iter: int = 500
     tol: float | None = None
@@ -106,23 +113,31 @@ class RobustLogisticRegression(ClassifierMixin, Estimator):
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError(f"y has one class, {self.classes_[0]!r}, but a classifier needs at least two")
-        if len(self.classes_) == 2:
+        counts = np.ones(len(y)) if sample_weight is None else as_vector(sample_weight, "sample_weight", len(y))
+        if len(self.classes_) == 2 and self.class_weight is None:
             self._run(X, checked, codes, sample_weight=sample_weight, family="binomial")
             fits = [self.result_]
         else:
-            counts = np.ones(len(y)) if sample_weight is None else as_vector(sample_weight, "sample_weight", len(y))
             self._weigh_by_pairs(checked, codes, counts)
-            options: dict[str, Any] = {
-                "sample_weight": counts * self.weights_,
-                "weight_type": "frequency",
-                "family": "binomial",
-            }
-            options |= {"fit_intercept": self.fit_intercept, "max_iter": self.max_iter, "tol": self.tol}
-            fits = [fastirls.glm(checked, codes == k, **options) for k in range(len(self.classes_))]
-            self.result_ = tuple(fits)
+            fits = self._fit_against_rest(checked, y, codes, counts * self.weights_)
+            self.result_ = fits[0] if len(fits) == 1 else tuple(fits)
         self.coef_, self.intercept_ = np.array([fit.coef for fit in fits]), np.array([fit.intercept for fit in fits])
         self.n_iter_ = np.array([fit.n_iter for fit in fits])
         return self
+
+    def _fit_against_rest(self, X: Any, y: np.ndarray, codes: np.ndarray, counts: np.ndarray) -> list[Any]:
+        options = {name: getattr(self, name) for name in ("l1", "l2", "fit_intercept", "max_iter", "tol")}
+        options["weight_type"] = "frequency" if self.class_weight is None else "sampling"
+        if self.class_weight == "balanced":  # among the rows that are kept
+            totals = np.bincount(codes, counts)
+            factors = totals.mean() / np.where(totals > 0, totals, np.inf)
+        else:
+            factors = compute_class_weight(self.class_weight, classes=self.classes_, y=y)
+        targets = range(len(self.classes_) == 2, len(self.classes_))
+        return [
+            fastirls.glm(X, codes == k, family="binomial", sample_weight=counts * factors[codes], **options)
+            for k in targets
+        ]
 
     def _weigh_by_pairs(self, X: Any, codes: np.ndarray, counts: np.ndarray) -> None:
         """A class between two others is no logistic model against the rest, and its neighbours would be rejected."""
@@ -131,8 +146,11 @@ class RobustLogisticRegression(ClassifierMixin, Estimator):
             rows = np.flatnonzero(np.isin(codes, pair) & (counts > 0))
             if len(np.unique(codes[rows])) < 2:
                 continue
-            with collected():  # the fits against the rest warn of what matters
+            with collected() as caught:
                 self._run(None, X[rows], codes[rows] == pair[1], sample_weight=counts[rows], family="binomial")
+            for warning in caught:
+                if "contamination" in str(warning) or "distinct group" in str(warning):  # `glm` repeats the others
+                    warn(str(warning), type(warning))
             weights[rows] = np.minimum(weights[rows], self.weights_)
             outliers[rows] |= self.outliers_
         self.weights_, self.outliers_ = weights * (counts > 0), outliers

@@ -28,6 +28,8 @@ def test_scikit_learns_checks(kind):
 def test_the_defaults_are_the_functions(kind):
     parameters = inspect.signature(kind._function).parameters
     for name, value in kind().get_params().items():
+        if name == "class_weight":
+            continue
         name = "rng" if name == "random_state" else name
         assert parameters[name].default == value or name == "family" if name in parameters else "options" in parameters
 

@@ -67,6 +67,8 @@ def fill_family(
             change = (y[i] - mean) * inverse
             log_ratio = log1p(change) if change > -0.5 else log((y[i] + k) * inverse)
             half = _count_term(y[i], table, i) + ((y[i] - mean) - (y[i] + k) * log_ratio)
+            if change < -0.5:  # a huge mean would cancel in that sum, and take its digits along
+                half = (y[i] * log(y[i] / mean) if y[i] > 0 else 0.0) - (y[i] + k) * log_ratio
             _store_by_variance(table, i, y[i], power, half, k * inverse, 1 + mean * inverse)
     elif family == GAMMA:
         for i in range(n):

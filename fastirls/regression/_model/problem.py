@@ -137,6 +137,13 @@ class Problem:
         counts = self.counted(1.0 - left_out)
         return replace(self, counts=counts, total=float(counts.sum()))
 
+    def with_counts(self, counts: np.ndarray, rng: np.random.Generator) -> "Problem":
+        """The same problem, in the same coordinates, with other counts and a sample that is drawn by them."""
+        total = float(counts.sum())
+        size = len(self.sample.y) if is_wide_sparse(self.rows) else search_size(self.rows.d, self.rows.n)
+        sample = _describe_sample(self.rows, self.y, draw_rows(self.rows.n, counts, total, size, rng), total <= size)
+        return replace(self, counts=counts, total=total, sample=sample)
+
     def with_freedom(self, n_params: float) -> "Problem":
         """For judging residuals only: the problem as if it had this many parameters."""
         return self if n_params == self.n_params else replace(self, free=np.arange(len(self.free)) < round(n_params))

@@ -207,6 +207,12 @@ def test_a_far_row_is_not_separation():
     assert_allclose(glm(X, y, family="binomial").params, expected.params, rtol=1e-6)
 
 
+def test_a_huge_mean_keeps_the_negative_binomial_deviance():
+    X, y = table("negative_binomial")
+    fit = glm(X, y, family="negative_binomial", init=[90, 0, 0, 0])
+    assert_allclose(fit.params, glm(X, y, family="negative_binomial").params, rtol=1e-6)
+
+
 def test_exact_and_saturated_fits():
     X = table("gamma")[0]
     for family in "gamma", "gaussian", "poisson":

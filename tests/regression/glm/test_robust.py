@@ -1,6 +1,8 @@
 """`robust_glm`, against maximum likelihood on the honest rows."""
 
+import functools
 import pickle
+from pathlib import Path
 
 import dask.array as da
 import numpy as np
@@ -13,12 +15,6 @@ from scipy import sparse
 
 from benchmarks.accuracy import generalised
 from fastirls import ConvergenceWarning, fit_formula, glm, robust_glm
-from fastirls.regression._linalg.weighted_solve import WeightedSolve
-from fastirls.regression._methods.glm.families import Likelihood
-from fastirls.regression._methods.glm.robust.background import climb
-from fastirls.regression._methods.glm.robust.information import information
-from fastirls.regression._methods.glm.robust.mixture import Law, Mixture
-from fastirls.regression._model.problem import prepare
 
 from .common import TRUTH, draw, table
 
@@ -33,12 +29,11 @@ def distance(fit, other):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_clean_data_give_maximum_likelihood(family):
     X, y = table(family, 500)
-    fit, best = robust_glm(X, y, family=family), glm(X, y, family=family)
-    assert fit.status == "converged" and not fit.outliers.any() and distance(fit, best) < 0.3
-    assert_allclose(fit.stderr, best.stderr, rtol=0.25)
-    assert_allclose(
-        [fit.deviance, fit.null_deviance, fit.aic], [best.deviance, best.null_deviance, best.aic], rtol=0.03
-    )
+    fit = robust_glm(X, y, family=family)
+    best = glm(X, y, family=family, cov_type="HC1")
+    assert fit.status == "converged" and not fit.outliers.any()
+    for name in "params", "stderr", "deviance", "null_deviance", "aic":
+        assert_allclose(getattr(fit, name), getattr(best, name))
 
 
 @pytest.mark.parametrize(
@@ -49,8 +44,78 @@ def test_clean_data_give_maximum_likelihood(family):
     + [("gamma", attack, 2.0) for attack in ("fake_model", "spikes_at_one_end", "sideways_cluster", "scattered_rows")],
 )
 def test_a_quarter_of_bad_rows(family, attack, limit):
-    robust, plain = generalised.ratios(family, attack, 0.25, 2)
+    overlaps = (family, attack) in (("binomial", "zeros"), ("gamma", "fake_model"))
+    robust, plain = generalised.ratios(family, attack, 0.25, 2, stated=overlaps)
     assert robust < limit < plain / 2
+
+
+@pytest.mark.parametrize("family", ["poisson", "negative_binomial", "gamma"])
+@pytest.mark.parametrize("n_bad", [1, 100])
+@pytest.mark.parametrize("penalty", [{}, {"l1": 10.0, "l2": 30.0}])
+def test_it_ends_as_glm_on_the_rows_that_it_keeps(family, n_bad, penalty):
+    X, y = table("gamma" if family == "gamma" else "negative_binomial", 500)
+    y[:n_bad] = 5000
+    fit = robust_glm(X, y, family=family, **penalty)
+    best = glm(X[n_bad:], y[n_bad:], family=family, cov_type="HC1", **penalty)
+    assert np.array_equal(fit.weights, np.arange(500) >= n_bad)
+    assert_allclose(fit.params, best.params, rtol=1e-6)
+    if not penalty:
+        assert_allclose(fit.stderr, best.stderr, rtol=1e-6)
+
+
+def test_a_penalty_with_separated_classes_or_more_columns_than_rows():
+    X = table("binomial", 400)[0]
+    y = X[:, 0] > 0
+    best = glm(X[40:], y[40:], family="binomial", l2=1)
+    X[:40] = [9, 0, 0] + 0.3 * X[:40]
+    y[:40] = False
+    with pytest.warns(UserWarning, match="distinct group, 10% of the rows"):
+        assert_allclose(robust_glm(X, y, family="binomial", l2=1).params, best.params, rtol=1e-6)
+    X, y = table("poisson", 100, truth=np.r_[2, 0.5, -0.5, np.zeros(298)])
+    assert_allclose(robust_glm(X, y, family="poisson", l1=80).params, glm(X, y, family="poisson", l1=80).params)
+    y[:15] = 9999
+    best = glm(X[15:], y[15:], family="poisson", l1=80)
+    assert_allclose(robust_glm(X, y, family="poisson", l1=80).params, best.params, atol=1e-6)
+
+
+def test_flipped_labels_need_a_stated_contamination():
+    case = generalised.Case("binomial", 0.15, 0, n=4000)
+    case.random_flips()
+    plain = glm(case.X, case.y, family="binomial")
+    with pytest.warns(UserWarning, match="pass contamination="):
+        assert_allclose(robust_glm(case.X, case.y, family="binomial").params, plain.params)
+    fit = robust_glm(case.X, case.y, family="binomial", contamination=0.2)
+    assert fit.converged and case.error(fit.params) < case.error(plain.params) / 3
+    with pytest.warns(ConvergenceWarning, match="contamination is 0.05"):
+        assert not robust_glm(case.X, case.y, family="binomial", contamination=0.05).converged
+
+
+@pytest.mark.filterwarnings("ignore:a quite different fit")
+@pytest.mark.parametrize("n", [1000, 20_000])
+def test_a_long_honest_tail_keeps_the_total(n):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((n, 2))
+    y = np.exp(5 + 0.5 * X[:, 0] + 1.5 * rng.standard_normal(n))
+    total = glm(X, y, family="gamma").fitted.sum()
+    assert_allclose([robust_glm(X, y, family="gamma", rng=seed).fitted.sum() for seed in range(3)], total, rtol=0.03)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_weights_and_copies_buy_no_departure(seed):
+    X, y = table("binomial", 150, seed)
+    weights = np.random.default_rng(seed).lognormal(0, 1.5, 150)
+    for options in {"sample_weight": weights, "weight_type": "sampling"}, {"sample_weight": np.full(150, 20)}:
+        assert_allclose(
+            robust_glm(X, y, family="binomial", **options).params, glm(X, y, family="binomial", **options).params
+        )
+
+
+def test_a_heavy_row_is_still_one_row():
+    X, y = table("poisson", 300)
+    y[:10] = 999
+    weights = np.where(np.arange(300) < 10, 100.0, 1.0)
+    fit = robust_glm(X, y, family="poisson", sample_weight=weights, weight_type="sampling")
+    assert_allclose(fit.params, glm(X[10:], y[10:], family="poisson").params, rtol=1e-6)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -71,7 +136,7 @@ def test_sentinels_in_x_and_y(family):
 def test_overdispersion_is_not_outliers():
     X, y = table("negative_binomial", 1000, truth=TRUTH + np.array([3, 0, 0, 0]))
     fit = robust_glm(X, y, family="poisson")
-    assert not fit.outliers.any() and fit.dispersion > 10 and distance(fit, glm(X, y, family="negative_binomial")) < 0.2
+    assert not fit.outliers.any() and fit.dispersion > 10 and distance(fit, glm(X, y, family="poisson")) < 1e-6
     rng = np.random.default_rng(0)
     y = draw(rng, "binomial", X @ TRUTH[1:] + 0.5 * rng.standard_normal(1000), 100)
     fit = robust_glm(X, y, family="binomial", trials=100)
@@ -97,44 +162,22 @@ def test_rare_levels_are_fitted_and_kept(n):
 def test_many_rows_end_at_the_maximum(family, attack):
     case = generalised.Case(family, 0.15, 0, n=40_000)
     getattr(case, attack)()
-    fit = robust_glm(case.X, case.y, family=family)
-    assert fit.n_iter < 8 and distance(fit, robust_glm(case.X, case.y, family=family, tol=1e-6)) < 0.1
+    fit, other = (robust_glm(case.X, case.y, family=family, contamination=0.3, rng=seed) for seed in (0, 1))
+    assert distance(fit, other) < 0.3
+    assert distance(glm(case.X, case.y, family=family, sample_weight=fit.weights), fit) < 0.1
     assert case.error(fit.params) < case.error(glm(case.X, case.y, family=family).params) / 4
 
 
-def test_the_information_is_the_second_derivative():
-    X, y = table("negative_binomial", 400)
-    y[:80] = 0
-    problem = prepare(X, y, None, True, "raise")
-    law, bins = Law.of(problem, Likelihood.checked("negative_binomial", None)), np.array([0, 22])
-    fit = climb(problem, Mixture(law, bins), problem.coordinates.to_model(TRUTH), np.array([1, -1.0, -2, -3]), 1.0)
-    point, solve, objective = np.append(fit.model, fit.nuisance[1:]), WeightedSolve(problem), Mixture(law, bins)
-
-    def loss(change):
-        model, nuisance = np.split(point + np.append([1e-5] * 4, [1e-3] * 3) * change, [4])
-        solve.sweep(model, objective.term(np.append(1, nuisance)))
-        return objective.loss(solve, model)
-
-    second = np.array(
-        [[loss(a + b) - loss(a - b) - loss(b - a) + loss(-a - b) for a in np.eye(7)] for b in np.eye(7)[4:]]
-    )
-    shares = fit.odds[bins] / (1 + fit.odds.sum())
-    found = information(problem, objective.term(fit.nuisance), problem.product(fit.model), bins, shares, 400)
-    assert_allclose(found.within, second[:, 4:] / 4e-6, atol=1e-3)
-    assert_allclose(found.across[1:], second[1:, :4] / 4e-8, rtol=1e-3)
-
-
-def test_errors_allow_for_the_background():
-    case = generalised.Case("binomial", 0.15, 0, n=4000)
+@pytest.mark.parametrize(("family", "law"), [("binomial", "binomial"), ("poisson", "negative_binomial")])
+def test_errors_allow_for_the_background(family, law):
+    case = generalised.Case(law, 0.15, 0, n=4000)
     case.zeros()
-    fit = robust_glm(case.X, case.y, family="binomial")
-    drawn = robust_glm(case.X, case.y, family="binomial", cov_type="bootstrap", n_boot=100)
-    assert_allclose(fit.stderr, drawn.stderr, rtol=0.2)
-    assert_allclose(
-        robust_glm(case.X, case.y, family="binomial", clusters=np.arange(4000)).stderr, fit.stderr, rtol=1e-3
-    )
+    solver = functools.partial(robust_glm, case.X, case.y, family=family, contamination=0.3)
+    assert_allclose(solver().stderr, solver(cov_type="bootstrap", n_boot=100).stderr, rtol=0.2)
+    assert_allclose(solver(clusters=np.arange(4000)).stderr, solver().stderr, rtol=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore:the fit rejects", "ignore:a quite different fit")
 @given(st.sampled_from(FAMILIES), st.integers(0, 99))
 def test_units_origins_order_and_copies(family, seed):
     case = generalised.Case(family, 0.2, seed, n=300, d=3)
@@ -149,6 +192,7 @@ def test_units_origins_order_and_copies(family, seed):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:the fit rejects")
 def test_every_storage():
     case = generalised.Case("poisson", 0.2, 0, n=3000)
     case.two_clusters()
@@ -213,10 +257,29 @@ def test_refusals(options, words):
         robust_glm(np.arange(50), np.linspace(0.1, 0.9, 50), **options)
 
 
-@pytest.mark.slow
+def published(title):
+    """The cells of a row of a table in the manual."""
+    lines = (Path(__file__).parents[3] / "docs" / "glm.md").read_text().splitlines()
+    return [cell.strip() for cell in next(line for line in lines if line.startswith(f"| {title} |")).split("|")[2:-1]]
+
+
 @pytest.mark.parametrize(
-    "name", ["Mroz", "Auto", "Boston", "Hitters", "diamonds", "Computers", "RecreationDemand", "mlc_churn"]
+    ("family", "attack", "stated"),
+    [("binomial", "leverage_cluster", False), ("negative_binomial", "zeros", False), ("gamma", "fake_model", True)],
 )
-def test_honest_clusters_and_skewed_columns_of_public_tables_stay(name):
-    flagged, status, _ = generalised.on_table(next(each for each in generalised.MODELS if each.split()[1] == name))
-    assert status == "converged" and flagged < 0.08
+def test_the_published_errors_under_attack_hold(family, attack, stated):
+    cell = published(attack.replace("_", " ") + ", stated" * stated)[FAMILIES.index(family)]
+    assert generalised.ratios(family, attack, 0.1, 10, stated)[0] == pytest.approx(float(cell.split()[0]), abs=0.1)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["Mroz", "Auto", "Boston", "Hitters", "diamonds", "Computers", "RecreationDemand", "mlc_churn", "email", "smoke",
+     "DoctorContacts", "MedExp", "injury", "PatentsRD", "Males", "TravelMode"],
+)  # fmt: skip
+def test_public_tables_keep_within_the_published_limits(name):
+    found = generalised.on_table(next(each for each in generalised.MODELS if each.split()[1] == name))
+    assert found.gap <= float(published("gap from `glm`")[1])
+    assert found.seed_spread <= float(published("seed spread")[1])
+    assert 100 * found.total <= float(published("change in the predicted total")[1].rstrip("%"))
+    assert 100 * found.flagged <= float(published("rows flagged")[1].rstrip("%"))

@@ -51,7 +51,7 @@ def finish(
         fit,
         found.outliers,
         run.n_iter,
-        run.converged and not is_separated,
+        run.converged and not is_separated and found.breakdown is None,
         found.inference,
         breakdown=found.breakdown
         if found.separating is None
@@ -93,7 +93,7 @@ def _describe_separation(problem: Problem, likelihood: Likelihood, entries: np.n
     if names:
         return (
             f"separation: the columns {listed} of X {outcome}, so the likelihood has no maximum and their coefficients "
-            "run off to infinity; drop or merge those columns or their rows, or fit glm with a penalty such as l2=1"
+            "run off to infinity; drop or merge those columns or their rows, or fit with a penalty such as l2=1"
         )
     if problem.effects is not None:
         return f"separation: the absorbed effects {outcome}, so some run off to infinity; merge or drop small levels"

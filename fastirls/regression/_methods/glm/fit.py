@@ -1,5 +1,6 @@
 """Generalised linear models by maximum likelihood."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...._input.options import NanPolicy, Seed, as_generator, check_number
-from ...._iterate.driver import Callback, Driver
+from ...._iterate.driver import Callback, Driver, Run
 from ...._runtime.settings import entry_point
 from ....kernels._passes.families import EXPECTED, OBSERVED, SCORE
 from ..._engine.fit import Descent, Fit, as_steps, settle
@@ -29,6 +30,8 @@ from .response import prepare_glm
 from .result import GLMResult
 from .rows import describe, linear_predictors, totals_at
 from .start import approach, cold_start, first_nuisance
+
+Errors = Callable[[Problem, Equations], Inference | str]
 
 _MANY_CELLS = 200_000  # from here on a pass costs more than the digits that it adds are worth
 _LOOSEST = 0.2
@@ -121,11 +124,26 @@ def glm(
     if not penalty:
         is_plain = problem.effects is None
         problem = screen(problem, None).problem if is_plain else drop_collinear(problem, factor_design(problem))
-    tol = _default_tolerance(problem, likelihood) if tol is None else tol
-    solve, objective = WeightedSolve(problem, penalty), Deviance(problem, likelihood, tol)
     start = None if init is None else initial_model(problem, init)
-    run = driver.run(as_steps(_maximise(solve, objective, start, tol, generator)), problem.params_of)
-    return finish(problem, likelihood, classes, run, _findings(solve, objective, run.state, run.converged))
+    return finish(problem, likelihood, classes, *maximise(problem, likelihood, penalty, start, tol, driver, generator))
+
+
+def maximise(
+    problem: Problem,
+    likelihood: Likelihood,
+    penalty: Penalty,
+    start: np.ndarray | None,
+    tol: float | None,
+    driver: Driver,
+    rng: np.random.Generator,
+    errors: Errors = infer,
+) -> tuple[Run[Fit], Findings]:
+    """The fit of `glm`. `errors` turns its estimating equations into standard errors."""
+    tol = _default_tolerance(problem, likelihood) if tol is None else tol
+    solve = WeightedSolve(problem, penalty)
+    objective = Deviance(problem, likelihood, tol)
+    run = driver.run(as_steps(_descend(solve, objective, start, tol, rng)), problem.params_of)
+    return run, _findings(solve, objective, run.state, run.converged, errors)
 
 
 def _default_tolerance(problem: Problem, likelihood: Likelihood) -> float:
@@ -138,7 +156,7 @@ def _default_tolerance(problem: Problem, likelihood: Likelihood) -> float:
     return min(_LOOSEST * cells / (50 * _MANY_CELLS), _LOOSEST)
 
 
-def _maximise(
+def _descend(
     solve: WeightedSolve, objective: Deviance, start: np.ndarray | None, tol: float, rng: np.random.Generator
 ) -> Descent:
     likelihood = objective.likelihood
@@ -153,7 +171,7 @@ def _maximise(
     return (yield from objective.descend(solve, start, tol, nuisance))
 
 
-def _findings(solve: WeightedSolve, objective: Deviance, fit: Fit, has_converged: bool) -> Findings:
+def _findings(solve: WeightedSolve, objective: Deviance, fit: Fit, has_converged: bool, errors: Errors) -> Findings:
     problem, likelihood, step = solve.problem, objective.likelihood, objective.last_step
     alpha = float(np.exp(max(fit.shape[0], objective.least_log_alpha))) if len(fit.shape) else None
     eta, totals = linear_predictors(problem, fit.model, solve.residuals), solve.totals
@@ -176,12 +194,18 @@ def _findings(solve: WeightedSolve, objective: Deviance, fit: Fit, has_converged
         dispersion=factor if alpha is None else alpha * (not is_poisson),
         scale=0.0 if likelihood.family.has_dispersion and objective.is_exact else factor**0.5,
         n_params=n_params,
-        inference=PENALISED if solve.penalty else _inference(problem, likelihood, fit, eta, alpha, factor),
+        inference=PENALISED if solve.penalty else _inference(problem, likelihood, fit, eta, alpha, factor, errors),
     )
 
 
 def _inference(
-    problem: Problem, likelihood: Likelihood, fit: Fit, eta: np.ndarray, alpha: float | None, dispersion: float
+    problem: Problem,
+    likelihood: Likelihood,
+    fit: Fit,
+    eta: np.ndarray,
+    alpha: float | None,
+    dispersion: float,
+    errors: Errors,
 ) -> Inference | str:
     """As in R and statsmodels, the negative binomial's alpha is taken as known: it is orthogonal to the means."""
     term = likelihood.term(alpha)
@@ -216,4 +240,4 @@ def _inference(
     )
     if problem.total <= problem.n_params and (problem.study.cov_type not in (None, "classical") or is_grouped):
         return "the model is saturated, so its residuals show no noise; use cov_type='classical'"
-    return infer(problem, equations)
+    return errors(problem, equations)

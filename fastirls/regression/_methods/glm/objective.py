@@ -26,21 +26,18 @@ class LikelihoodObjective(Objective):
     """What maximum likelihood and the robust mixture share.
 
     After a descent, `separating` is None, or else lists the entries of the model that run off to infinity.
-    `abandoned` lists those that do so because all the rows that would determine them are rejected.
     """
 
     uses_totals = True
     halves_steps = True
     can_be_exact = False
     harmless_rise = _HARMLESS
-    rejects_rows = False
     alternates = True  # whether the steps fall short of Newton's, and so gain from acceleration
     is_final = True  # if not, the descent only gives a start, and a short step ends it
 
     def __init__(self, likelihood: Likelihood) -> None:
         self.likelihood = likelihood
         self.separating: np.ndarray | None = None
-        self.abandoned: np.ndarray | None = None
         self.unit = 1.0  # the length of a step of one standard error
         self.last_step: Step | None = None
 
@@ -76,18 +73,15 @@ class LikelihoodObjective(Objective):
         self.is_smooth = self.alternates and parts.sum() < max(_MOVE, _RUNNING_OFF * step.length / self.unit)
         if not is_idle:  # a short step may still move a rare level far, and Newton's error is that move's square
             return is_short and not (self.is_final and np.linalg.norm(parts) > _LAST_MOVE)
-        if parts.sum() < _MOVE or (likelihood.family.power >= 2 and not self.rejects_rows):
+        if parts.sum() < _MOVE or likelihood.family.power >= 2:
             return is_short
         moves = problem.product(step.change)
         moving = problem.counted(np.abs(moves) > _MOVE) > 0
         at_end = moving & ((problem.y <= 0) | ((problem.y == 1) & likelihood.is_binomial))
         escaping = at_end & ((moves < 0) == (problem.y <= 0))
         is_clear = not (at_end & ~escaping).any() or step.length < _NO_GAIN**2 * self.unit
-        if is_idle and is_clear and escaping.any() and _are_needed(solve, moving if self.rejects_rows else at_end):
+        if is_clear and escaping.any() and _are_needed(solve, at_end):
             self.separating = np.flatnonzero(parts[: len(problem.free)] > _NAMED * parts.max())
-            return True
-        if self.rejects_rows and step.length < _NO_GAIN**2 and moving.any() and _are_needed(solve, moving):
-            self.abandoned = np.flatnonzero(parts > _NAMED * parts.max())
             return True
         return is_short and not (moving & (solve.weights > 0)).any()
 

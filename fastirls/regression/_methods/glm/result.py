@@ -54,8 +54,8 @@ class GLMResult(RegressionResult):
         Before `sample_weight`, and not divided by `scale`.
     dispersion : float
         For the negative binomial, alpha in the variance ``mean + alpha * mean**2``. After `glm`, 1 for the binomial
-        and Poisson families, and otherwise Pearson's estimate. After `robust_glm`, that of the rows that are kept,
-        for every family.
+        and Poisson families, and otherwise Pearson's estimate. After `robust_glm`, Pearson's estimate on the rows that
+        are kept, also for those two.
     deviance, null_deviance : float
         The second is that of the intercept and the offset alone.
     log_likelihood, aic, bic : float

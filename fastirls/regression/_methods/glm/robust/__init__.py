@@ -1,1 +1,1 @@
-"""Robust generalised linear models: maximum likelihood with a background for bad y, on a core of X."""
+"""Robust generalised linear models: `glm` on the rows that a background of bad y and a core of X leave."""

@@ -1,31 +1,36 @@
-"""The choice between the plain model and the mixture, on a few rows. A background must earn its place.
+"""The choice between the plain model and the mixture. A background must earn its place.
 
-On real tables a histogram can always absorb some honest misfit, so its price grows with the rows. The prices were set
-on the designs and the tables of `benchmarks.accuracy`.
+On real tables a histogram can always gain likelihood by mending the shape of the noise. It then shares its rows with
+the model, so the gain must exceed the entropy of the rows' memberships, beside the BIC's price. That is the integrated
+classification likelihood (Biernacki, Celeux and Govaert, 2000).
 """
 
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import chdtri, entr, logit
 
 from ....._iterate.driver import Driver
 from .....kernels._passes.densities import BIN, LOG_DENSITY, N_BANDS, N_BINS, POSTERIOR
+from .....kernels._passes.families import HALF_DEVIANCE
 from .....kernels._passes.links import MEAN
 from ...._engine.fit import as_steps
+from ...._inference.basis import where_present
+from ...._linalg.weighted_solve import WeightedSolve
 from ...._model.problem import Problem
 from ..rows import describe, linear_predictors
 from .mixture import Law, Mixture
-from .starts import Start, differ, linked_start, with_every_level
+from .starts import Start, linked_start
 
+ORDINARY = 2.0  # a half deviance, which is a deviance residual of 2
 _TAX = 0.1  # on the background while its bins are chosen, so that it takes none that the model fits
 _FEWEST_MEMBERS = 2.0  # of a bin with a background; a lone wild row needs none to be rejected
-_FEE, _FEE_PER_BIN = 1.0, 1.5  # in log-likelihood
-_PER_ROW, _PER_LABEL = 0.005, 0.002
-_PER_STEEPNESS = 0.25  # of the rise in var(eta): a steep curve between two plateaus fits labels almost as well
-_FLAT_BEYOND = 20.0  # a linear predictor
 _DOUBTFUL_LABELS = 4.0  # for each parameter, as sum(mean * (1 - mean)), that must hold up a mixture of labels
-_SEARCH_STEPS = 40
-ROUGH, FINE = 0.1, 0.03  # tolerances, in standard errors
+_CHANCE = 0.01  # the level of the likelihood-ratio test, when rows are said to be corrupt
+_BULGE = 5.0  # a background in a tail must hold this many times the rows that an honest one would
+_MOST_STEPS = 100
+_ROUGH = 0.1  # a tolerance, in standard errors
+_FINE = 0.03
 
 
 class Candidate(NamedTuple):
@@ -44,71 +49,138 @@ class Candidate(NamedTuple):
         eta = linear_predictors(problem, self.model)
         return describe(problem.y, problem.trials, eta, self.objective.term(self.nuisance), fields)
 
-    def refitted(self, problem: Problem, tol: float = FINE) -> "Candidate":
+    def judged(self, problem: Problem) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each row's probability of being an outlier, its half deviance over its dispersion, and its bin."""
+        posteriors, halves, bins = self.described(problem, POSTERIOR, HALF_DEVIANCE, BIN)
+        alpha = np.exp(self.objective.log_alpha(self.nuisance))
+        if self.objective.law.likelihood.name == "gamma":
+            halves /= alpha
+        elif problem.trials is not None:
+            halves /= 1 + alpha * (problem.trials - 1)
+        doubts = where_present(problem, 1 - posteriors)
+        return doubts, where_present(problem, np.fmin(halves, 1e300)), bins.astype(np.intp)
+
+    def refitted(self, problem: Problem, tol: float = _FINE) -> "Candidate":
         return climb(problem, Mixture(self.objective.law, self.objective.bins), self.model, self.nuisance, tol)
+
+    def with_bins(self, problem: Problem, is_used: np.ndarray) -> "Candidate":
+        """Refitted without any tax, on some of its bins."""
+        objective = Mixture(self.objective.law, self.objective.bins[is_used])
+        return climb(problem, objective, self.model, np.append(self.nuisance[:2], self.nuisance[2:][is_used]), _FINE)
 
 
 class Choice(NamedTuple):
     plain: Candidate
     mixed: Candidate
-    evidence: float  # the mixture's gain in log-likelihood, less its price
+    price: float  # that the mixture must gain
+
+    @property
+    def gain(self) -> float:
+        return self.plain.loss - self.mixed.loss
 
     @property
     def best(self) -> Candidate:
-        return self.mixed if self.evidence > 0 else self.plain
+        return self.mixed if self.gain > self.price else self.plain
 
     @property
     def loss(self) -> float:
         """The best one's, with its price."""
-        return self.plain.loss - max(self.evidence, 0.0)
+        return min(self.plain.loss, self.mixed.loss + self.price)
 
 
 def climb(problem: Problem, objective: Mixture, model: np.ndarray, nuisance: np.ndarray, tol: float) -> Candidate:
-    descent = objective.climb(problem, model, tol, nuisance)
-    fit = Driver(_SEARCH_STEPS).run(as_steps(descent)).state
+    descent = objective.descend(WeightedSolve(problem), model, tol, nuisance)
+    fit = Driver(_MOST_STEPS).run(as_steps(descent)).state
     return Candidate(objective, fit.model, np.append(1.0, fit.shape), objective.last_loss)
 
 
 def choose(problem: Problem, law: Law, trimmed: Start | None) -> Choice:
     """Fit the plain model, and the mixture: first with the tax, and then without it on the bins that remain."""
     start, log_alpha = linked_start(problem, law)
-    plain = climb(problem, Mixture(law), start, np.array([1.0, log_alpha]), ROUGH)
+    plain = climb(problem, Mixture(law), start, np.array([1.0, log_alpha]), _ROUGH)
     sizes = np.bincount(plain.described(problem, BIN)[0].astype(np.intp), problem.counts, N_BINS)
     seen = np.flatnonzero(sizes)
     log_shares = np.log(sizes[seen] / problem.total)
     starts = [(plain.model, np.concatenate([plain.nuisance, log_shares + np.log(0.1)]))]
-    if not law.has_labels:  # the plain fit may have widened to cover the bad rows
-        starts.append((start, np.concatenate([[1.0, log_alpha - 1], log_shares + np.log(0.4)])))
-    if trimmed is not None and differ(problem, law, trimmed, plain.model):
-        trimmed = with_every_level(problem, law, trimmed)
+    if trimmed is not None:  # the plain fit may have widened to cover the bad rows
         starts.append((trimmed.model, np.concatenate([[1.0, trimmed.log_alpha], log_shares + np.log(0.4)])))
     tax = 0.0 if law.has_labels else _TAX
-    taxed = min((climb(problem, Mixture(law, seen, tax), *each, ROUGH) for each in starts), key=lambda each: each.loss)
-    is_used = _n_members(problem, taxed)[seen] > _FEWEST_MEMBERS
+    taxed = min((climb(problem, Mixture(law, seen, tax), *each, _ROUGH) for each in starts), key=lambda each: each.loss)
+    is_used = problem.total * taxed.odds[seen] / (1 + taxed.odds.sum()) > _FEWEST_MEMBERS
     if not is_used.any():
-        return Choice(plain, plain, -np.inf)
-    nuisance = np.append(taxed.nuisance[:2], taxed.nuisance[2:][is_used])
-    return compare(problem, plain, climb(problem, Mixture(law, seen[is_used]), taxed.model, nuisance, FINE))
+        return Choice(plain, plain, np.inf)
+    mixed = taxed.with_bins(problem, is_used)
+    if law.has_labels and not n_doubtful(problem, mixed) > _DOUBTFUL_LABELS * problem.n_params:
+        return Choice(plain, plain, np.inf)  # it has only traded a slope for a step
+    copies = n_copies(problem, mixed, mixed.judged(problem)[0])
+    n_bins = len(mixed.objective.bins)
+    price = chdtri(n_bins, _CHANCE) if law.is_stated else n_bins * np.log(problem.total / copies)
+    return Choice(plain, mixed, copies * price / 2)
 
 
-def _n_members(problem: Problem, mixed: Candidate) -> np.ndarray:
-    odds = mixed.odds
-    return np.asarray(problem.total * odds / (1 + odds.sum()))
+def strictly(problem: Problem, choice: Choice) -> Choice:
+    """Unless rows are said to be corrupt, add the entropy to the price, and refuse a background of ordinary rows.
+
+    One that takes a heavy tail has only mended the shape of the noise. A y at an end of its range is in no tail.
+    """
+    law = choice.plain.objective.law
+    if law.is_stated or not choice.gain > 0:
+        return choice
+    if law.has_labels:  # a steep curve between two plateaus has little entropy too, so nothing tells flips from misfit
+        return choice._replace(price=np.inf)
+    mixed = _without_idle_bins(problem, choice.mixed)
+    doubts, halves, _ = mixed.judged(problem)
+    at_end = (problem.y == 0) | ((problem.y == 1) & law.likelihood.is_binomial)
+    limits = np.where(at_end, ORDINARY, end_of_tail(problem, law, halves, _BULGE))
+    if not (len(mixed.objective.bins) and problem.counted(doubts) @ np.where(halves >= limits, 1, -1) > 0):
+        return choice._replace(price=np.inf)
+    price = choice.price * len(mixed.objective.bins) / len(choice.mixed.objective.bins)
+    return Choice(choice.plain, mixed, price + problem.counted(entr(doubts) + entr(1 - doubts)).sum())
 
 
-def compare(problem: Problem, plain: Candidate, mixed: Candidate) -> Choice:
-    has_labels = mixed.objective.law.has_labels
-    price = _FEE + _FEE_PER_BIN * np.count_nonzero(_n_members(problem, mixed) > 1)
-    price += (_PER_LABEL if has_labels else _PER_ROW) * problem.total
-    if has_labels and plain.loss - mixed.loss > price / 2:
-        price += _PER_STEEPNESS * max(_steepness(problem, mixed) - _steepness(problem, plain), 0.0)
-        price += 0.0 if n_doubtful(problem, mixed) > _DOUBTFUL_LABELS * problem.n_params else np.inf
-    return Choice(plain, mixed, float(plain.loss - mixed.loss - price))
+def end_of_tail(problem: Problem, law: Law, halves: np.ndarray, excess: float) -> float:
+    """The half deviance from which rows are far more frequent than a power law through the milder ones allows.
+
+    Honest noise is often heavier than its family. The law is fitted to the two octaves under the level that the
+    family all but rules out, errs on the heavy side by a standard error, and is no heavier than one without a mean.
+    """
+    level = -law.least_log_odds
+    rows = np.flatnonzero(halves > level / 4)
+    rows = rows[np.argsort(halves[rows])]
+    ordered = halves[rows]
+    sums = np.append(0, np.cumsum(problem.counted(halves > 0)[rows]))
+
+    def in_octave(lowest: np.ndarray | float) -> np.ndarray:
+        return np.asarray(sums[np.searchsorted(ordered, 2 * lowest)] - sums[np.searchsorted(ordered, lowest)])
+
+    last = in_octave(level / 2) + 1
+    decay = min((last + last**0.5) / (in_octave(level / 4) + 2), 0.5)
+    ends = ordered[ordered > level / 2]
+    expected = last * decay ** np.log2(2 * ends / level)
+    return float(ends[in_octave(ends) > excess * expected].min(initial=np.inf))
 
 
-def _steepness(problem: Problem, candidate: Candidate) -> float:
-    eta = linear_predictors(problem, candidate.model).clip(-_FLAT_BEYOND, _FLAT_BEYOND)
-    return float((eta if problem.counts is None else eta[problem.counts > 0]).var())
+def _without_idle_bins(problem: Problem, mixed: Candidate) -> Candidate:
+    """Drop the bins that do not earn their own entropy, lest they mend misfit on the credit of gross outliers.
+
+    A row whose probability of being an outlier is p gains -log(1 - p) - p. Less its entropy, that is p (logit(p) - 1).
+    """
+    while len(bins := mixed.objective.bins):
+        doubts, _, codes = mixed.judged(problem)
+        doubts = doubts.clip(1e-12, 1 - 1e-12)
+        is_used = np.bincount(codes, problem.counted(doubts * (logit(doubts) - 1)), N_BINS)[bins] > 0
+        if is_used.all():
+            break
+        mixed = mixed.with_bins(problem, is_used)
+    return mixed
+
+
+def n_copies(problem: Problem, fit: Candidate, doubts: np.ndarray) -> float:
+    """How often a row is repeated, among the rejected rows or the others, whichever is less. Copies are no evidence."""
+    present = problem.counted(np.ones_like(doubts)) > 0
+    rows = (linear_predictors(problem, fit.model) + 1j * problem.y)[present]
+    _, codes, sizes = np.unique(rows, return_inverse=True, return_counts=True)
+    return float(min(np.average(sizes[codes], weights=each[present] + 1e-12) for each in (doubts, 1 - doubts)))
 
 
 def n_doubtful(problem: Problem, candidate: Candidate) -> float:

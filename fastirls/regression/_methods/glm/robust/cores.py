@@ -32,22 +32,22 @@ class Core(NamedTuple):
     low: float
     high: float
     may_be_skew: bool = False  # whether the other rows are many, and spread out on one side as an honest tail does
-    saw_y: bool = False
 
     def scores(self, problem: Problem) -> np.ndarray:
         if len(self.models) == 1:
             return problem.product(self.models[0])
-        return np.asarray(np.sqrt(problem.rows.squared_products(problem.frame, self.models)))
+        return np.sqrt(problem.rows.squared_products(problem.frame, self.models))
 
     def excluded(self, problem: Problem) -> np.ndarray:
         scores = self.scores(problem)
-        return np.asarray(~((scores >= self.low) & (scores <= self.high)))
+        return ~((scores >= self.low) & (scores <= self.high))
 
     def gap(self, problem: Problem) -> float:
         """The empty stretch between the core and all but stragglers of the other rows, in the core's deviations."""
-        scores = self.scores(problem) if problem.counts is None else self.scores(problem)[problem.counts > 0]
-        is_inside = (scores >= self.low) & (scores <= self.high)
-        inner, outer = scores[is_inside], scores[~is_inside]
+        scores = self.scores(problem)
+        excluded = self.excluded(problem)
+        inner = scores[problem.counted(~excluded) > 0]
+        outer = scores[problem.counted(excluded) > 0]
         beyond = np.sort(np.maximum(outer - inner.max(), inner.min() - outer))
         return float(beyond[len(beyond) // 20] / inner.std())
 
@@ -135,8 +135,7 @@ def _valleys(scores: np.ndarray, most: int) -> tuple[float, float]:
 
 def _width(scores: np.ndarray) -> float:
     """From the lowest tenth to the highest."""
-    ordered = np.sort(scores)
-    return float(ordered[-1 - len(scores) // 10] - ordered[len(scores) // 10])
+    return float(np.ptp(np.quantile(scores, [0.1, 0.9])))
 
 
 def _shortest_half(ordered: np.ndarray) -> tuple[float, float]:
@@ -148,7 +147,7 @@ def _shortest_half(ordered: np.ndarray) -> tuple[float, float]:
 def _whitening(points: np.ndarray) -> np.ndarray:
     """Rows whose products with the centred points are uncorrelated and of unit variance, the longest axis first."""
     values, vectors = np.linalg.eigh(points.T @ points / len(points))
-    return np.asarray((vectors / np.sqrt(np.maximum(values, 1e-10 * values[-1] + 1e-100))).T[::-1])
+    return (vectors / np.sqrt(np.maximum(values, 1e-10 * values[-1] + 1e-100))).T[::-1]
 
 
 def _ellipsoid(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -203,4 +202,4 @@ def _without_harmful_tails(problem: Problem, law: Law, outer: np.ndarray, presen
         outer = (scores < limits[0]) | (scores > limits[1])
         if not 0 < outer[present].mean() < 2 * _LONGEST_TAIL:
             return
-    yield Core(model[None], limits[0], limits[1], saw_y=True)
+    yield Core(model[None], limits[0], limits[1])

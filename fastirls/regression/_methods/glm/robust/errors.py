@@ -1,70 +1,74 @@
-"""The mixture's estimating equations, for the sandwich."""
+"""The sandwich of a robust fit: that of `glm`, with an allowance for weights that move with the coefficients."""
+
+from dataclasses import replace
 
 import numpy as np
 
-from .....kernels._passes.densities import POSTERIOR
+from .....kernels._passes.densities import N_BINS
 from .....kernels._passes.families import EXPECTED, SCORE
-from ...._engine.fit import Fit, settle
+from ...._inference.basis import where_present
 from ...._inference.equations import REFIT_TOLERANCE, Equations, Index, Nuisance, RowScores
+from ...._inference.intervals import Inference
+from ...._inference.sandwich import infer
 from ...._model.problem import Problem
-from ..rows import describe
-from .information import information
-from .mixture import Mixture
+from ..rows import describe, linear_predictors
+from .background import Candidate
+from .weights import Verdict
 
-_NO_OVERLAP = 1e-3  # of the information; a background that takes less has no say in the errors
+_NO_OVERLAP = 1e-3  # the mean of w (1 - w); a background that overlaps less has no say in the errors
 
 
-def equations_of(problem: Problem, objective: Mixture, fit: Fit, eta: np.ndarray, method: str) -> Equations:
-    nuisance = np.append(1.0, fit.shape)
-    term = objective.term(nuisance)
+def robust_errors(problem: Problem, verdict: Verdict, kept: Problem, equations: Equations) -> Inference | str:
+    """`equations` are those of `glm` on the `kept` rows, whose counts hold the weights."""
+    equations = equations._replace(method=f"{equations.method}, robust", unasked="HC1", n_kept=None, freedom=None)
+    if problem.counted(verdict.weights * (1 - verdict.weights)).sum() > _NO_OVERLAP * problem.total:
+        kept = problem.without(verdict.outside)
+        equations = _with_background(kept, verdict, equations)
+    found = infer(kept, equations)
+    return found if isinstance(found, str) else found._replace(n_rows=problem.total)
+
+
+def _with_background(problem: Problem, verdict: Verdict, own: Equations) -> Equations:
+    """The family's score is a multiple of the mixture's, which depends on the row's mean alone."""
+    fit = verdict.fit
+    objective = fit.objective
+    eta = linear_predictors(problem, own.model)
+    alpha = float(np.exp(objective.log_alpha(fit.nuisance)))
+    expected = np.where(verdict.weights > 0, own.row_scores(slice(None)).weights, 0.0)
+    (unmixed,) = describe(problem.y, problem.trials, eta, objective.likelihood.term(alpha), (EXPECTED,))
+    multiples = np.where(unmixed > 0, expected / unmixed, 0.0)
+    scores, curvatures = describe(problem.y, problem.trials, eta, objective.term(fit.nuisance), (SCORE, EXPECTED))
 
     def row_scores(rows: Index) -> RowScores:
-        y, _, _, trials = problem.response.take(rows)
-        assert y is not None
-        scores, curvatures = describe(y, trials, eta[rows], term, (SCORE, EXPECTED))
-        return RowScores(scores, fit.weights[rows], curvatures)
+        return RowScores(
+            *(each[rows] for each in (multiples * scores, verdict.weights * expected, multiples * curvatures))
+        )
 
     def refit(drawn: Problem) -> np.ndarray:
-        fresh = Mixture(objective.law, objective.bins)
-        return settle(fresh.climb(drawn, fit.model, REFIT_TOLERANCE, nuisance))
+        assert own.refit is not None
+        doubts = fit.refitted(drawn, REFIT_TOLERANCE).judged(drawn)[0]
+        return own.refit(replace(drawn, counts=drawn.counted(1 - doubts)))
 
-    is_shared = len(objective.bins) and _overlap(problem, objective, nuisance, eta) > _NO_OVERLAP
-    return Equations(
-        method,
-        fit.model,
-        row_scores,
-        1.0,
-        "HC1",
-        rough_factor=fit.factor,
-        nuisance=_shared_errors(problem, objective, nuisance, eta) if is_shared else None,
-        refit=refit,
-    )
+    nuisance = _shared_errors(problem, fit, scores, multiples)
+    return own._replace(row_scores=row_scores, factor=None, classical=None, nuisance=nuisance, refit=refit)
 
 
-def _overlap(problem: Problem, objective: Mixture, nuisance: np.ndarray, eta: np.ndarray) -> float:
-    """The share of the information that doubt about the rows takes, on the sample."""
-    rows = problem.sample.indices
-    y, counts, _, trials = problem.response.take(rows)
-    assert y is not None
-    weights, scores, curvatures = describe(y, trials, eta[rows], objective.term(nuisance), (POSTERIOR, SCORE, EXPECTED))
-    is_live = (weights > 0) & (True if counts is None else counts > 0)
-    lost = np.sum(scores**2 * (1 - weights) / weights, where=is_live)
-    return float(lost / (lost + np.sum(curvatures, where=is_live)))
+def _shared_errors(problem: Problem, fit: Candidate, scores: np.ndarray, multiples: np.ndarray) -> Nuisance | None:
+    """The equations of the log odds that are not held at their bound. As in `glm`, alpha counts as known.
 
-
-def _shared_errors(problem: Problem, objective: Mixture, nuisance: np.ndarray, eta: np.ndarray) -> Nuisance | None:
-    """The equations of log(alpha) and of the log odds. Those that are held at a bound have none."""
-    law, odds = objective.law, objective.odds(nuisance)
-    bins = objective.bins[nuisance[2:] > law.least_log_odds + 1]
-    shares = odds[bins] / (1 + odds.sum())
-    found = information(problem, objective.term(nuisance), eta, bins, shares, problem.total)
-    is_free = np.ones(1 + len(bins), bool)
-    is_free[0] = not law.has_labels and law.least_log_alpha < nuisance[1] < law.most_log_alpha
-    across, within = found.across[is_free], found.within[is_free][:, is_free]
-    if not (len(within) and np.isfinite(within).all() and np.linalg.eigvalsh(within)[0] > 0):
+    Their derivatives are Louis's (1982): the information if the bad rows were known, less what doubt takes away.
+    """
+    bins = fit.objective.bins[fit.nuisance[2:] > fit.objective.law.least_log_odds + 1]
+    shares = fit.odds[bins] / (1 + fit.odds.sum())
+    doubts, _, codes = fit.judged(problem)
+    lost = np.bincount(codes, problem.counted(doubts * (1 - doubts)), N_BINS)[bins]
+    within = np.diag(problem.total * shares - lost) - problem.total * np.outer(shares, shares)
+    if not (len(bins) and np.linalg.eigvalsh(within)[0] > 0):
         return None
-    scores = np.empty((1 + len(bins), problem.rows.n))
-    scores[0] = found.alpha_scores
-    for row, k, share in zip(scores[1:], bins, shares, strict=True):
-        row[:] = np.where(found.codes == k, found.doubts, 0.0) - share
-    return Nuisance(np.linalg.solve(within, across).T, scores[int(not is_free[0]) :], across)
+    own, feedback = (
+        problem.rows.grouped_sums(problem.frame, problem.counted(where_present(problem, each * doubts)), codes, N_BINS)[
+            bins
+        ]
+        for each in (multiples * scores, scores)
+    )
+    return Nuisance(np.linalg.solve(within, own).T, (codes == bins[:, None]) * doubts - shares[:, None], feedback)

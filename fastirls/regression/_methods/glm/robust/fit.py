@@ -1,6 +1,7 @@
-"""The public function: a search on a sample, and a finish on all rows."""
+"""The public function: weigh the rows, and then fit `glm` to them."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -10,26 +11,21 @@ from ....._input.options import NanPolicy, Seed, as_generator, check_number
 from ....._iterate.driver import Callback, Driver
 from ....._runtime.settings import entry_point
 from ....._runtime.warnings import warn
-from .....kernels._passes.densities import POSTERIOR
-from .....kernels._passes.families import HALF_DEVIANCE
-from ...._engine.fit import Fit, as_steps
-from ...._engine.subsample import subsample
-from ...._inference.sandwich import infer
+from ...._ending.groups import warn_of_distinct_group
 from ...._linalg.collinearity import screen
+from ...._linalg.elastic_net import Penalty
 from ...._model.problem import Problem
 from ...._model.study import CovType, Options, WeightType
 from ...._starts.leverage import far_rows
-from ..ending import Findings, finish
+from ..ending import finish
 from ..families import Likelihood, LinkName
-from ..goodness import judge
+from ..fit import maximise
 from ..response import prepare_glm
 from ..result import GLMResult
-from ..rows import describe, linear_predictors, totals_at
-from .background import Candidate, Choice, compare
-from .errors import equations_of
-from .mixture import Law, Mixture
-from .search import search, searched_rows
-from .starts import trimmed_start
+from .background import ORDINARY
+from .errors import robust_errors
+from .mixture import Law
+from .weights import Verdict, strongest_columns, weigh
 
 RobustFamily = Literal["binomial", "poisson", "negative_binomial", "gamma"]
 
@@ -38,12 +34,10 @@ _INSTEAD = {
     "inverse_gaussian": "use family='gamma', or glm",
     "tweedie": "use glm, or fit whether y is 0 as 'binomial' and the positive amounts as 'gamma'",
 }
-_ORDINARY = 2.0  # a row with a smaller deviance residual is no outlier, even where the background is the likelier
-_CLOSE_CALL = 10.0  # in log-likelihood; more rows then settle whether there is a background
-_SLIGHT_GAIN = 2.0
-_ACCURACY = 0.1  # standard errors, that the last step on many rows may leave
-_CELLS_PER_ERROR = 2e6  # with fewer cells a pass is cheap, and the last step is held under one standard error
-_FROM_SUBSAMPLE = 0.3  # the tolerance there
+_TABULATED = 2 / 3  # distinct rows of X for each row; a frequency table of labels has a half
+_FEW_COPIES = 5
+_MANY = 0.2  # of the rows
+_CHANCE = 3.0  # standard errors by which the estimated share may exceed a stated `contamination`
 
 
 @entry_point
@@ -53,10 +47,13 @@ def robust_glm(
     *,
     family: RobustFamily,
     link: LinkName | None = None,
+    contamination: float | None = None,
     offset: ArrayLike | None = None,
     trials: ArrayLike | None = None,
     sample_weight: ArrayLike | None = None,
     fit_intercept: bool = True,
+    l1: float = 0.0,
+    l2: float = 0.0,
     max_iter: int = 500,
     tol: float | None = None,
     callback: Callback | None = None,
@@ -71,34 +68,37 @@ def robust_glm(
 ) -> GLMResult:
     """Logistic, count and Gamma regression that survive bad responses and bad leverage, with nothing to tune.
 
-    It is maximum likelihood with two guards, each used only if the data pay for it. A row may come from a
-    background, a histogram of y alone, in place of the model. And rows that lie apart in X are left out if they
-    pull the fit away from the others. Clean data give nearly the fit of `glm`.
+    It weighs the rows, and then fits `glm` to them. A row may come from a background, a histogram of y alone, in
+    place of the model; and rows that lie apart in X are left out if they pull the fit away from the others. Each
+    departure must be earned, so clean data give the fit of `glm`, also if they are overdispersed or have a long tail.
 
-    Counts get a negative binomial law and proportions a widened binomial, so overdispersed rows are not outliers;
-    "poisson" and "negative_binomial" give the same coefficients. It assumes that most rows follow the model. The
-    method is a heuristic. Labels that are flipped at random look honest, so they still cost accuracy, and at 30% the
-    fit is often no better than `glm`'s. The cost is a search that does not grow with n, and a few passes over X.
+    Bad rows that overlap the honest ones, such as flipped labels or a second model, look like a model that fits
+    badly. They are kept, with a warning if it matters, unless `contamination` says that rows are corrupt. The method
+    is a heuristic, and assumes that most rows follow the model. It costs a search that does not grow with n, and a
+    few passes over X beyond those of `glm`.
 
     Parameters
     ----------
-    X, y, link, offset, trials, sample_weight, fit_intercept, max_iter, callback, progress, nan_policy
+    X, y, link, offset, trials, fit_intercept, l1, l2, max_iter, tol, callback, progress, nan_policy
         As in `glm`. Counts should be whole numbers, and proportions need `trials`.
     family : {"binomial", "poisson", "negative_binomial", "gamma"}
-    tol : float, optional
-        Stop after a step of under this many standard errors. By default 1e-5 when the search sees all rows. With
-        more it grows, while the last step still leaves at most about a tenth of a standard error.
+    contamination : float, optional
+        Says that rows are corrupt, and gives an upper bound on their share, under 0.5. A background may then overlap
+        the model. If the fit finds more, it warns and has ``converged=False``.
+    sample_weight : (n,) array, optional
+        As in `glm`. In choosing the outliers a row is one piece of evidence, whatever its weight.
     cov_type, clusters, lags, n_boot, weight_type
-        As in `least_squares`, but for "precision". Unasked, the errors are "HC1". They allow for the fitted
-        background, but not for the choice of the guards.
+        As in `least_squares`, but for "precision". Unasked, the errors are "HC1". They allow for a background that
+        overlaps the model, but not for the choice of the outliers.
     rng : int, numpy.random.Generator or None
         As in `robust_regression`.
 
     Returns
     -------
     GLMResult
-        Its `weights` are the probabilities that the rows follow the model, and its means are those of such rows.
-        `outliers` marks the rows that are left out, and those under 1/2 whose deviance residual is beyond 2.
+        It is the fit of `glm` with `weights` times `sample_weight`. A weight is 0 or 1, or where a background overlaps
+        the model, the probability that the row follows the model. `outliers` marks the rows of weight 0, and those
+        under 1/2 whose deviance residual is beyond 2.
 
     Examples
     --------
@@ -115,43 +115,55 @@ def robust_glm(
     if weight_type == "precision":
         raise ValueError("robust_glm takes no precision weights; give totals as y, with their trials or offset")
     likelihood = Likelihood.checked(family, link)
-    driver, generator = Driver(max_iter, callback, "raise max_iter or tol", progress), as_generator(rng)
+    penalty = Penalty.checked(l1, l2)
+    driver = Driver(max_iter, callback, "raise max_iter or tol", progress)
+    generator = as_generator(rng)
     tol = None if tol is None else check_number("tol", tol, 0, np.inf)
+    contamination = None if contamination is None else check_number("contamination", contamination, 0, 0.5)
     options = Options(cov_type, clusters, lags, n_boot, weight_type)
     problem, classes = prepare_glm(
-        X, y, likelihood, offset, trials, sample_weight, fit_intercept, nan_policy, generator, options
+        X, y, likelihood, offset, trials, sample_weight, fit_intercept, nan_policy, generator, options,
+        penalised=bool(penalty),
+    )  # fmt: skip
+    problem = _with_whole_counts(problem, likelihood)
+    evidence = _as_evidence(problem, generator)
+    evidence = strongest_columns(evidence, generator) if penalty else evidence
+    far = far_rows(evidence)
+    problem = problem if penalty else screen(problem, far).problem
+    law = Law.of(evidence, likelihood)._replace(is_stated=bool(contamination), is_penalised=bool(penalty))
+    verdict = weigh(evidence, far, law, generator)
+
+    weights = verdict.weights
+    kept = problem if weights.min() == 1 else problem.with_counts(problem.counted(weights), generator)
+    errors = partial(robust_errors, problem, verdict)
+    run, found = maximise(kept, likelihood, penalty, None, tol, driver, generator, errors)
+    found = found._replace(
+        weights=weights,
+        outliers=verdict.outside | (weights == 0) | ((weights < 0.5) & (verdict.halves > ORDINARY)),
+        dispersion=found.dispersion if likelihood.is_negative_binomial else found.goodness.pearson,
+        breakdown=_breakdown(evidence, verdict, contamination),
     )
-    screened = screen(_with_whole_counts(problem, likelihood), far_rows(problem))
-    problem, outside, law = screened.problem, screened.far, Law.of(screened.problem, likelihood)
-
-    few = searched_rows(problem.without(outside), generator)
-    cores, choice = search(few, law, trimmed_start(screened, law, generator))
-    for core in cores:
-        outside = core.excluded(problem) if outside is None else outside | core.excluded(problem)
-    inner = problem.without(outside)
-    tol = _default_tolerance(problem) if tol is None else tol
-    for start in _on_more_rows(inner, choice, generator), choice.plain:
-        objective = Mixture(law, start.objective.bins, is_final=True)
-        run = driver.run(as_steps(objective.climb(inner, start.model, tol, start.nuisance)), problem.params_of)
-        # A background of labels that leaves the others separated has only traded a slope for a step.
-        if not (law.has_labels and len(objective.bins) and objective.separating is not None):
-            break
-
-    found = _findings(inner, likelihood, objective, run.state, outside)
-    if not isinstance(found.inference, str):
-        found = found._replace(inference=found.inference._replace(n_rows=problem.total))
-    log_alpha = objective.log_alpha(np.append(1.0, run.state.shape))
+    if contamination is None and found.breakdown is None:
+        _warn_of_doubts(evidence, verdict, found.outliers, problem.y - likelihood.link.to_mean(found.eta))
+    log_alpha = verdict.fit.objective.log_alpha(verdict.fit.nuisance)
     alpha = 0.0 if law.has_labels or log_alpha <= law.least_log_alpha else float(np.exp(log_alpha))
-    n_outside = problem.n_present - inner.n_present
+    n_outside = int(np.count_nonzero(problem.counted(verdict.outside)))
     return finish(problem, likelihood, classes, run, found, _noise_alpha=alpha, _n_outside=n_outside)
 
 
-def _default_tolerance(problem: Problem) -> float:
-    """The last step is taken, and Newton's leaves an error of about its square over the root of n."""
-    n, p = problem.rows.n, len(problem.free)
-    return (
-        1e-5 if problem.sample.is_whole else float(min(n * p / _CELLS_PER_ERROR, (_ACCURACY * (n / p) ** 0.5) ** 0.5))
-    )
+def _as_evidence(problem: Problem, rng: np.random.Generator) -> Problem:
+    """Each row once, whatever its weight. A frequency table's counts hold the law of y, and stay.
+
+    So do a few copies, which the search discounts, so that they give the fit of the repeated rows.
+    """
+    counts = problem.counts
+    if counts is None:
+        return problem
+    if problem.study.counts_are_copies and np.array_equal(counts, np.rint(counts)):
+        places = problem.product(np.cos(np.arange(problem.size)))[counts > 0]
+        if counts.max() <= _FEW_COPIES or len(np.unique(places)) < _TABULATED * len(places):
+            return problem
+    return problem.with_counts(np.sign(counts), rng)
 
 
 def _with_whole_counts(problem: Problem, likelihood: Likelihood) -> Problem:
@@ -168,68 +180,40 @@ def _with_whole_counts(problem: Problem, likelihood: Likelihood) -> Problem:
             "y does not hold whole numbers, but robust_glm judges it as counts, so its units matter; "
             "pass counts with their exposure in offset, or use family='gamma'"
         )
-    if (
-        problem.trials is not None
-        and not (problem.counted(problem.trials) > problem.counted(np.ones_like(problem.y))).any()
-    ):
+    if problem.trials is not None and not problem.counted(problem.trials > 1).any():
         return replace(problem, trials=None)
     return problem
 
 
-def _on_more_rows(problem: Problem, choice: Choice, rng: np.random.Generator) -> Candidate:
-    """Bring the sample's fit nearer to that of all rows, and let more rows settle a close call."""
-    if problem.sample.is_whole:
-        return choice.best
-    more = subsample(problem, rng)
-    if choice.evidence < _CLOSE_CALL and choice.plain.loss - choice.mixed.loss > _SLIGHT_GAIN:
-        judges = more or problem
-        return compare(judges, choice.plain.refitted(judges), choice.mixed.refitted(judges)).best
-    return choice.best if more is None else choice.best.refitted(more, _FROM_SUBSAMPLE)
-
-
-def _findings(
-    problem: Problem, likelihood: Likelihood, objective: Mixture, fit: Fit, outside: np.ndarray | None
-) -> Findings:
-    nuisance, eta = np.append(1.0, fit.shape), linear_predictors(problem, fit.model)
-    term, alpha = objective.term(nuisance), float(np.exp(objective.log_alpha(nuisance)))
-    weights, halves = describe(problem.y, problem.trials, eta, term, (POSTERIOR, HALF_DEVIANCE))
-    if likelihood.name == "gamma":
-        halves /= alpha
-    elif problem.trials is not None:
-        halves /= 1 + alpha * (problem.trials - 1)
-    outliers = (weights < 0.5) & ~(halves <= _ORDINARY**2 / 2)
-    if outside is not None:
-        weights[outside], outliers[outside] = 0.0, True
-
-    counts = problem.counted(weights)
-    kept = replace(problem, counts=counts, total=float(counts.sum()))
-    own_alpha = alpha if likelihood.is_negative_binomial else None
-    totals = totals_at(kept.response._replace(offset=eta), likelihood.term(own_alpha))
-    goodness = judge(kept, likelihood, own_alpha, totals, problem.n_params)
-    method = f"{likelihood.family.title} regression, {likelihood.link_name} link, robust"
-    return Findings(
-        eta,
-        weights,
-        outliers,
-        objective.separating,
-        goodness,
-        dispersion=alpha if likelihood.name in ("gamma", "negative_binomial") else goodness.pearson,
-        scale=alpha**0.5 if likelihood.name == "gamma" else 1.0,
-        n_params=problem.n_params,
-        inference=infer(problem, equations_of(problem, objective, fit, eta, method)),
-        breakdown=_breakdown(problem, objective, kept.total),
-    )
-
-
-def _breakdown(problem: Problem, objective: Mixture, n_kept: float) -> str | None:
-    if objective.is_full or n_kept < problem.total / (1 + objective.law.most_odds):
+def _breakdown(problem: Problem, verdict: Verdict, contamination: float | None) -> str | None:
+    law = verdict.fit.objective.law
+    outside = problem.counted(verdict.outside).sum() / problem.total
+    lost = problem.counted(1 - verdict.weights).sum() / problem.total - outside
+    if lost > (1 - outside) * law.most_odds / (1 + law.most_odds):
         return (
             "the model does not seem to describe most of the rows, so the fit cannot be trusted; check the family, the "
             "offset and the columns, and if y is mostly zeros fit whether it is 0 and the other rows apart"
         )
-    if objective.abandoned is not None:
+    share = outside + lost / (1 + law.has_labels)  # half of a background of labels is right by chance
+    if contamination is not None and share > contamination + _CHANCE * (share / problem.n_present) ** 0.5:
         return (
-            f"{problem.describe(objective.abandoned)} of X: the fit rejects all the rows that would determine the "
-            "coefficient, so it means nothing; look at those rows, or merge their level with another"
+            f"about {share:.0%} of the rows seem corrupt, but contamination is {contamination:g}; raise it, or if the "
+            "model may merely fit badly, leave it out"
         )
     return None
+
+
+def _warn_of_doubts(problem: Problem, verdict: Verdict, outliers: np.ndarray, residuals: np.ndarray) -> None:
+    """Of rejected rows that may be honest, and of kept rows that may be corrupt."""
+    share = problem.counted(outliers & (residuals < 0)).sum() / problem.total
+    if not warn_of_distinct_group(problem, outliers, residuals) and share > _MANY:
+        warn(
+            f"the fit rejects {share:.0%} of the rows, whose y is far too low for it; if they are valid, as excess "
+            "zeros often are, fit them apart, transform skewed columns, or use glm"
+        )
+    if verdict.has_rival:
+        warn(
+            "a quite different fit is likelier if some responses are corrupt, but the data cannot tell that from a "
+            "model that fits badly, so they are kept; if rows are corrupt, pass contamination= with an upper bound "
+            "on their share"
+        )

@@ -1,35 +1,41 @@
 """The search, on a sample, for the core of X and for the background."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import chdtri
 
 from ....._input.sampling import draw_rows
+from .....kernels._passes.row_terms import UNIT, RowTerm
 from ...._inference.basis import as_models
-from ...._linalg.collinearity import factor_design, undetermined
+from ...._linalg.collinearity import factor_design
 from ...._linalg.weighted_solve import WeightedSolve
 from ...._model.problem import Problem
-from .background import Candidate, Choice, choose, harms, n_doubtful
+from .background import Candidate, Choice, choose, harms, n_copies, n_doubtful, strictly
 from .cores import APART, MOST_OUTSIDE, Cloud, Core
 from .mixture import Law, Mixture
-from .starts import Start
+from .starts import Start, linked
 
 _CHANCE = 1e-3  # that a core of honest rows gains as much by its own refit as is asked
 _CHANCE_IF_ISOLATED = 0.05  # an empty stretch of X is evidence in itself
-_PER_ROW = 0.002  # that is asked beside, in log-likelihood: no model is quite right
+CLOSE = 3.0  # a sample's gain within this factor of its price leaves the choice to all rows
 _MOST_CORES = 3  # cuts, one after another
 _ROWS_PER_PARAMETER = 4  # in a core
-_DOUBTFUL_LABELS = 1.5  # for each parameter, so that no cut separates the labels
+DOUBTFUL_LABELS = 1.5  # for each parameter, so that no cut separates the labels
 _HARM = 2.5  # in log density; most of the outer rows must be predicted this much worse
-_WRONG_LABELS = 0.3  # of labels that have nothing to do with the model, half are right by chance
+_WRONG_LABELS = 0.45  # a curve that turns back makes fewer seem wrong, and one wrong cluster of two a half
+_NOISY_LABELS = 0.3  # of labels that have nothing to do with the model, half are right by chance
 _SAME = 0.02  # two cuts whose rows differ by this share of them are one
 _RARE_ROWS = 20  # that a sample gets for each direction of X, such as a level
 
 
 class Found(NamedTuple):
-    cores: list[Core]
+    """All rows and the searched ones, each without those that are cut off, and the fits to the second."""
+
+    problem: Problem
+    few: Problem
     choice: Choice
 
 
@@ -51,68 +57,93 @@ def searched_rows(problem: Problem, rng: np.random.Generator) -> Problem:
     return problem.on_rows(chosen)
 
 
-class _Cut(NamedTuple):
-    core: Core
-    inner: Problem
-    choice: Choice
-
-
-def search(few: Problem, law: Law, trimmed: Start | None) -> Found:
+def search(problem: Problem, few: Problem, law: Law, trimmed: Start | None) -> Found:
     """Cut off groups, one after another, and then tails, as long as the core gains enough from a fit of its own."""
-    cores: list[Core] = []
-    choice, fewest = choose(few, law, trimmed), max((1 - MOST_OUTSIDE) * few.total, _ROWS_PER_PARAMETER * few.n_params)
-    has_cut_tails = False
-    while len(cores) < _MOST_CORES and few.total > fewest and not has_cut_tails:
-        cloud = Cloud(few)
-        cut = _best_cut(few, choice.best, cloud.without_groups(), fewest, trimmed)
+    found = Found(problem, few, choose(few, law, trimmed))
+    fewest = max((1 - MOST_OUTSIDE) * few.total, _ROWS_PER_PARAMETER * few.n_params)
+    for _ in range(_MOST_CORES):
+        if not found.few.total > fewest:
+            break
+        cloud = Cloud(found.few)
+        cut = _best_cut(found, cloud.without_groups(), fewest, trimmed)
         if cut is None:
-            cut, has_cut_tails = _best_cut(few, choice.best, cloud.without_tails(law), fewest, trimmed), True
-        if cut is not None:
-            core, few, choice = cut
-            cores.append(core)
-    return Found(cores, choice)
+            return _best_cut(found, cloud.without_tails(law), fewest, trimmed) or found
+        found = cut
+    return found
 
 
-def _best_cut(few: Problem, fit: Candidate, cores: Iterable[Core], fewest: float, trimmed: Start | None) -> _Cut | None:
-    best, most_profit, tried = None, 0.0, list[np.ndarray]()
+def _best_cut(found: Found, cores: Iterable[Core], fewest: float, trimmed: Start | None) -> Found | None:
+    """A group goes only if it is isolated noise, or if the core's model predicts it far worse than no model does."""
+    problem, few, choice = found
+    law = choice.plain.objective.law
+    fit = strictly(few, choice).best
+    best = None
+    most_profit = 0.0
+    tried: list[np.ndarray] = []
     for core in cores:
         excluded = few.counted(core.excluded(few)) > 0
-        inner, size = few.without(excluded), np.count_nonzero(excluded)
+        inner = few.without(excluded)
+        size = np.count_nonzero(excluded)
         if not size or inner.total < fewest or any(np.count_nonzero(excluded ^ each) <= _SAME * size for each in tried):
             continue
-        is_isolated, freedom = core.gap(few) > APART, max(few.n_params, 1) * (1 + core.saw_y)
+        is_isolated = core.gap(few) > APART
         if core.may_be_skew and not is_isolated:
             continue
-        price = chdtri(freedom, _CHANCE) / 2 + _PER_ROW * few.total
-        price = chdtri(freedom, _CHANCE_IF_ISOLATED) / 2 if is_isolated else price
         tried.append(excluded)
+        price = chdtri(max(few.n_params, 1), _CHANCE_IF_ISOLATED if is_isolated else _CHANCE) / 2
+        price *= n_copies(few, fit, 1.0 * excluded)
         loss, promise = _glance(inner, fit)
-        if promise < price / 4 or _n_undetermined(inner) > _n_undetermined(few):
+        if promise < price / 4 or len(factor_design(inner).columns) < len(factor_design(few).columns):
             continue
-        own = choose(inner, fit.objective.law, trimmed)
-        if loss - own.loss - price > most_profit and _is_fair(few, inner, excluded, is_isolated, own.best):
-            best, most_profit = _Cut(core, inner, own), loss - own.loss - price
-    return best
+        own = choose(inner, law, trimmed)
+        is_noise = law.is_stated or _is_unrelated(few, excluded, law)
+        least = (_NOISY_LABELS if is_noise else _WRONG_LABELS) if law.has_labels else 0.5
+        if not ((is_isolated and is_noise) or np.mean(harms(few, own.best)[excluded] > _HARM) > least):
+            continue
+        may_separate = not law.has_labels or (law.is_penalised and is_isolated)
+        if not (may_separate or n_doubtful(inner, own.best) > DOUBTFUL_LABELS * few.n_params):
+            continue
+        gain = loss - own.loss
+        if not problem.sample.is_whole and price / CLOSE < gain < price * CLOSE:
+            kept = problem.without(core.excluded(problem))
+            gain = _glance(kept, fit.refitted(problem))[0] - own.best.refitted(kept).loss
+            gain = gain * few.total / problem.total - (own.loss - own.best.loss)
+        if gain - price > most_profit:
+            best = core, inner, own
+            most_profit = gain - price
+    return None if best is None else Found(problem.without(best[0].excluded(problem)), *best[1:])
 
 
-def _is_fair(few: Problem, inner: Problem, excluded: np.ndarray, is_isolated: bool, own: Candidate) -> bool:
-    """Rows are left out only if they are isolated in X, or if the core's model predicts them far worse than no model.
-
-    An honest cluster whose slope is a little different, as real tables have, is neither.
-    """
-    if own.objective.law.has_labels and not n_doubtful(inner, own) > _DOUBTFUL_LABELS * few.n_params:
+def has_rival(few: Problem, choice: Choice) -> bool:
+    """Whether the mixture is significant, and its coefficients lie outside the plain fit's likelihood region."""
+    if not choice.gain > choice.price:
         return False
-    share = _WRONG_LABELS if own.objective.law.has_labels else 0.5
-    return is_isolated or bool(np.mean(harms(few, own)[excluded] > _HARM) > share)
+    loss = _glance(few, choice.plain._replace(model=choice.mixed.model))[0]
+    copies = n_copies(few, choice.mixed, choice.mixed.judged(few)[0])
+    return bool(loss - choice.plain.loss > copies * chdtri(max(few.n_params, 1), _CHANCE) / 2)
 
 
-def _n_undetermined(problem: Problem) -> int:
-    return len(undetermined(problem, factor_design(problem)))
+def _is_unrelated(few: Problem, excluded: np.ndarray, law: Law) -> bool:
+    """Whether X says nothing of y within these rows, by the score test of a regression on the ranks."""
+    values = linked(few, law)
+    ranks = centred_ranks(values, values[excluded])
+    solve = WeightedSolve(replace(few.without(~excluded), y=ranks, offset=None))
+    return bool(
+        solve.step(np.zeros(few.size), RowTerm(UNIT)).length ** 2
+        <= chdtri(max(few.n_params, 1), _CHANCE) * np.var(centred_ranks(values, values))
+    )
+
+
+def centred_ranks(values: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """From -1 to 1. Ties share their rank."""
+    ordered = np.sort(among)
+    return (np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right")) / len(ordered) - 1
 
 
 def _glance(problem: Problem, fit: Candidate) -> tuple[float, float]:
     """A fit's loss on other rows, and about how much one step would gain there."""
-    solve, objective = WeightedSolve(problem), Mixture(fit.objective.law, fit.objective.bins)
+    solve = WeightedSolve(problem)
+    objective = Mixture(fit.objective.law, fit.objective.bins)
     step = solve.step(fit.model, objective.term(fit.nuisance))
     loss = objective.loss(solve, fit.model)
     drift = objective.drift(fit.nuisance, objective.renewed(solve, fit.model, fit.nuisance))

@@ -14,7 +14,6 @@ from ...._starts.start import robust_starts
 from .mixture import Law
 
 _N_STEPS = 10
-_REACH, _DISTRUST = 2.0, 0.2  # deviations from a trimmed fit, and the weight of a row beyond them
 _LEAST_SPREAD = 0.01  # of log(y) about a start
 
 
@@ -23,7 +22,7 @@ class Start(NamedTuple):
     log_alpha: float
 
 
-def _linked(problem: Problem, law: Law) -> np.ndarray:
+def linked(problem: Problem, law: Law) -> np.ndarray:
     """The link of y, less the offset. Half a count keeps it finite."""
     likelihood, y = law.likelihood, problem.y
     if likelihood.is_binomial:
@@ -48,16 +47,15 @@ def _log_alpha(problem: Problem, law: Law, median_residual: float) -> float:
     return float(2 * np.log(min(max(median_residual / NORMAL_MAD / _unit(problem, law), _LEAST_SPREAD), 1.0)))
 
 
-def linked_start(problem: Problem, law: Law, near: np.ndarray | None = None) -> Start:
+def linked_start(problem: Problem, law: Law) -> Start:
     """Least absolute deviations, which fits every level however small. Labels get least squares."""
-    linked = replace(problem, y=_linked(problem, law), offset=None)
-    solve, model = WeightedSolve(linked), np.zeros(problem.size)
+    linear = replace(problem, y=linked(problem, law), offset=None)
+    solve, model = WeightedSolve(linear), np.zeros(problem.size)
     if law.has_labels:
         return Start(solve.step(model, RowTerm(UNIT)).change, 0.0)
     present = slice(None) if problem.counts is None else problem.counts > 0
-    model[0] = middle_value(linked.y[present]) * problem.free[0]
-    model = model if near is None else near
-    sizes = np.abs(linked.residuals(model)[present])
+    model[0] = middle_value(linear.y[present]) * problem.free[0]
+    sizes = np.abs(linear.residuals(model)[present])
     typical = middle_value(sizes)
     floor = _LEAST_SPREAD * (typical or sizes.mean() or 1.0)  # for responses that tie
     for _ in range(_N_STEPS):
@@ -71,22 +69,8 @@ def trimmed_start(screened: Screened, law: Law, rng: np.random.Generator) -> Sta
     if law.has_labels or screened.problem.total < 2 * screened.problem.n_params or not screened.problem.n_params:
         return None
     few = screened.problem.on_sample()
-    y = _linked(few, law)
+    y = linked(few, law)
     sample = replace(few.sample, y=y, response_size=float(np.abs(y).mean()) or 1.0, is_whole=True)
     far = None if screened.far is None else screened.far[screened.problem.sample.indices]
     best = robust_starts(screened._replace(problem=replace(few, y=y, offset=None, sample=sample), far=far), rng)[0]
     return Start(best.model, _log_alpha(few, law, best.band))
-
-
-def with_every_level(problem: Problem, law: Law, trimmed: Start) -> Start:
-    """A trimmed fit may give up a small level. Least absolute deviations that distrust its far rows do not."""
-    misses = np.abs(_linked(problem, law) - problem.product(trimmed.model))
-    trust = np.where(misses < _REACH * np.exp(trimmed.log_alpha / 2) * _unit(problem, law), 1.0, _DISTRUST)
-    model = linked_start(replace(problem, counts=problem.counted(trust)), law, trimmed.model).model
-    return trimmed._replace(model=model)
-
-
-def differ(problem: Problem, law: Law, start: Start, model: np.ndarray) -> bool:
-    """Whether a tenth of the rows are further from the model than the start's noise."""
-    gaps = np.abs(problem.product(start.model - model))
-    return bool(problem.counted(gaps > np.exp(start.log_alpha / 2) * _unit(problem, law)).sum() > problem.total / 10)
