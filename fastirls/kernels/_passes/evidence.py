@@ -17,13 +17,11 @@ from .noise import DENSITY, HEAVIEST, HONEST, MOST_PRICE, N_ROWS, PILE, PRICE, S
 _TOTAL, _GAIN, _GAIN_SQUARES, _ENTROPY, _N_INLIERS, _DOUBT, _MOVE_SQUARES, _INLIER_SIZES = range(8)
 _N_DISPUTED, _DISPUTED_SIGNS, _DISPUTED_SQUARES, _DISPUTED_SIZES = range(8, 12)
 
-_LEAST_PULL = 0.3  # standard errors; outliers that could pull the null fit no further do not matter
+LEAST_PULL = 0.3  # standard errors; outliers that could pull the null fit no further do not matter
 _SIGNIFICANT = 2.0  # standard errors
 # These were chosen on the accuracy suite.
 _MOST_DOUBT = 0.25  # the mean of 4 h (1 - h) for each outlier, when there is a gap
-_SKEW_ALLOWANCE = (
-    2.0  # more entropies, if the outliers lie to one side: skewed noise gains that much over a symmetric t
-)
+_SKEW_ALLOWANCE = 2.0  # more entropies, for outliers on one side: skewed noise gains them over a symmetric t
 _SECOND_MODEL_SHARE = 0.1  # of all rows
 _SECOND_MODEL_MISFIT = 0.15  # of the disputed rows' sum of squares; a tail leaves more
 _TAIL_SIZE = 2.0  # a ratio of mean absolute residuals
@@ -49,7 +47,7 @@ def is_null(noise: np.ndarray) -> bool:
 @kernel
 def is_doubtful(total: float, n_outliers: float, doubt: float) -> bool:
     """Whether the outliers are enough to matter, and have no gap between them and the inliers."""
-    return bool(n_outliers > _LEAST_PULL * np.sqrt(total) and doubt > _MOST_DOUBT * n_outliers)
+    return bool(n_outliers > LEAST_PULL * np.sqrt(total) and doubt > _MOST_DOUBT * n_outliers)
 
 
 @borrowing

@@ -17,12 +17,19 @@ FEW_ROWS = 30  # for each parameter; with fewer, a search can find a tight major
 ROUGH = 0.1  # standard errors, for a fit that only compares starts
 MOST_ROUGH_STEPS = variable(100)
 
-ISOLATED = 4.5  # Mahalanobis distance; the halves of a Gaussian lie 2.7 apart, and those of a uniform 3.5
+_ISOLATED = 4.0  # Mahalanobis distance; the halves of a Gaussian lie 2.7 apart, and those of a uniform 3.5
+_ISOLATED_IF_FEW = 4.5  # small tables have gaps by chance
 _N_TURNS = 3
 # These were chosen on the accuracy suite. The gains are in nats for each row, beyond what chance gives.
 _CURVATURE_GAIN = 0.03  # a relation that only bends gains about this
 _DECISIVE_GAIN = 0.5
 _CLEARLY_OUT = 4.0  # local scales
+
+
+@helper
+def is_isolated(Z: np.ndarray, counts: np.ndarray, members: np.ndarray) -> bool:
+    """Whether these rows form a cluster of their own in X."""
+    return separation(Z, counts, members) > (_ISOLATED if total_of(counts) > FEW_ROWS * len(Z) else _ISOLATED_IF_FEW)
 
 
 @helper
@@ -35,7 +42,7 @@ def split_off_cluster(Z: np.ndarray, counts: np.ndarray, direction: np.ndarray, 
     scores = np.empty(m)
     total = total_of(counts)
     n_above = 0.0
-    for _ in range(_N_TURNS):
+    for _ in range(_N_TURNS + len(Z) // 8):  # in many dimensions the first direction is a poorer guess
         for i in range(m):
             scores[i] = 0.0
         subtract_fitted(Z, direction, scores)
@@ -56,10 +63,11 @@ def split_off_cluster(Z: np.ndarray, counts: np.ndarray, direction: np.ndarray, 
         for i in range(m):
             scores[i] = counts[i] * (part[i] - n_above / total)
         project(Z, scores, direction)
-    is_isolated = separation(Z, counts, part) > ISOLATED
+    if not is_isolated(Z, counts, part):
+        return False
     for i in range(m):
         part[i] = counts[i] * (part[i] if n_above > total / 2 else 1 - part[i])
-    return is_isolated and factorise(Z, part, np.empty((len(Z), len(Z)))) == len(Z)
+    return factorise(Z, part, np.empty((len(Z), len(Z)))) == len(Z)
 
 
 @helper
@@ -94,7 +102,7 @@ def is_captured(
     if not n_clear > 0.8 * n_disputed:
         return False
     is_decisive = gain > _DECISIVE_GAIN and total_of(counts) > FEW_ROWS * p
-    return bool(is_decisive or separation(Z, counts, disputed) > ISOLATED)
+    return bool(is_decisive or is_isolated(Z, counts, disputed))
 
 
 @helper

@@ -3,11 +3,10 @@
 import numpy as np
 
 from ..._runtime.jit import helper
-from .._passes.evidence import compare_rows, make_null, weigh_evidence
-from .._passes.noise import N_ENTRIES, SCALE
-from .climb import ADMITTED, N_ROWS, RESIDUALS, SCORES, climb
-from .clusters import FEW_ROWS, ISOLATED, MOST_ROUGH_STEPS
-from .groups import separation
+from .._passes.evidence import LEAST_PULL, compare_rows, is_doubtful, make_null, weigh_evidence
+from .._passes.noise import HEAVIEST, HONEST, N_ENTRIES, SCALE, Z_SCORE
+from .climb import ADMITTED, N_ROWS, RESIDUALS, SCORES, assess, climb
+from .clusters import FEW_ROWS, MOST_ROUGH_STEPS, is_isolated
 from .linalg import factorise, project, substitute, total_of
 
 _TOLERANCE = 0.01  # standard errors
@@ -33,6 +32,27 @@ def _explained(Z: np.ndarray, weights: np.ndarray, residuals: np.ndarray) -> flo
 
 
 @helper
+def _could_matter(Z: np.ndarray, counts: np.ndarray, rows: np.ndarray) -> bool:
+    """Whether the rejected rows are doubtful, or would pull a fit that took them for a heavy tail."""
+    p, m = Z.shape
+    scores = rows[SCORES, :m]
+    n_outliers = 0.0
+    doubt = 0.0
+    for i in range(m):
+        rejected = counts[i] - rows[ADMITTED, i] * rows[HONEST, i]
+        z = rows[Z_SCORE, i] if rows[RESIDUALS, i] > 0 else -rows[Z_SCORE, i]
+        scores[i] = rejected * (1 + HEAVIEST) * z / (1 + HEAVIEST * z * z)
+        n_outliers += rejected
+        doubt += 4 * rejected * rows[HONEST, i]
+    pulls = np.empty(p)
+    project(Z, scores, pulls)
+    for j in range(p):
+        pulls[j] *= pulls[j]
+    total = total_of(counts)
+    return total_of(pulls) > LEAST_PULL**2 * total or is_doubtful(total, n_outliers, doubt)
+
+
+@helper
 def fall_back_unless_earned(
     Z: np.ndarray,
     y: np.ndarray,
@@ -51,8 +71,11 @@ def fall_back_unless_earned(
     p, m = Z.shape
     residuals = rows[RESIDUALS, :m]
     total = total_of(counts)
-    n_inliers = climb(Z, y, rows[ADMITTED, :m], 0.0, zero, _TOLERANCE, MOST_ROUGH_STEPS, state, rows)[1]
-    if not (total - n_inliers > 0.5 and state[SCALE] > zero):
+    assess(Z, y, state, rows)
+    if not _could_matter(Z, counts, rows):
+        return
+    climb(Z, y, rows[ADMITTED, :m], 0.0, zero, _TOLERANCE, MOST_ROUGH_STEPS, state, rows)
+    if not state[SCALE] > zero:
         return
 
     null = state.copy()
@@ -63,7 +86,7 @@ def fall_back_unless_earned(
         return
     disputed = rows[SCORES, :m]
     sums = compare_rows(state, null, y, residuals, null_rows[RESIDUALS, :m], counts, disputed)
-    may_tie = total <= FEW_ROWS * p and separation(Z, counts, disputed) < ISOLATED
+    may_tie = total <= FEW_ROWS * p and not is_isolated(Z, counts, disputed)
     for i in range(m):
         disputed[i] *= counts[i]
     explained = _explained(Z, disputed, residuals) / state[SCALE] ** 2
