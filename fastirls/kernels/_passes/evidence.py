@@ -112,8 +112,27 @@ def _is_second_model(sums: np.ndarray, explained: float, p: int) -> bool:
     return bool(is_tight and n_disputed > max(_SECOND_MODEL_SHARE * sums[_TOTAL], p))
 
 
+@helper
+def _runs_through(sums: np.ndarray) -> bool:
+    """Whether the null fit passes through the disputed rows, and so does not take them for a tail."""
+    return bool(sums[_DISPUTED_SIZES] * sums[_N_INLIERS] <= _TAIL_SIZE * sums[_INLIER_SIZES] * sums[_N_DISPUTED])
+
+
+@helper
+def _deviation(sums: np.ndarray) -> float:
+    """The standard error of the gain."""
+    return float(np.sqrt(max(sums[_GAIN_SQUARES] - sums[_GAIN] ** 2 / sums[_TOTAL], 1e-30)))
+
+
+@helper
+def is_tie(sums: np.ndarray) -> bool:
+    """Whether the null fit passes through the disputed rows, serves the inliers too, and is about as likely."""
+    is_level = abs(sums[_GAIN]) < _SIGNIFICANT * _deviation(sums)
+    return bool(_runs_through(sums) and is_level and sums[_INLIER_SIZES] < _LOOSE_FIT * sums[_N_INLIERS])
+
+
 @kernel
-def weigh_evidence(sums: np.ndarray, explained: float, p: int, may_tie: bool) -> tuple[bool, float, bool]:
+def weigh_evidence(sums: np.ndarray, explained: float, p: int) -> tuple[bool, float, bool]:
     """Whether the mixture stands; the chance that other data would say otherwise; and whether the fits differ much.
 
     `explained` is the sum of squares, in the mixture's scales, that a fit to the disputed rows takes from their
@@ -121,18 +140,12 @@ def weigh_evidence(sums: np.ndarray, explained: float, p: int, may_tie: bool) ->
     """
     total = sums[_TOTAL]
     gain = sums[_GAIN]
-    deviation = np.sqrt(max(sums[_GAIN_SQUARES] - gain**2 / total, 1e-30))
     differs = bool(sums[_MOVE_SQUARES] > _LARGE_MOVE**2 * sums[_N_INLIERS])
-    inlier_size = sums[_INLIER_SIZES] / sums[_N_INLIERS]
-    if sums[_DISPUTED_SIZES] <= _TAIL_SIZE * inlier_size * sums[_N_DISPUTED]:
-        # The null fit runs through the disputed rows. Bad leverage can do that and even raise the likelihood.
-        # So the mixture falls only in a tie, and if the null fit serves the inliers too.
-        is_tie = may_tie and abs(gain) < _SIGNIFICANT * deviation and inlier_size < _LOOSE_FIT
-        return not is_tie, 0.0, differs
-
+    if _runs_through(sums):  # bad leverage does that, and may even raise the likelihood
+        return True, 0.0, differs
     skew = abs(sums[_DISPUTED_SIGNS]) / sums[_N_DISPUTED]
     must_earn = is_doubtful(total, total - sums[_N_INLIERS], sums[_DOUBT]) and not _is_second_model(sums, explained, p)
     margin = gain - (1 + _SKEW_ALLOWANCE * skew) * sums[_ENTROPY] if must_earn else gain
     stands = bool(margin > 0 or not must_earn)
-    chance = math.erfc((margin if stands else -margin) / deviation / np.sqrt(2)) / 2
+    chance = math.erfc((margin if stands else -margin) / _deviation(sums) / np.sqrt(2)) / 2
     return stands, chance, bool(differs and gain > 0)

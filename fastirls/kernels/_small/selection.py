@@ -3,13 +3,14 @@
 import numpy as np
 
 from ..._runtime.jit import helper
-from .._passes.evidence import LEAST_PULL, compare_rows, is_doubtful, make_null, weigh_evidence
+from .._passes.evidence import LEAST_PULL, compare_rows, is_doubtful, is_tie, make_null, weigh_evidence
 from .._passes.noise import HEAVIEST, HONEST, N_ENTRIES, SCALE, Z_SCORE
 from .climb import ADMITTED, N_ROWS, RESIDUALS, SCORES, assess, climb
 from .clusters import FEW_ROWS, MOST_ROUGH_STEPS, is_isolated
 from .linalg import factorise, project, substitute, total_of
 
 _TOLERANCE = 0.01  # standard errors
+_CORRELATED = 0.6  # chance gives 0, give or take 1.3 over the root of the rows
 
 
 @helper
@@ -53,6 +54,29 @@ def _could_matter(Z: np.ndarray, counts: np.ndarray, rows: np.ndarray) -> bool:
 
 
 @helper
+def _neighbours_agree(Z: np.ndarray, counts: np.ndarray, rows: np.ndarray) -> bool:
+    """A test for lack of fit: whether an inlier's residual is correlated with that of its nearest neighbour in X."""
+    p, m = Z.shape
+    residuals = rows[RESIDUALS]
+    products = 0.0
+    squares = 0.0
+    for i in range(m):
+        nearest = np.inf
+        neighbour = 0.0
+        for k in range(m if rows[HONEST, i] > 0.5 else 0):
+            distance = 0.0
+            for j in range(p):
+                distance += (Z[j, i] - Z[j, k]) ** 2
+            if 1e-12 < distance < nearest and rows[HONEST, k] > 0.5:
+                nearest = distance
+                neighbour = residuals[k]
+        if nearest < np.inf:
+            products += counts[i] * residuals[i] * neighbour
+            squares += counts[i] * (residuals[i] ** 2 + neighbour**2) / 2
+    return products > _CORRELATED * squares
+
+
+@helper
 def fall_back_unless_earned(
     Z: np.ndarray,
     y: np.ndarray,
@@ -86,14 +110,16 @@ def fall_back_unless_earned(
         return
     disputed = rows[SCORES, :m]
     sums = compare_rows(state, null, y, residuals, null_rows[RESIDUALS, :m], counts, disputed)
-    may_tie = total <= FEW_ROWS * p and not is_isolated(Z, counts, disputed)
+    # A model that misses other groups' effects is no ground for rejecting one more group.
+    is_excused = total <= FEW_ROWS * p and is_tie(sums) and not is_isolated(Z, counts, disputed)
+    is_excused = is_excused and _neighbours_agree(Z, counts, rows)
     for i in range(m):
         disputed[i] *= counts[i]
     explained = _explained(Z, disputed, residuals) / state[SCALE] ** 2
-    stands, chance, differs = weigh_evidence(sums, explained, p, may_tie)
+    stands, chance, differs = weigh_evidence(sums, explained, p)
     for j in range(p):
         shift[j] = np.sqrt(chance) * (null[N_ENTRIES + j] - state[N_ENTRIES + j])
-    if not stands:
+    if is_excused or not stands:
         for j in range(p if differs else 0):
             rival[j] = state[N_ENTRIES + j]
         for j in range(len(state)):

@@ -63,7 +63,7 @@ def compare_fits(problem: Problem, mixture: Fit, noise: np.ndarray, null: Fit, n
     solve = WeightedSolve(problem)
     solve.weights, sums = rows_and_sums(_compared, *vectors, noise=noise, null_noise=null_noise)
     explained = (solve.step(mixture.model, RowTerm(GIVEN)).length / noise[entry.SCALE]) ** 2
-    return Evidence(*weigh_evidence(sums, float(explained), problem.n_params, False))
+    return Evidence(*weigh_evidence(sums, float(explained), problem.n_params))
 
 
 def _compared(
