@@ -83,12 +83,14 @@ def robust_regression(
     """Linear regression that ignores up to almost half of the rows, with nothing to tune.
 
     It searches a sample for the model that fits a majority most tightly, and from there climbs one likelihood
-    on all rows. Honest rows may have heavy tails, and noise that varies with the fitted value. Clean data give
-    about the least-squares fit, and data without noise give the exact model.
+    on all rows. Honest rows may have heavy tails, and noise that varies with the fitted value. Outliers that overlap
+    the others are rejected only if that clearly beats the fit that rejects nothing. So clean data give about the
+    least-squares fit, and data without noise give the exact model.
 
     It assumes that more than ``(n + d + 1) / 2`` rows follow one linear model. The others may hold anything,
     in X and in y. The method is a heuristic, and can fail when the outliers are both very many and within a few
-    standard deviations of the model. The cost is the search, which does not grow with n, and a few passes over X.
+    standard deviations of the model. It warns if it rejects a distinct group, which may be valid. The cost is the
+    search, which does not grow with n, and a few passes over X; or some dozens if the noise is far from Gaussian.
 
     Parameters
     ----------
@@ -99,6 +101,9 @@ def robust_regression(
         Counts rows: 3 means three copies, and 0 means absent. Error bars and a survey's weights need a
         `weight_type`. Counts that average under 1 are scaled up to that, but a penalty meets them as given.
     fit_intercept : bool
+    contamination : float, optional
+        States that up to this share of the rows, under 0.5, is corrupt. Outliers are then rejected even where a heavy
+        or skewed tail would explain them. Finding more is a breakdown.
     cov_type, clusters, lags, n_boot, weight_type, absorb
         As in `least_squares`. Unasked, the errors are "HC3", or with `absorb` "HC1".
     max_iter : int
@@ -106,6 +111,7 @@ def robust_regression(
     tol : float, optional
         Stop when a step moves the fit by less than this many standard errors. By default 1e-6 when the
         search sees all rows (up to 4,000, or more when X is wide), and 0.05 otherwise; with `absorb`, 0.001.
+        A fit that converges slowly goes on to a 25th of that, but not under 1e-6.
     callback : function, optional
         Called as ``callback(iteration, params)`` after each step, counting from 1.
     progress : bool
