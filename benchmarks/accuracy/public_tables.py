@@ -90,6 +90,7 @@ def measure(
         hits.append(covers(intervals[1:], fit.coef))
     gap = rms(fitted(X, fit.params) - classical) / rms(y - classical)
     values = [fit.outliers.mean(), gap, error(fit.params), moved, 1 - known_mean(hits)]
+    rng = np.random.default_rng(2)  # so that the attacks do not depend on the number of resamples
     for poison in POISONS.values():
         spoilt = X.copy(), y.copy()
         poison(*spoilt, rng.choice(n, n // 4, replace=False))
