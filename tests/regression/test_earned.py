@@ -48,7 +48,6 @@ def test_the_sums_of_the_comparison_equal_the_plain_ones():
     assert_allclose(disputed, (1 - inliers) * (counts > 0), atol=1e-6)
 
 
-@plants_a_group
 @pytest.mark.parametrize("n", SIZES)
 def test_a_skewed_tail_is_not_rejected_unless_contamination_is_stated(n):
     X, y = skewed(n)
@@ -57,10 +56,11 @@ def test_a_skewed_tail_is_not_rejected_unless_contamination_is_stated(n):
 
 
 @pytest.mark.parametrize("n", SIZES)
-def test_a_few_codes_do_not_pay_for_the_rejection_of_a_tail(n):
+@pytest.mark.parametrize("code", [-999_999, 1e300])
+def test_a_few_codes_do_not_pay_for_the_rejection_of_a_tail(n, code):
     X, y = skewed(n)
     clean = robust_regression(X[20:], y[20:])
-    y[:20] = -999_999
+    y[:20] = code
     fit = robust_regression(X, y)
     assert fit.outliers[:20].all()
     assert_allclose((fit.params - clean.params) / clean.stderr, 0, atol=0.3)

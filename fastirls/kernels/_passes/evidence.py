@@ -35,7 +35,7 @@ _TILE = 256
 @kernel
 def make_null(noise: np.ndarray, n_rows: float) -> None:
     """Turn a mixture into the start of the null fit, which rejects a row only at odds of over n to 1."""
-    noise[PRICE] = MOST_PRICE + np.log(n_rows)
+    noise[PRICE] = MOST_PRICE + np.log(min(n_rows, 1e12))
     noise[SHARE] = 1e-6
     noise[TAIL] = HEAVIEST
 
@@ -80,7 +80,7 @@ def compare_rows(
             count = counts[i] if len(counts) else 1.0
             inlier = rows[HONEST, i - first]
             null_inlier = null_rows[HONEST, i - first]
-            disputed[i] = max(null_inlier - inlier, 0.0) if count > 0 else 0.0
+            disputed[i] = max(null_inlier - inlier, 0.0) if count > 0 and null_inlier > 0.5 else 0.0
             if count == 0:
                 continue
             gain = rough_log(rows[DENSITY, i - first] / null_rows[DENSITY, i - first]) + log_ratio

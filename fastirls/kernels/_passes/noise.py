@@ -143,7 +143,7 @@ def _fill_chances(noise: np.ndarray, y: np.ndarray, residuals: np.ndarray, rows:
     peak = (1 - noise[SHARE]) * rough_exp(-tail / 4 + tail**3 / 24) / np.sqrt(2 * np.pi)  # Stirling's series
     power = (1 + tail) / (2 * tail)
     for i in range(m):
-        honest[i] = peak * tightness[i] * rough_exp(-min(power * log_terms[i], 200.0))
+        honest[i] = peak * tightness[i] * rough_exp(-min(power * log_terms[i], 400.0))
 
     # The density as an outlier, and in `curvatures` how fast its log falls.
     for i in range(m):

@@ -148,7 +148,7 @@ def robust_regression(
     if tol is None:
         tol = PANEL_TOLERANCE if problem.effects is not None else 1e-6 if problem.sample.is_whole else 0.05
 
-    must_earn = contamination is None
+    must_earn = not contamination
     sample_tol = tol / 4 if problem.sample.is_whole else 0.3
     # A majority of the sample may be a minority of all rows. The search is then repeated with a stricter bound.
     for margin in (0.0, _SAFE_MARGIN):
@@ -170,7 +170,7 @@ def robust_regression(
     inference = _inference(admitted, choice.objective, choice.start, fit, verdict, scale)
     breakdown = _warn_of_doubts(problem, choice.start, fit, verdict, contamination) if converged else None
     fit = fit._replace(weights=verdict.fields[0], scale=scale)
-    converged = converged and (must_earn or breakdown is None)
+    converged = converged and (contamination is None or breakdown is None)
     return report(
         problem, fit, verdict.outliers, n_iter, converged, inference, left_out=start.barred, breakdown=breakdown
     )
@@ -202,6 +202,8 @@ def _fall_back_unless_earned(problem: Problem, descent: Descent, choice: _Choice
     make_null(null_noise, problem.total)
     objective = Likelihood(null_noise, problem.total)
     null = yield from reweight(WeightedSolve(problem), objective, mixture.model, tol, null_noise[:N_FITTED])
+    if null.scale == 0:
+        return mixture
     evidence = compare_fits(problem, mixture, noise, null, objective.noise_of(null))
     choice.start = choice.start._replace(shift=evidence.chance_of_other**0.5 * (null.model - mixture.model))
     if evidence.mixture_stands:
@@ -305,7 +307,7 @@ def _warn_of_doubts(
             f"robust_regression has broken down: it rejects {share:.0%} of the rows, and no model fits a majority; "
             "list_regression finds the models that have smaller shares"
         )
-    if fit.scale > 0 and not warn_of_lost_levels(problem, verdict.outliers):
+    if fit.scale > 0 and not contamination and not warn_of_lost_levels(problem, verdict.outliers):
         rejected = verdict.outliers if start.barred is None else verdict.outliers | start.barred
         warn_of_distinct_group(problem, rejected, fit.residuals)
     if contamination is not None and share > contamination + _SLACK * (contamination / problem.total) ** 0.5:
