@@ -1,6 +1,7 @@
 """The user's functions, with their answers checked."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,12 @@ def check_callable(name: str, function: Any) -> None:
         raise TypeError(f"{name} must be a function, not {type(function).__name__}")
 
 
+def _without_warnings(function: Callable[..., Any], x: np.ndarray) -> Any:
+    ignored: dict[str, Any] = {kind: "ignore" for kind, action in np.geterr().items() if action == "warn"}
+    with np.errstate(**ignored):
+        return function(x)
+
+
 class PerRow:
     """A function with one row of output for each sample. It takes flat vectors and returns an n x p array.
 
@@ -41,6 +48,7 @@ class PerRow:
         self.shape = shape
         self.n = n
         self._function = user_code(function)
+        self._quiet = user_code(partial(_without_warnings, function))
         self._omit = nan_policy == "omit"
 
     def __call__(self, *vectors: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
@@ -50,13 +58,22 @@ class PerRow:
             self.check(rows, weights)
         return rows
 
+    def probe(self, x: np.ndarray) -> np.ndarray:
+        """The rows at a point off the descent's path. It may lie outside the function's domain, which gives NaN."""
+        try:
+            return self._as_rows(self._quiet(x.reshape(self.shape).copy()), x.size)
+        except Exception:
+            return np.full((self.n or 0, x.size), np.nan)
+
     def unchecked(self, *vectors: np.ndarray) -> np.ndarray:
         """Of the right shape, but maybe not finite."""
         answer = self._function(*(vector.reshape(self.shape).copy() for vector in vectors))
+        return self._as_rows(answer, vectors[0].size)
+
+    def _as_rows(self, answer: Any, size: int) -> np.ndarray:
         if answer is None:
             raise TypeError(f"{self.name} returned None; it must return one row for each sample")
         rows = real_values(answer, f"the result of {self.name}")
-        size = vectors[0].size
         fits = rows.ndim > 0 and (rows.shape[1:] in (self.shape, (size,)) or (rows.ndim, size) == (1, 1))
         if not fits or not len(rows) or self.n not in (None, len(rows)):
             wanted = ", ".join(map(str, (self.n or "n", *(self.shape or (1,)))))

@@ -49,17 +49,19 @@ def robust_gradient_descent(
 
     Each step follows a robust mean of the samples' gradients: rows that are far out, or in a group apart, lose
     their weight. Under a classifier's loss, which shows in the gradients at 2 x and 8 x, only misclassified rows
-    of high leverage do. A cut that has only trimmed a tail is undone at the end, so clean data give about the
-    plain minimum. The method is a heuristic.
+    of high leverage do. In a least-squares curve with an amplitude or an offset, only rows with far residuals do.
+    A cut that has only trimmed a tail is undone at the end, so clean data give about the plain minimum. The method
+    is a heuristic.
 
     It misses rows of high leverage whose residual is small, and flipped labels. More corruption than stated can
-    go unnoticed. A feature that rests on a smaller share of the rows than `contamination`, such as a narrow peak,
+    go unnoticed. In a curve with no amplitude or offset, a feature that rests on few rows, such as a narrow peak,
     can be taken for corruption. For a linear model, prefer `robust_regression` or `robust_glm`.
 
     Parameters
     ----------
     gradients : function
-        ``gradients(x)`` returns each sample's gradient at x, one row for each sample.
+        ``gradients(x)`` returns each sample's gradient at x, one row for each sample. It is also called off the
+        descent's path, where its exceptions and NumPy's floating-point warnings are ignored.
     x0 : array
         The start, of any shape.
     contamination, callback, progress

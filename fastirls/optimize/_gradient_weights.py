@@ -12,6 +12,7 @@ from ..estimation._mean.clusters import group_weights
 from ..estimation._mean.spectral import robust_weights
 from ..estimation._result import discounted
 from ._callbacks import PerRow
+from ._residuals import linear_steps, residual_sizes
 
 HEAVY_TAILS = ", unless the inliers' own gradients have heavy tails"
 _FAR = 5.0  # a row is cut if its gradient is as long as a residual of 5 standard deviations makes it
@@ -30,7 +31,9 @@ _CLIP = 1e100
 _MOST_CONTAMINATION = 0.45
 
 
-def weigh_rows(values: np.ndarray, contamination: float, is_first: bool = False) -> np.ndarray:
+def weigh_rows(
+    values: np.ndarray, contamination: float, is_first: bool = False, seeks_groups: bool = True
+) -> np.ndarray:
     """Weights that sum to 1, without the rows that are far or in a group apart.
 
     A cluster can hide at the fit that it has captured. So the first weights are those of the spectral descent,
@@ -42,14 +45,14 @@ def weigh_rows(values: np.ndarray, contamination: float, is_first: bool = False)
     rows = values if present.all() else values[present]
     columns = _standardised(rows, contamination)
     weights = np.zeros(len(values))
-    if is_first:
+    if is_first and seeks_groups:
         weights[present] = robust_weights(columns.T, contamination).weights
         return weights
     radii = np.sqrt(np.einsum("ji,ji->i", columns, columns))
     inlier_radius = np.quantile(radii, 1 - contamination, method="inverted_cdf")
     kept = radii <= inlier_radius * max(_FAR / ndtri(1 - contamination / 2), 2)
     # A column that fades has rows at every order of magnitude, which would pass for groups.
-    if (is_steady := np.equal(*count_carrying(rows))).any():
+    if seeks_groups and (is_steady := np.equal(*count_carrying(rows))).any():
         share = min(_OVERDRAFT * contamination, _MOST_CONTAMINATION)
         kept &= group_weights(rows[:, is_steady], np.ones(len(rows)), share, np.random.default_rng(0)).weights > 0
     weights[present] = kept / np.count_nonzero(kept)
@@ -97,13 +100,19 @@ def _carrying_cells(ascending: np.ndarray) -> np.ndarray:
 class GradientWeights:
     """Weights that follow the gradients, but ignore a change within the noise, so that a descent can end."""
 
-    def __init__(self, gradients: PerRow, contamination: float, variance: float | None = None) -> None:
+    def __init__(
+        self, gradients: PerRow, contamination: float, variance: float | None = None, seeks_curve: bool = True
+    ) -> None:
         self._gradients = gradients
         self._contamination = contamination
         self._variance = variance
         self._hysteresis = _HYSTERESIS
         self._is_final = False
         self._is_classifier = False
+        self._is_repeatable = False
+        self._seeks_curve = seeks_curve
+        self._curve: list[np.ndarray] | None = None  # its `linear_steps`
+        self._is_soft = False
         self._leverage = _LEVERAGE
         self._misfit: str | None = None  # how the rows contradict `variance`
         self.weights = np.empty(0)
@@ -120,11 +129,16 @@ class GradientWeights:
         """Where a descent has stopped, take back for good a cut that took only a tail. Returns whether it did.
 
         Such a cut leaves much of the gradients' variance. Under a log link, whose honest gradients are skewed and
-        of unequal spread, a tail is known by its distance.
+        of unequal spread, a tail is known by its distance. A curve's first stop ends its soft weights instead.
         """
+        if self._is_soft:
+            self._is_soft = False
+            self._hysteresis = _HYSTERESIS
+            self.weights = self._by_residual(x, rows)
+            return True
         kept = np.isfinite(rows).all(1)
         weights = self.weights[kept]
-        if self._is_final or self._variance is not None or weights.min() == weights.max():
+        if self._is_final or self._curve or self._variance is not None or weights.min() == weights.max():
             return False
         columns = _standardised(rows[kept], self._contamination)
         effect = columns.mean(1) - columns @ weights
@@ -150,16 +164,39 @@ class GradientWeights:
             return np.asarray(self.weights * np.isfinite(rows).all(1))
         if not self._contamination:
             return weigh_rows(rows, 0.0)
-        self._is_classifier = self._is_classifier or _is_classifier(self._gradients, x, rows)
+        if not len(self.weights):
+            # Calls of a function that draws minibatches cannot be compared, and would use up its batches.
+            self._is_repeatable = np.allclose(self._gradients.probe(x), rows, atol=0, equal_nan=True)
+            if self._is_repeatable and self._seeks_curve:
+                self._curve = linear_steps(self._gradients, x, rows)
+            self._is_soft = bool(self._curve)
+        if self._curve:
+            return self._by_residual(x, rows)
+        if self._is_repeatable and not self._is_classifier:
+            self._is_classifier = _is_classifier(self._gradients, x, rows, may_be_curve=self._curve is not None)
         if self._is_classifier:
             return self._by_leverage(x, rows)
-        return weigh_rows(rows, self._contamination, is_first=not len(self.weights))
+        return weigh_rows(rows, self._contamination, is_first=not len(self.weights), seeks_groups=self._curve is None)
+
+    def _by_residual(self, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """A curve's weights. A peak that is cut could never come back, so until the first stop no row is.
+
+        Instead a row's pull is bounded, at that of one standard deviation and at that of the inliers' gradients.
+        """
+        present = np.isfinite(rows).all(1)
+        sizes = residual_sizes(self._gradients, x, rows, self._curve or [])
+        weights = 1.0 * (present & (sizes <= _FAR))
+        if self._is_soft:
+            radii = np.linalg.norm(_standardised(rows[present], self._contamination), axis=0)
+            radii /= np.quantile(radii, 1 - self._contamination) or 1.0
+            weights[present] = 1 / np.fmax(np.fmax(sizes[present], radii), 1)
+        return np.asarray(weights / weights.sum())
 
     def _by_leverage(self, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """A classifier's misclassified rows are honest, and without them x grows for ever. Only far ones are cut."""
         kept = np.isfinite(rows).all(1)
         units = np.abs(rows[kept]).mean(0)
-        wrong = kept & (_sizes(self._gradients.unchecked(8 * x), units) > _sizes(rows, units) / 2)
+        wrong = kept & (_sizes(self._gradients.probe(8 * x), units) > _sizes(rows, units) / 2)
         if wrong.any():
             offsets = rows[wrong] - row_medians(rows[kept].T)
             offsets /= [np.median(sizes[sizes > 0]) if sizes.any() else 1.0 for sizes in np.abs(offsets).T]
@@ -175,7 +212,7 @@ class GradientWeights:
     def update(self, x: np.ndarray, gradients: np.ndarray) -> bool:
         """Weigh the rows anew, by their `gradients` at x. Returns whether the weights changed."""
         fresh = self._fresh(x, gradients)
-        fresh = np.where(fresh > _NEGLIGIBLE * fresh.max(), fresh, 0.0)
+        fresh = np.where(self._is_soft | (fresh > _NEGLIGIBLE * fresh.max()), fresh, 0.0)
         fresh /= fresh.sum()
         if len(self.weights):
             old = weighted_mean(gradients, self.weights)
@@ -194,20 +231,26 @@ class GradientWeights:
         return True
 
 
-def _is_classifier(gradients: PerRow, x: np.ndarray, rows: np.ndarray) -> bool:
-    """Whether most gradients fade as x grows. A regression's residuals cannot fall so far at both of two lengths."""
+def _is_classifier(gradients: PerRow, x: np.ndarray, rows: np.ndarray, may_be_curve: bool) -> bool:
+    """Whether most gradients fade as x grows.
+
+    A regression's residuals cannot fall so far at both of two lengths. A curve's slopes can, but they do not level
+    off as x grows the other way.
+    """
     present = np.isfinite(rows).all(1)
     units = np.abs(rows[present]).mean(0)
     typical = np.median(_sizes(rows[present], units))
-    return all(
-        np.median(_sizes(gradients.unchecked(stretch * x)[present], units)) < share * typical
-        for stretch, share in _STRETCHES
-    )
+
+    def size_at(stretch: float) -> float:
+        return float(np.median(_sizes(gradients.probe(stretch * x)[present], units)) / typical)
+
+    fades = all(size_at(stretch) < share for stretch, share in _STRETCHES)
+    return fades and (not may_be_curve or 0.5 < size_at(-8) < 4 * size_at(-2))
 
 
 def _has_log_link(gradients: PerRow, x: np.ndarray, rows: np.ndarray) -> bool:
     """Whether each row's gradient changes exponentially along x, so that equal steps give a geometric series."""
-    first, second, third = np.diff([rows, *(gradients.unchecked(share * x) for share in (0.75, 0.5, 0.25))], axis=0)
+    first, second, third = np.diff([rows, *(gradients.probe(share * x) for share in (0.75, 0.5, 0.25))], axis=0)
     return bool(np.mean(np.abs(first * third - second**2).sum(1) < 0.2 * np.square(second - first).sum(1)) > 0.5)
 
 

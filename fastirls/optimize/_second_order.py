@@ -104,7 +104,7 @@ def robust_second_order(
     start = as_point(x0, "x0")
     generator = as_generator(rng)
     per_row = PerRow("gradients", gradients, start.shape, nan_policy)
-    weighting = GradientWeights(per_row, contamination, variance)
+    weighting = GradientWeights(per_row, contamination, variance, seeks_curve=False)
     products = PerRow("hessian_products", hessian_products, start.shape, nan_policy)
 
     def least_curvature(x: np.ndarray) -> tuple[float, np.ndarray]:

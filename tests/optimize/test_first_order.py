@@ -1,7 +1,10 @@
+import math
+
 import numpy as np
 import pytest
 from numpy.linalg import norm
 from numpy.testing import assert_allclose
+from scipy.optimize import least_squares
 from scipy.special import expit
 
 from fastirls import ConvergenceWarning, glm, robust_gradient_descent, sever
@@ -95,28 +98,53 @@ T = np.linspace(-5, 5, 300)
 CURVES = {
     "peak": (lambda p: p[0] * np.exp(-0.5 * ((T - p[1]) / p[2]) ** 2) + p[3], [5, 0.3, 0.2, 1]),
     "saturation": (lambda p: p[0] * (T + 5.1) / (p[1] + T + 5.1), [5, 0.5]),
+    "decay": (lambda p: p[0] * np.exp(-p[1] * (T + 5)) + p[2], [5, 1, 1]),
+    "decay to 0": (lambda p: p[0] * np.exp(-p[1] * (T + 5)), [5, 0.4]),
+    "Lorentzian": (lambda p: p[0] / (1 + ((T - p[1]) / p[2]) ** 2) + p[3], [5, 0.3, 0.3, 1]),
+    "sigmoid": (lambda p: p[0] / (1 + np.exp(-p[1] * (T - p[2]))) + p[3], [5, 3, 0.5, 1]),
+    "no linear parameter": (lambda p: 5 / (1 + np.exp(-p[0] * (T - p[1]))), [2, 0.5]),
 }
 
 
-def fit_curve(name, seed, start=None, **options):
+def fit_curve(name, seed, start=None, shift=0):
     curve, truth = CURVES[name]
     rng = np.random.default_rng(seed)
     y = curve(truth) + 0.1 * rng.standard_normal(300)
+    y[5::10] += shift
+    inliers = (np.arange(300) % 10 != 5) | (shift == 0)
 
     def gradients(p):  # by complex steps
         return (curve(p) - y)[:, None] * np.array([curve(p + 1e-30j * e).imag * 1e30 for e in np.eye(len(p))]).T
 
     start = truth * rng.uniform(0.75, 1.25, len(truth)) if start is None else start
-    fit = robust_gradient_descent(gradients, start, **options)
-    return fit, np.allclose(abs(fit.x), truth, rtol=0.05)
+    return robust_gradient_descent(gradients, start), least_squares(lambda p: (curve(p) - y)[inliers], truth).x
 
 
-@pytest.mark.filterwarnings("ignore::fastirls.ConvergenceWarning")
+@pytest.mark.parametrize("shift", [0, 50])
 @pytest.mark.parametrize("name", CURVES)
-def test_a_clean_curve_is_fitted_or_the_fit_says_that_it_is_not(name):
-    fits, are_right = zip(*(fit_curve(name, seed) for seed in range(5)), strict=True)
-    assert sum(are_right) >= 4
-    assert all(is_right or not fit.converged for fit, is_right in zip(fits, are_right, strict=True))
+def test_a_curve_gets_the_least_squares_fit_of_its_inliers(name, shift):
+    for seed in range(5):
+        fit, expected = fit_curve(name, seed, shift=shift)
+        assert fit.converged
+        assert_allclose(fit.x, expected, rtol=1e-3 if name != "no linear parameter" else 0.05)
+
+
+@pytest.mark.parametrize("guard", [lambda x: np.exp(200 * x), lambda x: math.sqrt(3.9 - x[0])])
+def test_a_function_may_overflow_or_raise_off_the_path(guard):
+    X = np.random.default_rng(0).normal(2, 0.1, (500, 2))
+
+    def gradients(x):
+        guard(x)
+        return x - X
+
+    assert_allclose(robust_gradient_descent(gradients, [1.9, 1.9], step_size=0.5).x, X.mean(0), rtol=1e-5)
+
+
+def test_minibatches_are_not_used_up_off_the_path():
+    batches = iter(np.random.default_rng(0).normal(2, 0.1, (23, 200, 2)))
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        fit = robust_gradient_descent(lambda x: x - next(batches), [0, 0], step_size=0.5, max_iter=20)
+    assert_allclose(fit.x, 2, atol=0.05)
 
 
 def test_running_to_infinity_is_not_convergence():
