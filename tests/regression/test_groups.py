@@ -3,7 +3,10 @@
 import numpy as np
 import pytest
 
+from fastirls import robust_regression
 from fastirls.kernels._small.groups import classify_group
+
+from ..helpers import planted
 
 
 @pytest.mark.parametrize(
@@ -16,3 +19,13 @@ def test_a_group_is_apart_in_x_or_shifted_to_plausible_responses(x_shift, y_shif
     Z = np.ascontiguousarray(20 * np.linalg.qr(np.column_stack([np.ones(400), X]))[0].T)
     residuals = y_shift * rejected
     assert classify_group(Z, rng.standard_normal(400) + residuals, residuals, np.ones(400), rejected) == expected
+
+
+@pytest.mark.parametrize("n", [1500, 20_000])
+def test_one_state_of_fifty_is_named(n):
+    X, y, _ = planted(n, share=0)
+    X[: n // 50, 1] += 8
+    with pytest.warns(
+        UserWarning, match="distinct group, 2% of the rows, which lie apart in X, most of all in column 1"
+    ):
+        assert robust_regression(X, y).outliers[: n // 50].all()

@@ -9,7 +9,7 @@ import numpy as np
 from ..._runtime.jit import helper, variable
 from .._passes.noise import HONEST, SCALE, SHARE, WEIGHTS, Z_SCORE, log_likelihood
 from .climb import ADMITTED, RESIDUALS, assess, climb
-from .groups import separation
+from .groups import ISOLATED, separation
 from .linalg import factorise, leverages, project, subtract_fitted, total_of
 
 AGREES = 3.0  # standard errors of a prediction, within which the core vouches for a row outside it
@@ -17,8 +17,7 @@ FEW_ROWS = 30  # for each parameter; with fewer, a search can find a tight major
 ROUGH = 0.1  # standard errors, for a fit that only compares starts
 MOST_ROUGH_STEPS = variable(100)
 
-_ISOLATED = 4.0  # Mahalanobis distance; the halves of a Gaussian lie 2.7 apart, and those of a uniform 3.5
-_ISOLATED_IF_FEW = 4.5  # small tables have gaps by chance
+_ISOLATED_IF_FEW = 4.5  # a Mahalanobis distance; small tables have gaps by chance
 _N_TURNS = 3
 # These were chosen on the accuracy suite. The gains are in nats for each row, beyond what chance gives.
 _CURVATURE_GAIN = 0.03  # a relation that only bends gains about this
@@ -29,7 +28,7 @@ _CLEARLY_OUT = 4.0  # local scales
 @helper
 def is_isolated(Z: np.ndarray, counts: np.ndarray, members: np.ndarray) -> bool:
     """Whether these rows form a cluster of their own in X."""
-    return separation(Z, counts, members) > (_ISOLATED if total_of(counts) > FEW_ROWS * len(Z) else _ISOLATED_IF_FEW)
+    return separation(Z, counts, members) > (ISOLATED if total_of(counts) > FEW_ROWS * len(Z) else _ISOLATED_IF_FEW)
 
 
 @helper

@@ -6,8 +6,10 @@ from ..._runtime.jit import helper, kernel
 from .linalg import project, total_of
 
 LEAST_SHARE = 0.05  # of all rows
+LEAST_ISOLATED_SHARE = 0.01  # so that one state of fifty counts
 FEWEST_ROWS = 10
 _APART = 2.0  # Mahalanobis distance; two Gaussian groups that are nearer than this have one mode
+ISOLATED = 4.0  # the halves of a Gaussian lie 2.7 apart, and those of a uniform 3.5
 _ONE_SIDED = 0.9  # of a group's residuals
 _PLAUSIBLE = 0.25  # of a group's responses, that lie within the range of the others
 
@@ -70,8 +72,10 @@ def classify_group(
         n_below += counts[i] * rejected[i] * (residuals[i] < 0)
         lowest = lowest if rejected[i] else min(lowest, y[i])
         highest = highest if rejected[i] else max(highest, y[i])
-    if n_rejected < max(LEAST_SHARE * total, FEWEST_ROWS):
+    if n_rejected < max(LEAST_ISOLATED_SHARE * total, FEWEST_ROWS):
         return False, False
+    if n_rejected < LEAST_SHARE * total:
+        return separation(Z, counts, rejected) > ISOLATED, False
     n_plausible = 0.0
     for i in range(len(y)):
         n_plausible += counts[i] * rejected[i] * (lowest <= y[i] <= highest)

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..._runtime.warnings import warn
 from ..._stats.scales import middle_value
-from ...kernels._small.groups import FEWEST_ROWS, LEAST_SHARE, classify_group
+from ...kernels._small.groups import FEWEST_ROWS, LEAST_ISOLATED_SHARE, classify_group
 from .._model.problem import Problem
 from .._starts.leverage import sentinel_rows
 
@@ -14,7 +14,7 @@ _NEGLIGIBLE = 1e-10  # of the largest eigenvalue of a correlation matrix
 def warn_of_distinct_group(problem: Problem, rejected: np.ndarray, residuals: np.ndarray | None = None) -> bool:
     """Give the group's share and what sets it apart: its place in X, or its `residuals`. Returns whether it warned."""
     share = float(problem.counted(rejected).sum()) / problem.total
-    if share < max(LEAST_SHARE, FEWEST_ROWS / problem.total):
+    if share < max(LEAST_ISOLATED_SHARE, FEWEST_ROWS / problem.total):
         return False
     sample = problem.sample
     codes = sentinel_rows(problem.on_sample())[0]  # their cause is plain
@@ -50,7 +50,7 @@ def warn_of_distinct_group(problem: Problem, rejected: np.ndarray, residuals: np
 
 def _standardised(cells: np.ndarray, ordered: np.ndarray) -> np.ndarray:
     """The z-scores of the winsorised columns. Too few cells are clipped to hide a group."""
-    rank = int(LEAST_SHARE / 2 * ordered.shape[1])
+    rank = int(LEAST_ISOLATED_SHARE / 2 * ordered.shape[1])
     low = ordered[:, rank]
     high = ordered[:, -1 - rank]
     scores = cells.clip(low, high)

@@ -86,7 +86,7 @@ def _best_cut(found: Found, cores: Iterable[Core], fewest: float, trimmed: Start
         size = np.count_nonzero(excluded)
         if not size or inner.total < fewest or any(np.count_nonzero(excluded ^ each) <= _SAME * size for each in tried):
             continue
-        is_isolated = core.gap(few) > APART
+        is_isolated = core.gap(few) > APART and (problem.sample.is_whole or core.gap(problem) > APART)
         if core.may_be_skew and not is_isolated:
             continue
         tried.append(excluded)

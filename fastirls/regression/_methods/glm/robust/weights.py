@@ -34,7 +34,9 @@ def weigh(problem: Problem, far: np.ndarray | None, law: Law, rng: np.random.Gen
     inner, few, choice = search(inner, searched_rows(inner, rng), law, trimmed_start(screened, law, rng))
     outside = problem.counted(np.ones_like(problem.y)) > inner.counted(np.ones_like(problem.y))
     verdict = strictly(few, choice)
-    if not inner.sample.is_whole and verdict.price / CLOSE < verdict.gain < verdict.price * CLOSE:
+    # The test of the tail can turn on a few rows, so a sample settles only the plainest cases.
+    is_open = choice.gain > choice.price / CLOSE and verdict.gain < verdict.price * CLOSE**3
+    if is_open and not inner.sample.is_whole and (law.is_stated or not law.has_labels):
         price = choice.price * inner.total / few.total
         verdict = strictly(inner, Choice(choice.plain.refitted(inner), choice.mixed.refitted(inner), price))
     fit = verdict.best
