@@ -7,7 +7,20 @@ explains many rows. So the likelihood of the other rows decides. The arguments a
 import numpy as np
 
 from ..._runtime.jit import helper, variable
-from .._passes.noise import HONEST, SCALE, SHARE, WEIGHTS, Z_SCORE, log_likelihood
+from .._passes.noise import (
+    HONEST,
+    N_ENTRIES,
+    POSITIVE,
+    PRICE,
+    SCALE,
+    SHARE,
+    SIZE,
+    SPREAD,
+    WEIGHTS,
+    Z_SCORE,
+    log_likelihood,
+    start_noise,
+)
 from .climb import ADMITTED, RESIDUALS, assess, climb
 from .groups import ISOLATED, separation
 from .linalg import factorise, leverages, project, subtract_fitted, total_of
@@ -23,12 +36,41 @@ _N_TURNS = 3
 _CURVATURE_GAIN = 0.03  # a relation that only bends gains about this
 _DECISIVE_GAIN = 0.5
 _CLEARLY_OUT = 4.0  # local scales
+_NEAR = 30.0  # local scales; a row further off would be a cluster by itself
+_SHIFT = 3.6  # deviations between two groups of residuals; the halves of uniform noise lie 3.5 apart
+_LEAST_SHIFTED = 0.15  # of the rows
+_DISCOUNT = 0.55  # nats: the least price, and what the fixed part takes from the outliers' density
+_CHANCE_GAIN = 3.0  # nats
 
 
 @helper
 def is_isolated(Z: np.ndarray, counts: np.ndarray, members: np.ndarray) -> bool:
     """Whether these rows form a cluster of their own in X."""
     return separation(Z, counts, members) > (ISOLATED if total_of(counts) > FEW_ROWS * len(Z) else _ISOLATED_IF_FEW)
+
+
+@helper
+def _two_means(values: np.ndarray, counts: np.ndarray, members: np.ndarray) -> float:
+    """Lloyd's clustering of numbers into two groups. Marks the smaller with ones, and returns its share."""
+    total = total_of(counts)
+    mean = 0.0
+    for i in range(len(values)):
+        mean += counts[i] * values[i] / total
+    cut = mean
+    n_above = 0.0
+    for _ in range(_N_TURNS):
+        n_above = 0.0
+        excess = 0.0
+        for i in range(len(values)):
+            members[i] = 1.0 if values[i] > cut else 0.0
+            n_above += counts[i] * members[i]
+            excess += counts[i] * members[i] * (values[i] - mean)
+        if not 0 < n_above < total:
+            return 0.0
+        cut = mean + (excess / n_above - excess / (total - n_above)) / 2
+    for i in range(len(values) if n_above > total / 2 else 0):
+        members[i] = 1 - members[i]
+    return min(n_above, total - n_above) / total
 
 
 @helper
@@ -39,34 +81,102 @@ def split_off_cluster(Z: np.ndarray, counts: np.ndarray, direction: np.ndarray, 
     """
     m = len(counts)
     scores = np.empty(m)
-    total = total_of(counts)
-    n_above = 0.0
     for _ in range(_N_TURNS + len(Z) // 8):  # in many dimensions the first direction is a poorer guess
         for i in range(m):
             scores[i] = 0.0
         subtract_fitted(Z, direction, scores)
-        mean = 0.0
+        share = _two_means(scores, counts, part)
         for i in range(m):
-            mean += counts[i] * scores[i] / total
-        cut = mean
-        for _ in range(_N_TURNS):
-            n_above = 0.0
-            excess = 0.0
-            for i in range(m):
-                part[i] = 1.0 if scores[i] > cut else 0.0
-                n_above += counts[i] * part[i]
-                excess += counts[i] * part[i] * (scores[i] - mean)
-            if not 0 < n_above < total:
-                return False
-            cut = mean + (excess / n_above - excess / (total - n_above)) / 2
-        for i in range(m):
-            scores[i] = counts[i] * (part[i] - n_above / total)
+            scores[i] = counts[i] * (part[i] - share)
         project(Z, scores, direction)
     if not is_isolated(Z, counts, part):
         return False
     for i in range(m):
-        part[i] = counts[i] * (part[i] if n_above > total / 2 else 1 - part[i])
+        part[i] = counts[i] * (1 - part[i])
     return factorise(Z, part, np.empty((len(Z), len(Z)))) == len(Z)
+
+
+@helper
+def _start_without_shift(Z: np.ndarray, counts: np.ndarray, state: np.ndarray, rows: np.ndarray) -> bool:
+    """Two-means clustering of the residuals, in turns with least squares that gives each group its own intercept.
+
+    If that finds a large, separate group, `state` becomes the start without it.
+    """
+    p, m = Z.shape
+    total = total_of(counts)
+    residuals = np.empty(m)
+    values = np.empty(m)
+    members = np.empty(m)
+    squares = 0.0
+    for i in range(m):
+        residuals[i] = rows[RESIDUALS, i] if rows[Z_SCORE, i] < _NEAR else 0.0
+        values[i] = counts[i] * residuals[i] / total
+        squares += values[i] * residuals[i]
+    plain = np.empty(p)  # the fit to the residuals, and then to the memberships
+    leak = np.empty(p)
+    change = np.zeros(p)
+    project(Z, values, plain)
+    for turn in range(2 * _N_TURNS):
+        for i in range(m):
+            values[i] = residuals[i]
+        subtract_fitted(Z, change, values)
+        share = _two_means(values, counts, members)
+        covariance = 0.0
+        for i in range(m):
+            values[i] = counts[i] * members[i] / total
+            covariance += values[i] * residuals[i]
+        project(Z, values, leak)
+        variance = share
+        noise = squares
+        for j in range(p):
+            covariance -= plain[j] * leak[j]
+            variance -= leak[j] ** 2
+            noise -= plain[j] ** 2
+        if not (share > _LEAST_SHIFTED and variance > 1e-6):
+            return False
+        shift = covariance / variance
+        noise = np.sqrt(max(noise - shift * covariance, 1e-30) * total / (total - p - 1))
+        if abs(shift) < (_SHIFT if turn == 2 * _N_TURNS - 1 else 3.0) * noise:
+            return False
+        for j in range(p):
+            change[j] = plain[j] - shift * leak[j]
+
+    start_noise(noise, state)
+    state[SHARE] = share
+    state[SIZE] = np.log(abs(shift) / noise)
+    state[SPREAD] = noise / abs(shift)
+    state[POSITIVE] = 0.99 if shift > 0 else 0.01
+    for j in range(p):
+        state[N_ENTRIES + j] += change[j]
+    return True
+
+
+@helper
+def reject_shifted_group(
+    Z: np.ndarray, y: np.ndarray, counts: np.ndarray, n_least: float, zero: float, best: np.ndarray, rows: np.ndarray
+) -> None:
+    """A group that lies only a few scales off widens the noise instead of being rejected, since outliers pay a price.
+
+    So it is offered a fit at a discount, which replaces `best` if it gains clearly more than the group's entropy.
+    """
+    m = len(y)
+    assess(Z, y, best, rows)
+    needed = log_likelihood(best, y, counts, rows)
+    n_rejected = 0.0
+    for i in range(m):
+        n_rejected += counts[i] * (1 - rows[HONEST, i])
+    state = best.copy()
+    if not _start_without_shift(Z, counts, state, rows):
+        return
+    state[PRICE] -= _DISCOUNT
+    n_inliers = climb(Z, y, counts, n_least, zero, ROUGH, MOST_ROUGH_STEPS, state, rows)[1]
+    needed += _DISCOUNT * min(n_rejected, total_of(counts) - n_inliers)  # only further rows get it
+    for i in range(m):
+        needed += 1.25 * counts[i] * 4 * rows[HONEST, i] * (1 - rows[HONEST, i])
+    is_group = n_least <= n_inliers < (1 - _LEAST_SHIFTED) * total_of(counts) and state[SCALE] > zero
+    if is_group and log_likelihood(state, y, counts, rows) > needed + _CHANCE_GAIN:
+        for j in range(len(best)):
+            best[j] = state[j]
 
 
 @helper

@@ -10,7 +10,15 @@ import numpy as np
 from ..._runtime.jit import helper, kernel
 from .._passes.noise import FLOOR, HONEST, N_ENTRIES, SCALE, Z_SCORE, log_likelihood, log_prior, start_noise
 from .climb import ADMITTED, COUNTED, RESIDUALS, SCORES, assess, climb
-from .clusters import FEW_ROWS, MOST_ROUGH_STEPS, ROUGH, is_captured, split_off_cluster, trust_the_core
+from .clusters import (
+    FEW_ROWS,
+    MOST_ROUGH_STEPS,
+    ROUGH,
+    is_captured,
+    reject_shifted_group,
+    split_off_cluster,
+    trust_the_core,
+)
 from .descent import find_band
 from .linalg import factorise, project, solve, subtract_fitted, total_of
 from .search import majority
@@ -217,6 +225,8 @@ def choose(
     for kind in range(2 if total > 10 * p else 0):
         if fewest[kind] < total and is_captured(Z, y, counts, best, strictest[kind], rows):
             _copy(strictest[kind], best)
+    if total > 6 * p:
+        reject_shifted_group(Z, y, counts, n_least, zero, best, rows)
     assess(Z, y, best, rows)
 
     # A rival is half of the rows that fit far more tightly than any majority; or a finalist that holds about as
