@@ -1,6 +1,6 @@
-"""Far clusters of X that capture the default's fit to a table in the cache.
+"""Groups of rows that capture the default's fit to a table in the cache: clusters in X, and shifted responses.
 
-A fit that runs through such a cluster is often the likeliest, whatever the cluster's responses are, since one slope
+A fit that runs through a far cluster is often the likeliest, whatever the cluster's responses are, since one slope
 explains many rows. So the likelihood of the other rows decides. The arguments are as in `default`.
 """
 
