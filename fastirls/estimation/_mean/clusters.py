@@ -85,7 +85,8 @@ class GroupSearch:
 
     def __init__(self, table: Table, contamination: float, rng: np.random.Generator) -> None:
         units = column_units(table)
-        chance_gap = 10 / np.clip(units.n_untied, 1, table.total)  # gaps this wide are usual among so few values
+        # Gaps this wide are usual among so few values. Even a handful leave none of over two units.
+        chance_gap = 10 / np.clip(units.n_untied, 5, table.total)
         grain = np.maximum(np.where(units.mostly_tied, _TIED_GRAIN, _GRAIN), chance_gap)
         self._grain = np.where(units.varies, grain, 1e-6)
         self._table = table
