@@ -1,4 +1,4 @@
-"""The default's fit to a table that lies in the cache. Starts only propose, and the likelihood decides.
+"""The default's fit to a table that lies in the cache. The likeliest start wins, unless `clusters` overrules it.
 
 `Z` has orthonormal columns under the counts, scaled to a mean square of 1. y has a spread of 1 and, with an
 intercept, a median of 0. `distances` say how far out each row of X lies; beyond 1 it is outside the core.
