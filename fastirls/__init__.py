@@ -21,24 +21,24 @@ from .optimize._result import MatrixSensingResult, OptimizationResult, SecondOrd
 from .optimize._second_order import robust_second_order
 from .optimize._sever import sever
 from .regression._inference.result import RegressionResult
-from .regression._many.fit import fit_columns, fit_groups, fit_rolling
-from .regression._many.result import BatchResult
 from .regression._methods.default import robust_regression
-from .regression._methods.glm.fit import glm
-from .regression._methods.glm.result import GLMResult
-from .regression._methods.glm.robust.fit import robust_glm
-from .regression._methods.gradient_irls import gradient_irls
-from .regression._methods.irls import irls, staged_irls
 from .regression._methods.least_squares import least_squares
 from .regression._methods.lts import lts_regression
 from .regression._methods.m import m_regression
 from .regression._methods.mm import mm_regression
-from .regression._methods.quantile.fit import quantile_regression
-from .regression._methods.quantile.process import QuantileProcessResult, quantile_process
-from .regression._methods.several.fit import list_regression
-from .regression._methods.sparse.fit import robust_sparse_regression
-from .regression._methods.sparse.recovery import sparse_recovery
-from .regression._methods.torrent import crr, torrent
+from .regression.batch.fit import fit_columns, fit_groups, fit_rolling
+from .regression.batch.result import BatchResult
+from .regression.glm.fit import glm
+from .regression.glm.result import GLMResult
+from .regression.glm.robust.fit import robust_glm
+from .regression.lists.fit import list_regression
+from .regression.lp.gradient_irls import gradient_irls
+from .regression.lp.irls import irls, staged_irls
+from .regression.quantile.fit import quantile_regression
+from .regression.quantile.process import QuantileProcessResult, quantile_process
+from .regression.sparse.fit import robust_sparse_regression
+from .regression.sparse.recovery import sparse_recovery
+from .regression.torrent.fit import crr, torrent
 
 __version__ = "0.2.0"
 __all__ = [

@@ -11,7 +11,9 @@ from numba.core import event
 from . import _stackloss, least_squares, robust_regression
 from ._precompile import precompile
 
-_ROWS, _COLUMNS, _CORRUPTED = 1_000_000, 10, 0.45
+_ROWS = 1_000_000
+_COLUMNS = 10
+_CORRUPTED = 0.45
 
 
 class _CompileNotice(event.Listener):
@@ -49,7 +51,8 @@ def _best_of_three(solve: Callable[[], np.ndarray]) -> tuple[np.ndarray, float]:
 def _show_race() -> None:
     print(f"\n{_ROWS:,} rows and {_COLUMNS} columns; {_CORRUPTED:.0%} of the rows follow a fake model", flush=True)
     rng = np.random.default_rng(0)
-    X, (true, fake) = rng.standard_normal((_ROWS, _COLUMNS)), rng.standard_normal((2, _COLUMNS + 1))
+    X = rng.standard_normal((_ROWS, _COLUMNS))
+    true, fake = rng.standard_normal((2, _COLUMNS + 1))
     design = np.column_stack([np.ones(_ROWS), X])
     y = np.where(rng.random(_ROWS) < _CORRUPTED, design @ fake, design @ true) + 0.1 * rng.standard_normal(_ROWS)
     racers = {

@@ -13,7 +13,9 @@ from ._input.arrays import as_rows
 from ._storage.rows import Frame
 from .kernels._simplex import rescale_capped
 
-_FEW, _MANY = 200, 60_000  # rows: small and large tables take different kernels
+# rows: small and large tables take different kernels.
+_FEW = 200
+_MANY = 60_000
 _SOLVERS: tuple[Callable[..., Any], ...] = (
     fastirls.robust_regression,
     fastirls.least_squares,
@@ -52,13 +54,15 @@ def _forms(X: np.ndarray) -> Iterator[tuple[str, Any]]:
         yield f"{dtype} with strides", cells.repeat(2, axis=1)[:, ::2]
         for index in "int32", "int64":
             matrix = scipy.sparse.csr_array(cells)
-            matrix.indices, matrix.indptr = matrix.indices.astype(index), matrix.indptr.astype(index)
+            matrix.indices = matrix.indices.astype(index)
+            matrix.indptr = matrix.indptr.astype(index)
             yield f"sparse {dtype} with {index} indices", matrix
 
 
 def _fit_in_form(X: Any, y: np.ndarray) -> None:
     """The kernels that read X."""
-    rows, groups = as_rows(X), np.arange(len(y)) % 5
+    rows = as_rows(X)
+    groups = np.arange(len(y)) % 5
     frame = Frame.identity(rows.d)
     rows.add_magnitudes(np.ones(rows.d), np.zeros(rows.n))
     rows.row_norms(frame)

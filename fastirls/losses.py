@@ -70,7 +70,8 @@ class Loss:
         nodes, masses = np.polynomial.legendre.leggauss(12)
         halves = np.diff(edges)[:, None] / 2
         u = edges[:-1, None] + halves * (1 + nodes)
-        masses, psi = halves * masses * np.exp(-u * u / 2) * math.sqrt(2 / math.pi), self.psi(u)
+        masses = halves * masses * np.exp(-u * u / 2) * math.sqrt(2 / math.pi)
+        psi = self.psi(u)
         return float((masses * psi * u).sum() ** 2 / (masses * psi * psi).sum())
 
     @classmethod
@@ -107,7 +108,9 @@ class Loss:
     def _evaluate(self, u: ArrayLike, function: int) -> np.ndarray:
         """One of the kernel's three functions, a stretch at a time so that the other two stay in the cache."""
         u = np.asarray(u, np.float64)
-        flat, out, constants = frozen(u.ravel()), np.empty(u.size), self._term().arguments()
+        flat = frozen(u.ravel())
+        out = np.empty(u.size)
+        constants = self._term().arguments()
 
         def fill(start: int) -> None:
             part = flat[start : start + _STRETCH]

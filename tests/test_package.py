@@ -13,7 +13,7 @@ from .helpers import run_python
 PACKAGE = Path(fastirls.__file__).parent
 LAYERS = [
     {"_runtime"},
-    {"kernels"},
+    {"kernels", "_ending"},
     {"_storage", "_input", "_stats", "_iterate", "losses", "families", "_stackloss"},
     {"regression", "estimation", "datasets"},
     {"optimize", "baselines"},

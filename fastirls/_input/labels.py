@@ -91,7 +91,8 @@ def _factorise(column: Any) -> tuple[np.ndarray, list[Any]]:
     if values.dtype.kind == "O":
         return _factorise_objects(values)
     if values.dtype.kind in "iu" and len(values):
-        low, high = int(values.min()), int(values.max())
+        low = int(values.min())
+        high = int(values.max())
         if high - low < len(values) and high < 2**63:  # no sort is needed
             return np.subtract(values, low, dtype=np.intp, casting="unsafe"), list(range(low, high + 1))
     levels, codes = np.unique(values, return_inverse=True)

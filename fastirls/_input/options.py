@@ -9,13 +9,17 @@ NanPolicy = Literal["raise", "omit"]
 Seed = int | np.random.SeedSequence | np.random.BitGenerator | np.random.Generator | None
 
 
+class OptionError(ValueError):
+    """An option is out of its range, whatever the data."""
+
+
 def check_number(name: str, value: Any, low: float, high: float, *, open_low: bool = False) -> float:
     """`value` as a float from `low` up to but excluding `high`."""
     if not isinstance(value, numbers.Real) or isinstance(value, bool):
         raise TypeError(f"{name} must be a number, not {value!r}")
     number = float(value)
     if not low <= number < high or (open_low and number == low):
-        raise ValueError(f"{name} must be in {'(' if open_low else '['}{low:g}, {high:g}), not {value!r}")
+        raise OptionError(f"{name} must be in {'(' if open_low else '['}{low:g}, {high:g}), not {value!r}")
     return number
 
 
@@ -29,7 +33,7 @@ def check_count(name: str, value: Any) -> int:
     if not isinstance(value, numbers.Integral) or isinstance(value, bool):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     if value < 1:
-        raise ValueError(f"{name} must be at least 1, not {value!r}")
+        raise OptionError(f"{name} must be at least 1, not {value!r}")
     return int(value)
 
 
@@ -47,7 +51,7 @@ def check_flag(name: str, value: Any) -> bool:
 
 def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
     if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
+        raise OptionError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
 
 
 def as_generator(rng: Any) -> np.random.Generator:

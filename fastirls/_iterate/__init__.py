@@ -1,1 +1,1 @@
-"""What every iterative solver shares: the driver, acceleration, and the reasons why a fit ends."""
+"""What every iterative solver shares: the driver and acceleration."""

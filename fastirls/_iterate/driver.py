@@ -6,10 +6,10 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from .._ending import Flag, announce
 from .._input.options import check_count, check_flag
 from .._runtime.extras import require
 from .._runtime.settings import user_code
-from .._runtime.warnings import ConvergenceWarning, warn
 
 State = TypeVar("State")
 
@@ -48,5 +48,5 @@ class Driver:
                 if converged:
                     return Run(state, n_iter, True)
         if self._advice is not None:
-            warn(f"no convergence in max_iter={self._max_iter} iterations; {self._advice}", ConvergenceWarning)
+            announce(Flag.OUT_OF_STEPS, max_iter=self._max_iter, advice=self._advice)
         return Run(state, self._max_iter, False)

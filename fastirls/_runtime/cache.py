@@ -42,9 +42,9 @@ def _source_and_imports(name: str) -> tuple[str, list[str]]:
 
 
 @functools.cache
-def _generation(name: str) -> str:
-    """A digest of the sources and versions that shape a module's kernels. Numba's own key misses callees."""
-    reached = [name]
+def _generation(*modules: str) -> str:
+    """A digest of the sources and versions that shape these modules' kernels. Numba's own key misses callees."""
+    reached = list(modules)
     for each in reached:
         imported = dict.fromkeys(_source_and_imports(each)[1])
         reached += [other for other in imported if other in sys.modules and other not in reached]
@@ -64,11 +64,12 @@ class _CheckedFiles:
 
     def __init__(self, folder: str, function: Callable[..., Any]) -> None:
         self._folder = Path(folder)
-        self._module = function.__module__.rpartition(".")[2]
+        modules = function.__module__, *getattr(function, "callees", ())
+        self._module = "+".join(name.rpartition(".")[2] for name in modules)
         self._function = function
         self._python = f"py{sys.version_info.major}{sys.version_info.minor}"
         # Taken on import: by the first call, an upgrade may have replaced the files.
-        self._generation = _generation(function.__module__)
+        self._generation = _generation(*modules)
 
     def _name(self, key: object) -> str:
         entry = _digest(f"{key}{numba.config.BOUNDSCHECK}")
@@ -78,7 +79,8 @@ class _CheckedFiles:
         for folder in self._folder, *_read_only_folders(self._function):
             with contextlib.suppress(OSError):
                 stored = (folder / self._name(key)).read_bytes()
-                checksum, payload = stored[:32], stored[32:]
+                checksum = stored[:32]
+                payload = stored[32:]
                 if hashlib.sha256(payload).digest() == checksum:
                     return pickle.loads(payload)
         return None
@@ -118,6 +120,10 @@ class ForgivingCache(FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         self._cache_file = _CheckedFiles(self.cache_path, function)
+
+    def _index_key(self, signature: object, codegen: Any) -> object:
+        """The generation covers the code. Numba's key also pickles the closure, which differs in each process."""
+        return signature, codegen.magic_tuple()
 
     def load_overload(self, signature: object, context: object) -> object:
         with contextlib.suppress(Exception):

@@ -1,6 +1,7 @@
 """The one place that sets JIT flags."""
 
 import contextlib
+import functools
 import gc
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
@@ -74,6 +75,26 @@ def borrowing(function: Function) -> Function:
 def _for_linking(function: Function, options: dict[str, Any]) -> Function:
     options |= _if_known("no_cpython_wrapper", "no_cfunc_wrapper") | _compiler(True)
     return cast(Function, numba.njit(**options, **FLAGS)(function))
+
+
+def specialised(compile_: Callable[[Any], Any]) -> Callable[[Function], Function]:
+    """For a factory that takes helpers and returns a function that calls them. Each result is compiled once.
+
+    A function that is passed to a kernel as an argument could not be cached.
+    """
+
+    def decorate(factory: Function) -> Function:
+        @functools.cache
+        def build(*helpers: Any) -> Any:
+            function = factory(*helpers)
+            # Machine code is linked and cached by name.
+            function.__name__ = function.__qualname__ = "_".join(each.__name__ for each in (function, *helpers))
+            function.callees = [each.__module__ for each in helpers]
+            return compile_(function)
+
+        return cast(Function, build)
+
+    return decorate
 
 
 def variable(number: int) -> int:

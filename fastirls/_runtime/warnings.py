@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from types import FrameType
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_collected: contextvars.ContextVar[list[Warning] | None] = contextvars.ContextVar("collected", default=None)
+_collected: contextvars.ContextVar[list[tuple[int, str]] | None] = contextvars.ContextVar("collected", default=None)
 
 
 class ConvergenceWarning(UserWarning):
@@ -19,9 +19,9 @@ class ConvergenceWarning(UserWarning):
 
 
 @contextlib.contextmanager
-def collected() -> Iterator[list[Warning]]:
-    """Gather this thread's warnings in a list, and issue none. `warnings.catch_warnings` is not safe in threads."""
-    found: list[Warning] = []
+def collected() -> Iterator[list[tuple[int, str]]]:
+    """Gather this thread's warnings as flags and texts, and issue none. `catch_warnings` is not safe in threads."""
+    found: list[tuple[int, str]] = []
     token = _collected.set(found)
     try:
         yield found
@@ -29,12 +29,13 @@ def collected() -> Iterator[list[Warning]]:
         _collected.reset(token)
 
 
-def warn(message: str, category: type[Warning] = UserWarning) -> None:
+def warn(message: str, category: type[Warning] = UserWarning, flag: int = 0) -> None:
     if (found := _collected.get()) is not None:
-        found.append(category(message))
+        found.append((flag, message))
         return
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level = level + 1
     warnings.warn(message, category, stacklevel=level)

@@ -88,7 +88,8 @@ def clearest_valley(scores: np.ndarray, n_least: float) -> Valley:
             n_places = marks.shape[1] - 2 * _WINDOW - width
             if n_places < 1:
                 break
-            low, high = marks[:, _WINDOW : _WINDOW + n_places], marks[:, _WINDOW + width : -_WINDOW]
+            low = marks[:, _WINDOW : _WINDOW + n_places]
+            high = marks[:, _WINDOW + width : -_WINDOW]
             peaks = np.maximum(left[:, :n_places], right[:, _WINDOW + width :])
             thinning = (high - low) / (peaks + 1e-9 * (np.abs(low) + np.abs(high)) + 1e-300)
             view, place = np.unravel_index(thinning.argmax(), thinning.shape)

@@ -19,7 +19,8 @@ from ..kernels._passes.row_terms import RowTerm
 from .selection import narrowed
 
 NORMAL_MAD = 0.6744897501960817  # the median magnitude of a standard Gaussian
-_MANY_ROWS, _PROBES = 50_000, 8192
+_MANY_ROWS = 50_000
+_PROBES = 8192
 _MARGIN = 0.02  # of the rows, on each side of a rank that the probes suggest
 
 
@@ -41,15 +42,14 @@ def middle_value(values: np.ndarray) -> float:
     """The upper median."""
     if len(values) >= _MANY_ROWS and values.min() >= 0:
         return magnitude_at(values, None, len(values) // 2 + 1)
-    values, middle = values.copy(), len(values) // 2
-    values.partition(middle)
-    return float(values[middle])
+    return float(np.partition(values, len(values) // 2)[len(values) // 2])
 
 
 def location_and_spread(values: np.ndarray) -> tuple[float, float]:
     """The median, and a positive spread: the median distance from it unless most values tie."""
     middle = middle_value(values)
-    distances, tied = np.abs(values - middle), 1e-13 * abs(middle)
+    distances = np.abs(values - middle)
+    tied = 1e-13 * abs(middle)
     spread = middle_value(distances)
     if spread <= tied:
         spread = abs(middle) or float(distances[distances > 0].min(initial=1.0 if not distances.any() else np.inf))
@@ -66,13 +66,15 @@ def magnitude_at(residuals: np.ndarray, counts: np.ndarray | None, rank: float) 
         k = min(max(int(np.ceil(rank)), 1), len(sizes)) - 1
         sizes.partition(k)
         return float(sizes[k])
-    sizes, counts = np.fmin(sizes[counts > 0], np.inf), counts[counts > 0]
+    sizes = np.fmin(sizes[counts > 0], np.inf)
+    counts = counts[counts > 0]
     while len(sizes) > 1:
         half = len(sizes) // 2
         lower, upper = np.split(np.argpartition(sizes, half), [half])
         below = counts[lower].sum()
         side, rank = (lower, rank) if below >= rank else (upper, rank - below)
-        sizes, counts = sizes[side], counts[side]
+        sizes = sizes[side]
+        counts = counts[side]
     return float(sizes[0])
 
 
@@ -93,16 +95,20 @@ def _around_rank(
     if n < _MANY_ROWS:
         return residuals, counts, rank
     probes = (_spread_evenly() * n).astype(np.intp)
-    sizes, copies = np.abs(residuals[probes]), None if counts is None else counts[probes]
+    sizes = np.abs(residuals[probes])
+    copies = None if counts is None else counts[probes]
     held, share = (_PROBES, rank / n) if copies is None or counts is None else (copies.sum(), rank / counts.sum())
     if not held > 0:
         return residuals, counts, rank
     low = magnitude_at(sizes, copies, (share - _MARGIN) * held) if share > _MARGIN else 0.0
     high = magnitude_at(sizes, copies, (share + _MARGIN) * held)
-    cells, all_copies = optional(np.ascontiguousarray(residuals, np.float64)), optional(counts)
-    blocks, below = row_blocks(n, 4), np.empty(n // 64 + 1)
+    cells = optional(np.ascontiguousarray(residuals, np.float64))
+    all_copies = optional(counts)
+    blocks = row_blocks(n, 4)
+    below = np.empty(n // 64 + 1)
     parts = collect(lambda at: rows_between(cells, all_copies, low, high, *blocks[at], below[at:]), range(len(blocks)))
-    inside, rest = np.concatenate(parts), rank - below[: len(blocks)].sum()
+    inside = np.concatenate(parts)
+    rest = rank - below[: len(blocks)].sum()
     copies = None if counts is None else counts[inside]
     if not (low == 0 or rest > 1) or not rest < (len(inside) if copies is None else copies.sum()) - 1:
         return residuals, counts, rank
@@ -117,7 +123,8 @@ def _spread_evenly() -> np.ndarray:
 
 def loss_fields(residuals: np.ndarray, term: RowTerm, fields: tuple[int, ...]) -> tuple[np.ndarray, ...]:
     """Some of a loss's functions at each row."""
-    out, given = np.empty((len(fields), len(residuals))), (*term.arguments(), optional(residuals), np.array(fields))
+    out = np.empty((len(fields), len(residuals)))
+    given = *term.arguments(), optional(residuals), np.array(fields)
     collect(lambda block: fill_fields(*given, *block, out), row_blocks(len(residuals), 8))
     return tuple(out)
 
@@ -128,7 +135,9 @@ def loss_moments(residuals: np.ndarray, counts: np.ndarray | None, term: RowTerm
 
 
 def _loss_sums(residuals: np.ndarray, counts: np.ndarray | None, term: RowTerm) -> np.ndarray:
-    cells, copies, constants = optional(residuals), optional(counts), term.arguments()
+    cells = optional(residuals)
+    copies = optional(counts)
+    constants = term.arguments()
     blocks = row_blocks(len(residuals), 8)
     return fold(lambda block: sum_moments(*constants, cells, copies, *block), blocks, operator.iadd)
 
@@ -137,7 +146,8 @@ def smallest_rows(residuals: np.ndarray, counts: np.ndarray | None, n_kept: floa
     """The share of each row's copies that lies among the `n_kept` smallest residuals."""
     if counts is None:
         return hard_threshold(residuals, int(n_kept))
-    limit, sizes = magnitude_at(residuals, counts, n_kept), np.abs(residuals)
+    limit = magnitude_at(residuals, counts, n_kept)
+    sizes = np.abs(residuals)
     shares = ((sizes < limit) & (counts > 0)).astype(np.float64)
     ties = np.flatnonzero((sizes == limit) & (counts > 0))
     wanted = n_kept - shares @ counts - (np.cumsum(counts[ties]) - counts[ties])
@@ -168,7 +178,8 @@ def weighted_norm(residuals: np.ndarray, weights: np.ndarray | None) -> float:
     if is_resident(residuals, weights):
         return float(over_rows(weighted_norm, residuals, weights, combine=math.hypot))
     if weights is not None:
-        given, blocks = (optional(residuals), optional(weights)), row_blocks(len(residuals), 4)
+        given = optional(residuals), optional(weights)
+        blocks = row_blocks(len(residuals), 4)
         squares = sum(collect(lambda block: sum_squares(*given, *block), blocks))
         if 1e-100 < squares < math.inf:
             return math.sqrt(squares)
@@ -184,7 +195,8 @@ def estimate_mixture(
     A scale below `zero` is returned as 0.
     """
     _, width, background, n_inliers = guess
-    blocks, copies = row_blocks(len(residuals), 6), optional(counts)
+    blocks = row_blocks(len(residuals), 6)
+    copies = optional(counts)
 
     def of_block(block: tuple[int, int]) -> np.ndarray:
         return tally(residuals, copies, float(width), *block)

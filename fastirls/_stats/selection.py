@@ -42,7 +42,8 @@ def narrowed(
     places = np.searchsorted(ends[1:-1], ranks)
     found = []
     for place in np.unique(places):
-        start, inner = low + (int(filled[place]) << shift), (np.array(ranks)[places == place] - ends[place]).tolist()
+        start = low + (int(filled[place]) << shift)
+        inner = (np.array(ranks)[places == place] - ends[place]).tolist()
         if shift:
             found += narrowed(residuals, counts, inner, start, shift)
         else:

@@ -72,7 +72,8 @@ class ChunkedRows(Rows):
         )
 
     def take(self, indices: np.ndarray) -> np.ndarray:
-        out, order = np.empty((len(indices), self.d)), np.argsort(indices, kind="stable")
+        out = np.empty((len(indices), self.d))
+        order = np.argsort(indices, kind="stable")
         places = np.split(order, np.searchsorted(indices[order], [span.stop for span in self.spans[:-1]]))
         jobs: dict[int, Job] = {
             number: partial(_own, methodcaller("take", indices[held] - self.spans[number].start))
@@ -135,7 +136,9 @@ class ChunkedRows(Rows):
 
     def grouped_sums(self, frame: Frame, values: np.ndarray, codes: np.ndarray, n_groups: int) -> np.ndarray:
         """Each chunk sums only the groups that it holds, so the cost does not grow with chunks times groups."""
-        sums, groups, jobs = np.zeros((n_groups, self.d + 1)), {}, {}
+        sums = np.zeros((n_groups, self.d + 1))
+        groups = {}
+        jobs = {}
         for number, span in enumerate(self.spans):
             groups[number], local = np.unique(codes[span], return_inverse=True)
             jobs[number] = partial(_own, methodcaller("grouped_sums", frame, values[span], local, len(groups[number])))
@@ -174,7 +177,8 @@ class ConvertedRows(ChunkedRows):
     """A memory-mapped X of a type that the kernels do not read, converted a chunk at a time."""
 
     def __init__(self, X: np.ndarray, read: Reader) -> None:
-        self._X, self._read = X, read
+        self._X = X
+        self._read = read
         self.n, self.d = X.shape
         self.precision = read(X[:0]).precision
         height = max(_CHUNK_CELLS // max(self.d, 1), min(2 * self.d, 1024))

@@ -17,7 +17,9 @@ from .resident import Resident, as_input
 from .rows import Frame, Response, Rows, Sums
 from .workers import Workers
 
-_FEWEST_CELLS, _MOST_CELLS = 2**13, 2**24  # in a chunk: a task's overhead at one end, 128 MB at the other
+# In a chunk: a task's overhead at one end, 128 MB at the other.
+_FEWEST_CELLS = 2**13
+_MOST_CELLS = 2**24
 # Tasks that mark a data frame's shuffle, by each of Dask's methods. An array's shuffle keeps its order.
 _SHUFFLING = ("zpartd-", "group-taskshuffle-", "group-simpleshuffle-", "shuffle-transfer-", "hash-join-transfer-")
 
@@ -37,8 +39,12 @@ class DaskRows(ChunkedRows):
     """X on the workers, and its vectors on the client. `chunks` gives each chunk as rows."""
 
     def __init__(self, workers: Workers, chunks: Recipe, d: int, precision: float) -> None:
-        self.workers, self._chunks = workers, chunks
-        self.n, self.d, self.precision, self.spans = workers.n, d, precision, workers.spans
+        self.workers = workers
+        self._chunks = chunks
+        self.n = workers.n
+        self.d = d
+        self.precision = precision
+        self.spans = workers.spans
 
     @classmethod
     def of(cls, X: Any, read: Reader) -> "DaskRows":
@@ -158,7 +164,8 @@ def _sums(part: Any, *_: np.ndarray) -> Any:
 
 def _chunk_heights(given: tuple[int, ...], d: int) -> tuple[int, ...]:
     """The user's row chunks, with tiny ones joined, and those that would be huge at full width split."""
-    heights, most = [0], max(_MOST_CELLS // d, 1)
+    heights = [0]
+    most = max(_MOST_CELLS // d, 1)
     for height in given:
         for start in range(0, height, most):
             if heights[-1] * d >= _FEWEST_CELLS:

@@ -9,12 +9,14 @@ from .._runtime.jit import frozen
 from .._runtime.threads import collect, fold, row_blocks
 from ..kernels._passes import dense as _sweep
 from ..kernels._passes import products as _products
-from ..kernels._passes.row_terms import FAMILY, UNIT, RowTerm
+from ..kernels._passes.row_terms import UNIT, RowTerm
 from ..kernels._simd.tiles import gram_blocks, unfold
 from .rows import Frame, Response, Rows, Sums, Survey
 
 _MISS_CYCLES = 60  # to wait for a row that is not in the cache
-_WIDEST, _STRIP = 8192, 2048  # columns
+# Columns.
+_WIDEST = 8192
+_STRIP = 2048
 _UNUSED = np.empty(0)
 _ABSENT = frozen(_UNUSED)
 
@@ -22,12 +24,6 @@ _ABSENT = frozen(_UNUSED)
 def optional(vector: np.ndarray | None) -> np.ndarray:
     """A vector as kernels take it: read-only, and empty for None."""
     return _ABSENT if vector is None else frozen(vector)
-
-
-def kernel_vectors(response: Response, term: RowTerm) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray | None]:
-    """The response as a sweep takes it."""
-    y, counts, offset, trials = map(optional, response)
-    return y, counts, offset, trials if term.kind >= FAMILY else None
 
 
 class DenseRows(Rows):
@@ -46,7 +42,8 @@ class DenseRows(Rows):
         out = np.empty((len(indices), self.d))
 
         def of_block(block: tuple[int, int]) -> None:
-            chosen, part = indices[slice(*block)], out[slice(*block)]
+            chosen = indices[slice(*block)]
+            part = out[slice(*block)]
             if is_plain:
                 self._X.take(chosen, axis=0, out=part, mode="wrap")  # the default mode writes to a buffer first
             else:
@@ -95,7 +92,8 @@ class DenseRows(Rows):
         weights: np.ndarray,
         with_gram: bool,
     ) -> Sums:
-        p, depth = self.d + 1, _sweep.GRAM if with_gram else _sweep.GRADIENT
+        p = self.d + 1
+        depth = _sweep.GRAM if with_gram else _sweep.GRADIENT
         sums = self._sweep(frame, response, model, term, depth, residuals, weights)
         gram = unfold(sums[p + term.n_totals :], p) if with_gram else _UNUSED
         return Sums(sums[:p].copy(), gram, sums[p : p + term.n_totals].copy())
@@ -109,10 +107,12 @@ class DenseRows(Rows):
         return fold(lambda b: _sweep.transposed_product(self._X, *frame, given, *b), self._blocks, operator.iadd)
 
     def grouped_sums(self, frame: Frame, values: np.ndarray, codes: np.ndarray, n_groups: int) -> np.ndarray:
-        values, codes = frozen(values), frozen(np.asarray(codes, np.intp))
+        values = frozen(values)
+        codes = frozen(np.asarray(codes, np.intp))
 
         def of_block(block: tuple[int, int]) -> np.ndarray:
-            rows, sums = slice(*block), np.zeros((n_groups, self.d + 1))
+            rows = slice(*block)
+            sums = np.zeros((n_groups, self.d + 1))
             _sweep.add_grouped_sums(self._X[rows], *frame, values[rows], codes[rows], sums)
             return sums
 
@@ -170,10 +170,11 @@ class DenseRows(Rows):
         residuals: np.ndarray,
         weights: np.ndarray,
     ) -> np.ndarray:
-        given = *kernel_vectors(response, term), np.ascontiguousarray(model), *term.arguments(), term.n_totals, depth
+        given = *map(optional, response), np.ascontiguousarray(model), *term.arguments(), term.n_totals, depth
+        sweep = _sweep.sweep_with(term.evaluate)
 
         def of_block(block: tuple[int, int]) -> np.ndarray:
-            return _sweep.sweep(self._X, frame.centre, frame.factor, *given, block[0], block[1], residuals, weights)
+            return sweep(self._X, *frame, *given, block[0], block[1], residuals, weights)
 
         blocks = gram_blocks(self.n, self.d + 1) if depth == _sweep.GRAM else self._blocks
         return fold(of_block, blocks, operator.iadd)

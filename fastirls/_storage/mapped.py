@@ -21,8 +21,11 @@ class MappedRows(ChunkedRows):
     """`change_for` gives the change for some of the rows, which leaves them with `d` columns."""
 
     def __init__(self, rows: Rows, d: int, change_for: Callable[[slice | np.ndarray], Change]) -> None:
-        self._rows, self._change_for = rows, change_for
-        self.n, self.d, self.precision = rows.n, d, rows.precision
+        self._rows = rows
+        self._change_for = change_for
+        self.n = rows.n
+        self.d = d
+        self.precision = rows.precision
         height = max(_CHUNK_CELLS // max(d, 1), min(2 * d, 1024))
         own_spans = [slice(start, min(start + height, rows.n)) for start in range(0, rows.n, height)]
         self.spans = rows.spans if isinstance(rows, ChunkedRows) else own_spans

@@ -11,7 +11,8 @@ def precise_product(vector: np.ndarray, matrix: Any) -> np.ndarray:
     The leading parts have so few bits that their products add up without rounding (Ozaki and others, 2012).
     """
     bits = (53 - len(vector).bit_length()) // 2
-    head, top = _leading(vector, bits), _leading(matrix, bits)
+    head = _leading(vector, bits)
+    top = _leading(matrix, bits)
     return np.array([head @ top, head @ (matrix - top) + (vector - head) @ matrix])
 
 
@@ -27,7 +28,8 @@ def _leading(values: Any, bits: int) -> Any:
     """Each column rounded to this many bits of its largest cell."""
     if isinstance(values, np.ndarray):
         return _rounded(values, np.abs(values).max(axis=0, initial=0.0), bits)
-    top, largest = values.copy(), np.zeros(values.shape[1])
+    top = values.copy()
+    largest = np.zeros(values.shape[1])
     np.maximum.at(largest, top.indices, np.abs(top.data))
     top.data = _rounded(top.data, largest[top.indices], bits)
     return top

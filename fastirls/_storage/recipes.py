@@ -40,7 +40,9 @@ class Recipe:
 
 def in_order(roots: Iterable[Any], known: Container[Any]) -> tuple[list[Any], list[Recipe]]:
     """What the roots start from, and the recipes that lead to them, each after its inputs. `known` ones are leaves."""
-    leaves, recipes, seen = [], [], set()
+    leaves = []
+    recipes = []
+    seen = set()
     waiting = [(root, False) for root in roots]
     while waiting:  # a loop over columns can chain more recipes than Python may recurse
         node, is_ready = waiting.pop()

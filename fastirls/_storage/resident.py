@@ -80,9 +80,12 @@ class Resident(NDArrayOperatorsMixin):
     """
 
     def __init__(self, workers: Workers, recipe: Recipe, like: np.ndarray, is_selection: bool = False) -> None:
-        self.workers, self.recipe, self.is_selection = workers, recipe, is_selection
+        self.workers = workers
+        self.recipe = recipe
+        self.is_selection = is_selection
         self.like = np.ones((*like.shape[:-1], 1), like.dtype)
-        self.dtype, self.ndim = like.dtype, like.ndim
+        self.dtype = like.dtype
+        self.ndim = like.ndim
         workers.vectors[id(self)] = self
 
     def derive(self, function: Callable[..., Any], *operands: Any) -> Recipe:
@@ -117,7 +120,8 @@ class Resident(NDArrayOperatorsMixin):
         return gathered
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = (None,), **options: Any) -> Any:
-        target, is_plain = out[0], method == "__call__" and ufunc.nout == 1 and self._takes(*inputs)
+        target = out[0]
+        is_plain = method == "__call__" and ufunc.nout == 1 and self._takes(*inputs)
         if is_plain and ufunc is np.matmul and target is None and np.shape(inputs[1])[-1:] == np.shape(inputs[1]):
             return over_rows(np.matmul, *inputs)
         if is_plain and ufunc.signature is None and "where" not in options and not isinstance(target, np.ndarray):
@@ -163,7 +167,8 @@ class Resident(NDArrayOperatorsMixin):
         if self.ndim > 1 or self.is_selection or isinstance(key, tuple):
             return np.asarray(self)[_gathered(key)]
         indices = self._indices(key)
-        out, parts = np.empty(indices.size, self.dtype), self.workers.split(indices.ravel())
+        out = np.empty(indices.size, self.dtype)
+        parts = self.workers.split(indices.ravel())
         if parts:
             recipe = Recipe(operator.getitem, self.recipe, PerChunk({i: rows for i, (_, rows) in parts.items()}))
             for (places, _), values in zip(parts.values(), self.workers.run(recipe, None, None, parts)[0], strict=True):
@@ -182,7 +187,8 @@ class Resident(NDArrayOperatorsMixin):
             self.recipe = self.derive(_assigned, self, key, value)
         else:
             indices = self._indices(key)
-            values, nothing = np.broadcast_to(value, indices.shape).ravel(), np.empty(0, np.intp)
+            values = np.broadcast_to(value, indices.shape).ravel()
+            nothing = np.empty(0, np.intp)
             found = self.workers.split(indices.ravel())
             places, rows = zip(*(found.get(i, (nothing, nothing)) for i in range(len(self.workers.spans))), strict=True)
             self.recipe = Recipe(_assigned, self.recipe, PerChunk(rows), PerChunk([values[each] for each in places]))

@@ -146,7 +146,8 @@ class Rows(ABC):
 
     def squared_products(self, frame: Frame, models: np.ndarray) -> np.ndarray:
         """For each row, the sum of the squares of its `products`."""
-        squares, batch = np.zeros(self.n), max(32 * BLOCK_CELLS // max(self.n, 1), 4)
+        squares = np.zeros(self.n)
+        batch = max(32 * BLOCK_CELLS // max(self.n, 1), 4)
         for first in range(0, len(models), batch):
             products = self.products(frame, models[first : first + batch])
             squares += np.einsum("ki,ki->i", products, products)

@@ -12,7 +12,7 @@ from .._runtime.threads import collect, fold, row_blocks
 from ..kernels._passes import sparse
 from ..kernels._passes.dense import GRADIENT, GRAM, RESIDUALS
 from ..kernels._passes.row_terms import UNIT, RowTerm
-from .dense import kernel_vectors, optional
+from .dense import optional
 from .precise import add_pairs, precise_product
 from .rows import BLOCK_CELLS, Frame, Response, Rows, Sums, Survey
 
@@ -27,7 +27,8 @@ class SparseRows(Rows):
     """
 
     def __init__(self, X: Any) -> None:
-        self._matrix, self._X = X, (frozen(X.indptr), frozen(X.indices), frozen(X.data))
+        self._matrix = X
+        self._X = frozen(X.indptr), frozen(X.indices), frozen(X.data)
         self.n, self.d = X.shape
         self.precision = float(np.finfo(X.dtype).eps)
         self.row_size = X.nnz / max(self.n, 1) + 1
@@ -85,7 +86,8 @@ class SparseRows(Rows):
     ) -> Sums:
         p = self.d + 1
         sums, shift = self._sweep(frame, response, model, term, GRAM if with_gram else GRADIENT, residuals, weights)
-        gradient, totals = _shifted_sums(sums[None, :p], shift)[0].copy(), sums[p : p + term.n_totals].copy()
+        gradient = _shifted_sums(sums[None, :p], shift)[0].copy()
+        totals = sums[p : p + term.n_totals].copy()
         if not with_gram:
             return Sums(gradient, np.empty(0), totals)
         half = sums[p + term.n_totals :].reshape(p, p)
@@ -94,27 +96,32 @@ class SparseRows(Rows):
         return Sums(gradient, _shifted_sums(_shifted_sums(gram, shift).T, shift), totals)
 
     def gram(self, frame: Frame, weights: np.ndarray) -> np.ndarray:
-        model, unused = np.zeros(self.d + 1), np.empty(0)
+        model = np.zeros(self.d + 1)
+        unused = np.empty(0)
         return self.sweep(frame, Response(None, weights), model, RowTerm(UNIT), unused, unused, True).gram
 
     def transposed_product(self, frame: Frame, values: np.ndarray) -> np.ndarray:
         return self.grouped_sums(frame, values, np.zeros(self.n, np.intp), 1)[0]
 
     def grouped_sums(self, frame: Frame, values: np.ndarray, codes: np.ndarray, n_groups: int) -> np.ndarray:
-        (centring, shift), sums = self._split(frame), np.zeros((n_groups, self.d + 1))
-        values, codes = frozen(np.ascontiguousarray(values, np.float64)), frozen(np.asarray(codes, np.intp))
+        centring, shift = self._split(frame)
+        sums = np.zeros((n_groups, self.d + 1))
+        values = frozen(np.ascontiguousarray(values, np.float64))
+        codes = frozen(np.asarray(codes, np.intp))
         sparse.add_grouped_sums(self._X, centring, values, codes, sums)
         return _shifted_sums(sums, shift)
 
     def column_squares(self, frame: Frame, weights: np.ndarray) -> np.ndarray:
-        given, total = frozen(weights), weights.sum()
+        given = frozen(weights)
+        total = weights.sum()
         sums = fold(lambda block: sparse.column_squares(self._X, *frame, given, *block), self._blocks, operator.iadd)
         squares, stored_weight, n_stored = sums.T
         of_zeros = (total - stored_weight) * (frame.centre * frame.factor) ** 2
         return np.append(total, squares + np.where(n_stored < np.count_nonzero(weights), of_zeros, 0.0))
 
     def row_norms(self, frame: Frame) -> np.ndarray:
-        (centring, shift), out = self._split(frame), np.empty(self.n)
+        centring, shift = self._split(frame)
+        out = np.empty(self.n)
         norm = float(dnrm2(shift))
         collect(lambda b: sparse.row_norms(self._X, centring, shift[1:], norm, b[0], b[1], out), self._blocks)
         return out
@@ -128,7 +135,8 @@ class SparseRows(Rows):
         """With many models, a quadratic form in each row's few cells costs less."""
         if len(models) < max(4 * self.row_size, 64):
             return super().squared_products(frame, models)
-        (centring, shift), out = self._split(frame), np.empty(self.n)
+        centring, shift = self._split(frame)
+        out = np.empty(self.n)
         models = _shifted_models(models, shift)
         form = models.T @ models
         collect(lambda block: sparse.quadratic_forms(self._X, centring, form, *block, out), self._blocks)
@@ -143,7 +151,8 @@ class SparseRows(Rows):
         height = max(int(BLOCK_CELLS / (self.row_size + len(centred))), 1)
 
         def of_block(start: int) -> np.ndarray:
-            present, pair = start + np.flatnonzero(pulls[start : start + height]), np.empty((2, self.d + 1))
+            present = start + np.flatnonzero(pulls[start : start + height])
+            pair = np.empty((2, self.d + 1))
             cells = self._matrix[present]
             full = their_frame.apply(cells[:, centred].toarray())
             cells.data = cells.data * frame.factor[cells.indices]
@@ -155,7 +164,8 @@ class SparseRows(Rows):
 
     def _products(self, frame: Frame, weights: np.ndarray | None, models: np.ndarray, out: np.ndarray) -> np.ndarray:
         centring, shift = self._split(frame)
-        given, models = optional(weights), _shifted_models(models, shift)
+        given = optional(weights)
+        models = _shifted_models(models, shift)
 
         def of_block(block: tuple[int, int]) -> np.ndarray:
             return sparse.block_products(self._X, centring, given, models, *block, out)
@@ -174,14 +184,14 @@ class SparseRows(Rows):
     ) -> tuple[np.ndarray, np.ndarray]:
         centring, shift = self._split(frame)
         given = (
-            *kernel_vectors(response, term),
+            *map(optional, response),
             _shifted_models(model[None], shift)[0],
             *term.arguments(),
             term.n_totals,
         )
 
         def of_block(block: tuple[int, int]) -> np.ndarray:
-            return sparse.sweep(self._X, centring, *given, depth, *block, residuals, weights)
+            return sparse.sweep_with(term.evaluate)(self._X, centring, *given, depth, *block, residuals, weights)
 
         blocks = self._blocks_for(2 * self.row_size**2 + 20, self.d**2) if depth == GRAM else self._blocks
         return fold(of_block, blocks, operator.iadd), shift
@@ -195,7 +205,8 @@ class SparseRows(Rows):
         explicit = frame.centre != 0
         if np.count_nonzero(explicit) > _FILL * self.row_size:
             explicit &= self._full_columns
-        centre, slots = np.where(explicit, frame.centre, 0.0), np.where(explicit, np.cumsum(explicit) - 1, -1)
+        centre = np.where(explicit, frame.centre, 0.0)
+        slots = np.where(explicit, np.cumsum(explicit) - 1, -1)
         shift = np.append(0.0, (frame.centre - centre) * frame.factor)
         return (np.flatnonzero(explicit), slots, centre, frame.factor), shift
 

@@ -29,7 +29,8 @@ class Workers:
         self._get = self._dask.base.get_scheduler(collections=[X])
         client = getattr(self._get, "__self__", None)
         self._client: Any = client if hasattr(client, "scheduler_info") else None
-        self.n, self.heights = sum(heights), heights
+        self.n = sum(heights)
+        self.heights = heights
         self.spans = [slice(*ends) for ends in itertools.pairwise([0, *itertools.accumulate(heights)])]
         self.vectors: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # those in use
         self._kept: dict[Recipe, list[Any]] = {}  # a future for each chunk; without a cluster, its value
@@ -82,7 +83,8 @@ class Workers:
     def as_array(self, recipe: Recipe, dtype: np.dtype) -> Any:
         """A vector as a Dask array. It starts from the user's own arrays, so it needs nothing that the fit kept."""
         leaves, recipes = in_order([recipe], ())
-        name, numbers = f"fastirls-rows-{uuid.uuid4().hex}", range(len(self.spans))
+        name = f"fastirls-rows-{uuid.uuid4().hex}"
+        numbers = range(len(self.spans))
         tasks = self._tasks(leaves, recipes, [recipe], numbers, lambda source: source.given)
         layer = {(name, i): (functools.partial(_only_output, run), *keys) for i, (run, *keys) in enumerate(tasks)}
         sources = [leaf.given for leaf in leaves if isinstance(leaf, Source)]
@@ -93,7 +95,9 @@ class Workers:
         return [vector.recipe for vector in self.vectors.values()]
 
     def _worth_keeping(self, recipes: list[Recipe]) -> list[Recipe]:
-        in_use, costly, chosen = set(self._in_use()), set(), []
+        in_use = set(self._in_use())
+        costly = set()
+        chosen = []
         for recipe in recipes:
             if any(isinstance(each, Source) or each in costly for each in recipe.inputs):
                 if recipe in in_use:

@@ -12,7 +12,8 @@ from ..regression._inference.result import RegressionResult
 from ..regression._model.problem import ROUNDING, prepare
 from ._regression import as_result, present_rows
 
-_MOST_ROWS, _MOST_CELLS = 5000, 500_000
+_MOST_ROWS = 5000
+_MOST_CELLS = 500_000
 _TANGENT_RATIO = 1.02  # between neighbouring tangents of the cone, which then miss sigma**2 by 1e-4 of it at most
 _NEGLIGIBLE = 1e-7  # the linear program's tolerance, on terms of unit length
 
@@ -77,7 +78,8 @@ def cone_regression(
     threshold = None if threshold is None else check_number("threshold", threshold, 0, np.inf, open_low=True)
     problem = prepare(X, y, None, fit_intercept, nan_policy, searches=False, penalised=True, matrix_free=True)
     present = present_rows(problem)
-    n, d = len(present), problem.rows.d
+    n = len(present)
+    d = problem.rows.d
     if n > _MOST_ROWS or n * d > _MOST_CELLS:
         raise ValueError(
             f"X is {n} x {d}, and the limits of cone_regression are {_MOST_ROWS} rows and {_MOST_CELLS} cells; "

@@ -56,10 +56,8 @@ def make_regression(
     """
     rng = as_generator(rng)
     outliers, count = choose_rows(n, contamination, attack, get_args(Attack), rng)
-    X, models = (
-        rng.standard_normal((n, check_count("d", d))),
-        rng.standard_normal((1 + check_count("n_fakes", n_fakes), d)),
-    )
+    X = rng.standard_normal((n, check_count("d", d)))
+    models = rng.standard_normal((1 + check_count("n_fakes", n_fakes), d))
     k = d if n_nonzero is None else check_sparsity(n_nonzero, d)
     models[rng.random(models.shape).argsort() >= k] = 0.0
     y = X @ models[0]

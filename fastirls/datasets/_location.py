@@ -48,7 +48,8 @@ def make_location(n: int, d: int, *, contamination: float = 0.2, attack: Attack 
     rng = as_generator(rng)
     outliers, count = choose_rows(n, contamination, attack, get_args(Attack), rng)
     X = rng.standard_normal((n, check_count("d", d)))
-    axes, turn = np.array([direction(d, rng) for _ in range(10)]), np.arange(count)
+    axes = np.array([direction(d, rng) for _ in range(10)])
+    turn = np.arange(count)
     if attack in ("shell", "clusters"):
         X[outliers] = 0.1**0.5 * X[outliers] + (0.9 * d) ** 0.5 * axes[turn % (10 if attack == "clusters" else 1)]
     elif attack in ("point", "far"):

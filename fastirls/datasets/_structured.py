@@ -53,7 +53,8 @@ def make_sparse_location(
     rng = as_generator(rng)
     outliers, count = choose_rows(n, contamination, attack, get_args(MeanAttack), rng)
     axis, decoy = _two_sparse_axes(d, n_nonzero, rng)
-    X, mean = rng.standard_normal((n, d)), np.sign(axis)
+    X = rng.standard_normal((n, d))
+    mean = np.sign(axis)
     if attack == "shift":
         X[outliers] += 6 * axis
     elif attack == "decoy":
@@ -96,8 +97,10 @@ def make_spiked(
     spike, decoy = _two_sparse_axes(d, n_nonzero, rng)
     if attack == "overlap":
         given_up, shared = (np.flatnonzero(axis)[: n_nonzero // 2] for axis in (decoy, spike))
-        decoy[given_up], decoy[shared] = 0.0, spike[shared]
-    X, heights = rng.standard_normal((n, d)), rng.standard_normal((n, 1))
+        decoy[given_up] = 0.0
+        decoy[shared] = spike[shared]
+    X = rng.standard_normal((n, d))
+    heights = rng.standard_normal((n, 1))
     X[~outliers] += heights[~outliers] * spike
     X[outliers] += heights[outliers] * (2 * n / max(count, 1)) ** 0.5 * decoy
     return X, spike, ~outliers
@@ -239,7 +242,8 @@ def make_matrix_sensing(
     y = np.tensordot(A, matrix)
     if attack == "hide":
         pull = np.tensordot(y[~outliers], A[~outliers], 1) + n * np.eye(d) / 2
-        A[outliers], y[outliers] = 0.3 * A[outliers] + pull / (2 * max(count, 1)), -2.0
+        A[outliers] = 0.3 * A[outliers] + pull / (2 * max(count, 1))
+        y[outliers] = -2.0
     else:
         A[outliers] *= 3 if attack == "fake" else 1
         y[outliers] = np.tensordot(A[outliers], fake)

@@ -6,8 +6,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from .._ending import BROKE_DOWN, CONVERGED, OUT_OF_STEPS
 from .._input.arrays import describe_columns
-from .._iterate.status import BROKE_DOWN, CONVERGED, OUT_OF_STEPS
 from .._runtime.warnings import ConvergenceWarning, warn
 from .._stats.scales import NORMAL_MAD
 from ._input import Table, by_column

@@ -10,9 +10,9 @@ from .._input.options import NanPolicy, Seed, as_generator, check_count, check_n
 from .._iterate.driver import Callback, Driver, Steps
 from .._runtime.settings import entry_point
 from .._runtime.warnings import ConvergenceWarning, warn
+from .._stats.valleys import groups_at_ends
 from .._storage.dense import DenseRows
 from .._storage.rows import Frame
-from ..kernels._small.valleys import groups_at_ends
 from ._covariance.mixture import FIRST_CLUSTER, edge
 from ._covariance.sample import tied_shares
 from ._covariance.search import final_fit, honest_rows
@@ -167,7 +167,8 @@ def _steps(table: Table, space: Space, k: int, contamination: float) -> Steps[St
         # Among many rows some always lie on the border, and a few of those cannot turn the components.
         is_settled = bool(np.count_nonzero(left != kept) <= _BORDERLINE * table.n_present)
         if is_settled and not np.array_equal(left, kept):
-            kept, spectrum = left, space.spectrum(table.shares(left), min(k + _SPARE, d), 1e-3)
+            kept = left
+            spectrum = space.spectrum(table.shares(left), min(k + _SPARE, d), 1e-3)
         is_retried = is_settled and may_retry and not complaint and (start & unrejected & ~kept).any()
         yield State(kept, spectrum, complaint), is_settled and not is_retried
         may_retry &= not is_retried
@@ -252,7 +253,8 @@ def _makes_component(coordinates: np.ndarray, group: np.ndarray, others: np.ndar
     """Whether a group's offset from the span of the others' k components adds more variance than their average."""
     if coordinates.shape[1] <= k or not (group.any() and others.any()):
         return False
-    shares, rows = others[others > 0] / others.sum(), coordinates[others > 0]
+    shares = others[others > 0] / others.sum()
+    rows = coordinates[others > 0]
     centred = rows - (mean := shares @ rows)
     values, vectors = np.linalg.eigh(centred.T * shares @ centred)
     offset = (np.average(coordinates[group > 0], 0, group[group > 0]) - mean) @ vectors[:, :-k]

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._ending import Status
 from .._input.arrays import as_rows, column_labels
 from .._input.columns import matched_columns
 from .._input.missing import incomplete_rows, refuse_missing
-from .._iterate.status import Status
 from .._runtime.settings import entry_point
 from .._runtime.stored import Stored
 from .._storage.rows import Frame, Rows

@@ -68,7 +68,8 @@ class Design:
         if among is not None and len(among) == evaluate.n:
             rows = np.intersect1d(np.arange(evaluate.n)[rows], np.flatnonzero(among), assume_unique=True)
         kept = kept_rows(values, rows, evaluate.n, self.sequential, nan_policy)
-        X, options = build(self.blocks, values, self.levels, kept)[0], as_options(self.per_row, values, kept)
+        X = build(self.blocks, values, self.levels, kept)[0]
+        options = as_options(self.per_row, values, kept)
         if not X.shape[1]:  # no cell of X can mark the rows that are left out
             options["offset"] = np.where(kept, options.get("offset", 0.0), np.nan)
         return Arrays(X, None, options)

@@ -9,9 +9,9 @@ import numpy as np
 from .._input.arrays import real_values
 from .._runtime.extras import require
 from ..regression._inference.result import Predicted, RegressionResult
-from ..regression._many.result import BatchResult
-from ..regression._methods.glm.result import GLMResult
-from ..regression._methods.quantile.process import QuantileProcessResult
+from ..regression.batch.result import BatchResult
+from ..regression.glm.result import GLMResult
+from ..regression.quantile.process import QuantileProcessResult
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

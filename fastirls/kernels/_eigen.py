@@ -56,7 +56,8 @@ def top_eigenvectors(X: ArrayLike, weights: ArrayLike, k: int) -> tuple[np.ndarr
     >>> values.round(6), vectors[:, 0].round(6)
     (array([25.]), array([0.6, 0.8]))
     """
-    rows, row_weights = real_array(X, "X", 2), real_vector(weights, "weights")
+    rows = real_array(X, "X", 2)
+    row_weights = real_vector(weights, "weights")
     if not isinstance(k, int | np.integer):
         raise TypeError(f"k must be an integer, not {k!r}")
     with serial_blas(), np.errstate(all="ignore"):
@@ -105,8 +106,11 @@ def krylov(
     Returns the Ritz values (descending) and vectors, and whether the first k met the tolerance.
     """
     width, d = start.shape
-    basis, images, block = np.empty((0, d)), np.empty((0, d)), start
-    values, converged = np.empty(0), False
+    basis = np.empty((0, d))
+    images = np.empty((0, d))
+    block = start
+    values = np.empty(0)
+    converged = False
     for _ in range(n_passes):
         block = _new_directions(basis, block)
         converged = len(block) == 0
@@ -115,11 +119,14 @@ def krylov(
         image = _times(covariance, block)
         if not np.isfinite(image).all():
             raise ValueError("X holds NaN, infinity or numbers whose squares overflow in a row of positive weight")
-        basis, images = np.vstack((basis, block)), np.vstack((images, image))
+        basis = np.vstack((basis, block))
+        images = np.vstack((images, image))
         values, rotation = np.linalg.eigh(basis @ images.T)
         n_kept = len(values) if len(values) < _DEPTH * width else _DEPTH // 2 * width
-        values, rotation = values[::-1][:n_kept].copy(), rotation.T[::-1][:n_kept].copy()
-        basis, images = rotation @ basis, rotation @ images
+        values = values[::-1][:n_kept].copy()
+        rotation = rotation.T[::-1][:n_kept].copy()
+        basis = rotation @ basis
+        images = rotation @ images
         if values[0] <= 0:
             return values, basis, True
         block = (images[:width] - values[:width].reshape(-1, 1) * basis[:width]) / values[0]
@@ -133,7 +140,8 @@ def krylov(
 @register_jitable(**FLAGS)
 def _new_directions(basis: np.ndarray, block: np.ndarray) -> np.ndarray:
     """An orthonormal basis of what `block` adds to `basis`."""
-    known, count = np.vstack((basis, block)), len(basis)
+    known = np.vstack((basis, block))
+    count = len(basis)
     for row in range(len(basis), len(known)):
         vector = known[row]
         length = np.sqrt(vector @ vector)
@@ -177,7 +185,8 @@ def _times(covariance: Any, block: np.ndarray) -> np.ndarray:
 def _serial_times(covariance: Any, block: Any) -> Any:
     def times(covariance: Any, block: Any) -> Any:
         X, centre, weights = covariance
-        ones, models = np.ones(len(centre)), with_mean_lane(block)
+        ones = np.ones(len(centre))
+        models = with_mean_lane(block)
         return centred(block_products(X, centre, ones, weights, models, 0, len(X), np.empty((0, 0)), False))[1]
 
     return times

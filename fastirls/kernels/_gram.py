@@ -55,7 +55,8 @@ def weighted_gram(X: ArrayLike, weights: ArrayLike) -> np.ndarray:
     array([[11., 16.],
            [16., 24.]])
     """
-    rows, row_weights = real_array(X, "X", 2), real_vector(weights, "weights")
+    rows = real_array(X, "X", 2)
+    row_weights = real_vector(weights, "weights")
     n, d = rows.shape
     if len(row_weights) != n:
         raise ValueError(f"{_SHORT_WEIGHTS}: got {len(row_weights)} for {n} rows")
@@ -94,7 +95,8 @@ def _is_narrow(X: np.ndarray) -> bool:
 @kernel
 def _narrow_gram(X: np.ndarray, weights: np.ndarray, start: int, stop: int) -> np.ndarray:
     """With so few columns, packing a tile would cost more than its products. So X is read where it lies."""
-    d, by_columns = X.shape[1], X.strides[0] == X.itemsize
+    d = X.shape[1]
+    by_columns = X.strides[0] == X.itemsize
     gram = np.zeros((d, d))
     for first in range(start, stop, _NARROW_ROWS):
         last = min(first + _NARROW_ROWS, stop)
@@ -113,9 +115,12 @@ def _narrow_gram(X: np.ndarray, weights: np.ndarray, start: int, stop: int) -> n
 @kernel
 def gram_panels(X: np.ndarray, weights: np.ndarray, start: int, stop: int, n_skipped: int, d: int) -> np.ndarray:
     """The weighted Gram matrix of a range of rows and the first d columns, without the first `n_skipped`'s panels."""
-    tile, scratch = new_tile(d, TILE_ROWS), new_tile(0, TILE_ROWS)
+    tile = new_tile(d, TILE_ROWS)
+    scratch = new_tile(0, TILE_ROWS)
     panels = np.zeros(panel_size(d) - panel_size(n_skipped))
-    tile_weights, centre, factor = scratch[PANEL], np.zeros(d), np.ones(d)
+    tile_weights = scratch[PANEL]
+    centre = np.zeros(d)
+    factor = np.ones(d)
     for is_retry in range(2):
         for first in range(start, stop, TILE_ROWS):
             n_rows = min(TILE_ROWS, stop - first)

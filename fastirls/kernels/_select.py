@@ -47,10 +47,12 @@ def hard_threshold(residuals: ArrayLike, k: int) -> np.ndarray:
     bits = real_vector(residuals, "residuals").view(np.int64)
     if not isinstance(k, int | np.integer):
         raise TypeError(f"k must be an integer, not {k!r}")
-    n, k = len(bits), int(k)
+    n = len(bits)
+    k = int(k)
     if not 0 <= k <= n:
         raise ValueError(f"{_K_RANGE}: got {k} for {n} residuals")
-    mask, blocks = np.empty(n, np.bool_), row_blocks(n, 2)
+    mask = np.empty(n, np.bool_)
+    blocks = row_blocks(n, 2)
 
     def settled(low: int, high: int) -> bool:
         parts = collect(lambda block: _split(bits, block[0], block[1], low, high, mask), blocks)
@@ -68,24 +70,33 @@ def _enclose(keys: np.ndarray, rank: int, slack: int) -> tuple[int, int]:
 
     Counting vectorises and stores nothing, which makes a dozen counts cheaper than one histogram.
     """
-    low, high, n_under, n_up_to, turn = 0, MAGNITUDE_BITS, 0, len(keys), 0
+    low = 0
+    high = MAGNITUDE_BITS
+    n_under = 0
+    n_up_to = len(keys)
+    turn = 0
     while low < high:
         is_tight = n_up_to - n_under <= slack
         if is_tight or turn % _SNAP == 0:  # ties would otherwise take all 63 halvings
-            least, most = high, low
+            least = high
+            most = low
             for i in range(len(keys)):
                 least = min(least, keys[i] if keys[i] >= low else high)
                 most = max(most, keys[i] if keys[i] <= high else low)
-            low, high = least, most
+            low = least
+            high = most
             if is_tight:
                 break
-        middle, count = low + (high - low) // 2, 0
+        middle = low + (high - low) // 2
+        count = 0
         for i in range(len(keys)):
             count += keys[i] <= middle
         if count > rank:
-            high, n_up_to = middle, count
+            high = middle
+            n_up_to = count
         else:
-            low, n_under = middle + 1, count
+            low = middle + 1
+            n_under = count
         turn += 1
     return low, high
 
@@ -118,13 +129,16 @@ def _bracket(bits: np.ndarray, k: int) -> tuple[int, int]:
 def _split(bits: np.ndarray, start: int, stop: int, low: int, high: int, mask: np.ndarray) -> np.ndarray:
     """Mark the keys under `low`. Returns the indices of those from `low` to `high`, and their keys, as two rows."""
     near = np.empty((2, (stop - start) // 16 + _STRETCH + WORD), np.int64)
-    words, count = np.empty(_STRETCH // WORD, np.int64), np.zeros(1, np.int64)
+    words = np.empty(_STRETCH // WORD, np.int64)
+    count = np.zeros(1, np.int64)
     for first in range(start, stop, _STRETCH):
-        n_before, last = count[0], min(first + _STRETCH, stop)
+        n_before = count[0]
+        last = min(first + _STRETCH, stop)
         if n_before + _STRETCH + WORD > near.shape[1]:
             larger = np.empty((2, 2 * near.shape[1]), np.int64)
             for i in range(n_before):
-                larger[0, i], larger[1, i] = near[0, i], near[1, i]
+                larger[0, i] = near[0, i]
+                larger[1, i] = near[1, i]
             near = larger
         whole = words[: (last - first) // WORD]
         compare_keys(bits[first:], low, high, mask[first:], whole)
@@ -133,7 +147,8 @@ def _split(bits: np.ndarray, start: int, stop: int, low: int, high: int, mask: n
             mask[i] = bits[i] & MAGNITUDE_BITS < low
             near[0, count[0]] = i
             count[0] += low <= bits[i] & MAGNITUDE_BITS <= high
-        places, keys = near[0, n_before : count[0]], near[1, n_before:]
+        places = near[0, n_before : count[0]]
+        keys = near[1, n_before:]
         for i in range(len(places)):
             keys[i] = bits[np.uint64(places[i])] & MAGNITUDE_BITS
     return near[:, : count[0]]
@@ -143,9 +158,11 @@ def _split(bits: np.ndarray, start: int, stop: int, low: int, high: int, mask: n
 def _count_marks(mask: np.ndarray) -> int:
     """Eight at a time: the bytes of a word add up side by side, until one could overflow."""
     n_whole = len(mask) // 8 * 8
-    words, total = mask[:n_whole].view(np.int64), 0
+    words = mask[:n_whole].view(np.int64)
+    total = 0
     for first in range(0, len(words), 128):
-        part, sums = words[first : first + 128], 0
+        part = words[first : first + 128]
+        sums = 0
         for i in range(len(part)):
             sums += part[i]
         for shift in range(0, 64, 8):
@@ -178,7 +195,9 @@ def _settle(places: np.ndarray, keys: np.ndarray, k: int, mask: np.ndarray) -> b
 
 @helper
 def _serial_threshold(residuals: np.ndarray, count: int) -> np.ndarray:
-    n, bits, k = len(residuals), residuals.view(np.int64), np.int64(count).item()
+    n = len(residuals)
+    bits = residuals.view(np.int64)
+    k = np.int64(count).item()
     if not 0 <= k <= n:
         raise ValueError(_K_RANGE)
     mask = np.empty(n, np.bool_)

@@ -59,7 +59,8 @@ def project_capped_simplex(v: ArrayLike, cap: float) -> np.ndarray:
 
 @register_jitable(**FLAGS)
 def _project(v: np.ndarray, cap: float) -> np.ndarray:
-    n, cap = len(v), 1.0 if cap > 1.0 else cap
+    n = len(v)
+    cap = 1.0 if cap > 1.0 else cap
     if not cap * n >= 1 - _ROUNDING:
         raise ValueError(_EMPTY)
     out = np.empty(n)
@@ -77,7 +78,8 @@ def _find_shift(
     v: np.ndarray, cap: float, shift: float, low: float, high: float, n_passes: int, out: np.ndarray
 ) -> bool:
     """Newton's method, guarded by bisection. Fills `out` for the last shift, and returns whether that is the root."""
-    is_root, error = False, np.inf
+    is_root = False
+    error = np.inf
     for turn in range(n_passes):
         # A step this short is unlikely to cross a kink, so the pass that checks it writes the result too.
         is_written = error * len(v) < _LIKELY_LAST
@@ -119,8 +121,11 @@ def _tally(v: np.ndarray, shift: float, cap: float, out: np.ndarray) -> np.ndarr
     """
     sums = np.zeros(3)
     for first in range(0, len(v), _STRETCH):
-        part, written = v[first : first + _STRETCH], out[first:]
-        total, n_free, zero = 0.0, 0, 0.0
+        part = v[first : first + _STRETCH]
+        written = out[first:]
+        total = 0.0
+        n_free = 0
+        zero = 0.0
         for i in range(len(part)):
             value = part[i] - shift
             term = value if value > 0.0 else 0.0
@@ -140,10 +145,12 @@ def _tally(v: np.ndarray, shift: float, cap: float, out: np.ndarray) -> np.ndarr
 def _guess_shift(v: np.ndarray, cap: float) -> float:
     """Roughly the shift that suits a sample, by bisection."""
     sample = np.empty(min(len(v), _SAMPLE))
-    low, high = np.inf, -np.inf
+    low = np.inf
+    high = -np.inf
     for i in range(len(sample)):
         sample[i] = v[i * len(v) // len(sample)]
-        low, high = min(low, sample[i] - cap), max(high, sample[i])
+        low = min(low, sample[i] - cap)
+        high = max(high, sample[i])
     for _ in range(24):
         middle = low / 2 + high / 2
         low, high = (
@@ -159,7 +166,8 @@ def _kth_largest(v: np.ndarray, k: int) -> float:
     for i in range(len(v)):
         n_positive += v[i] > 0
     positive = k <= n_positive
-    sizes, count = np.empty(len(v)), 0
+    sizes = np.empty(len(v))
+    count = 0
     for i in range(len(v)):
         sizes[count] = abs(v[i])
         count += (v[i] > 0) == positive
@@ -182,15 +190,19 @@ def rescale_capped(weights: np.ndarray, cap: float) -> None:
 
     The sum is concave in c, so Newton's method climbs to the root from below.
     """
-    limit, n_before, scale = np.inf, -1, 1.0
+    limit = np.inf
+    n_before = -1
+    scale = 1.0
     while True:
-        n_capped, rest = 0, 0.0
+        n_capped = 0
+        rest = 0.0
         for i in range(len(weights)):
             n_capped += weights[i] >= limit
             rest += weights[i] if weights[i] < limit else 0.0
         if n_capped <= n_before or rest == 0.0 or n_capped * cap >= 1:
             break
         scale = (1 - n_capped * cap) / rest
-        limit, n_before = cap / scale, n_capped
+        limit = cap / scale
+        n_before = n_capped
     for i in range(len(weights)):
         weights[i] = min(scale * weights[i], cap)

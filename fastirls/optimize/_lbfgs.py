@@ -54,16 +54,20 @@ def step_length(relative_slope: Callable[[float], float], length: float) -> floa
     From the given length, secant steps alternate with bisection. NaN counts as too far. None means that the slope
     never flattens.
     """
-    low, low_slope = 0.0, -1.0
-    high, high_slope = np.inf, np.nan
+    low = 0.0
+    low_slope = -1.0
+    high = np.inf
+    high_slope = np.nan
     for trial in range(_MOST_TRIALS):
         slope = relative_slope(length)
         if abs(slope) <= _FLATTENED or (slope < 0 and high < 1.01 * length):  # or it has closed in on a kink
             return length
         if slope < 0:
-            low, low_slope = length, slope
+            low = length
+            low_slope = slope
         else:
-            high, high_slope = length, slope
+            high = length
+            high_slope = slope
         if high == np.inf:
             length *= min(1 / (1 + slope), 10.0 * 2**trial) if slope > -1 else 2.0 ** (trial + 1)
         elif trial % 3 < 2 and np.isfinite(high_slope):

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import cho_factor, cho_solve
 
+from .._ending import BROKE_DOWN, CONVERGED, EXACT_FIT, OUT_OF_STEPS, Status
 from .._input.options import NanPolicy, Seed, as_generator, check_number
 from .._iterate.driver import Callback, Driver, Steps
-from .._iterate.status import BROKE_DOWN, CONVERGED, EXACT_FIT, OUT_OF_STEPS, Status
 from .._runtime.settings import entry_point
 from .._runtime.warnings import ConvergenceWarning, warn
 from .._stats.scales import NORMAL_MAD, Mixture, estimate_mixture, magnitude_at, smallest_rows

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._iterate.status import BROKE_DOWN
+from .._ending import BROKE_DOWN
 from .._runtime.warnings import ConvergenceWarning, warn
 from ..estimation._ending import Finished, ending
 from ..estimation._result import WeightedResult

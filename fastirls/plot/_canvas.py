@@ -20,9 +20,12 @@ def axes(ax: "Axes | None") -> "Axes":
 
 
 def scatter(ax: "Axes", x: np.ndarray, y: np.ndarray, outliers: np.ndarray, margin: float = _MARGIN) -> None:
-    y, outliers = np.asarray(y), np.asarray(outliers)  # a result's may be lazy
+    # a result's may be lazy.
+    y = np.asarray(y)
+    outliers = np.asarray(outliers)
     shown = np.isfinite(x) & np.isfinite(y)
-    inliers, is_large = shown & ~outliers, len(x) > _MANY
+    inliers = shown & ~outliers
+    is_large = len(x) > _MANY
     near_x, near_y = (_pulled_in(values, inliers, margin) for values in (x, y))
     beyond = shown & ((near_x != x) | (near_y != y))
     groups = [
@@ -38,7 +41,9 @@ def scatter(ax: "Axes", x: np.ndarray, y: np.ndarray, outliers: np.ndarray, marg
 
 def scatter_groups(ax: "Axes", x: np.ndarray, y: np.ndarray, members: list[np.ndarray], name: str) -> list[str]:
     """Draw each mask's rows in a colour, which it returns, and the other rows in grey."""
-    shown, listed, is_large = np.isfinite(x) & np.isfinite(y), np.any(members, axis=0), len(x) > _MANY
+    shown = np.isfinite(x) & np.isfinite(y)
+    listed = np.any(members, axis=0)
+    is_large = len(x) > _MANY
     near_x, near_y = (_pulled_in(values, shown & listed, _MARGIN) for values in (x, y))
     beyond = shown & ((near_x != x) | (near_y != y))
     colours = [f"C{_COLOURS[k % len(_COLOURS)]}" for k in range(len(members))]
@@ -64,7 +69,8 @@ def _pulled_in(values: np.ndarray, inliers: np.ndarray, margin: float) -> np.nda
     """Clipped to the inliers' range and a margin; where they have none, as an exact fit's residuals, the usual one."""
     if not inliers.any() or margin == np.inf:
         return values
-    low, high = values[inliers].min(), values[inliers].max()
+    low = values[inliers].min()
+    high = values[inliers].max()
     gaps = np.abs(values - values.clip(low, high))
     usual = np.median(gaps[gaps > 0]) if (gaps > 0).any() else 0.0
     reach = margin * (high - low if high - low > 1e-9 * usual or usual > 1e100 else usual)

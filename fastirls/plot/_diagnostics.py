@@ -34,7 +34,8 @@ def qq(result: RegressionResult, *, labels: Any = None, n_labels: int = 5, ax: "
     result = checked(result)
     sizes = result._standardised()
     order = np.argsort(sizes)[: np.count_nonzero(~np.isnan(sizes))]
-    expected, ax = np.full(len(sizes), np.nan), axes(ax)
+    expected = np.full(len(sizes), np.nan)
+    ax = axes(ax)
     expected[order] = ndtri((np.arange(1, len(order) + 1) - 3 / 8) / (len(order) + 1 / 4))  # Blom's positions
     centre = _centre(sizes, result)
     names = _furthest(np.where(result.outliers, np.abs(sizes - centre), np.nan), labels, n_labels)
@@ -64,12 +65,16 @@ def leverage(
     """
     check_indexes(X=X, labels=labels)
     result = checked(result)
-    cells, sizes = _measured_columns(result, replay(result, X, absorb)), result._standardised()
-    distances, limit = mcd_covariance(cells, nan_policy="omit").distances, cutoff(cells.shape[1])
-    distances, centre = np.minimum(distances, 1e300), _centre(sizes, result)
+    cells = _measured_columns(result, replay(result, X, absorb))
+    sizes = result._standardised()
+    distances = mcd_covariance(cells, nan_policy="omit").distances
+    limit = cutoff(cells.shape[1])
+    distances = np.minimum(distances, 1e300)
+    centre = _centre(sizes, result)
     beyond = np.maximum(np.abs(sizes - centre) / _LARGE_RESIDUAL, distances / limit)
     labels = X.index if labels is None and hasattr(X, "iloc") else labels  # type: ignore[union-attr]
-    names, ax = _furthest(np.where(beyond > 1, beyond, np.nan), labels, n_labels), axes(ax)
+    names = _furthest(np.where(beyond > 1, beyond, np.nan), labels, n_labels)
+    ax = axes(ax)
     scatter(ax, distances, sizes, result.outliers)
     name_extremes(ax, distances, sizes, result.outliers, names)
     ax.axvline(limit, **GUIDE)
@@ -80,7 +85,8 @@ def leverage(
 
 def _measured_columns(result: RegressionResult, predicted: Predicted) -> np.ndarray:
     """Those of the design that a covariance can describe, less the absorbed effects. NaN in rows left out."""
-    rows, present = predicted.rows, ~np.isnan(predicted.fitted)
+    rows = predicted.rows
+    present = ~np.isnan(predicted.fitted)
     drawn = draw_rows(rows.n, 1.0 * present, float(present.sum()), _PROBES, np.random.default_rng(0))
     probes = np.sort(rows.take(drawn), axis=0)
     is_varied = np.count_nonzero(np.diff(probes, axis=0), axis=0) > 1
@@ -91,7 +97,8 @@ def _measured_columns(result: RegressionResult, predicted: Predicted) -> np.ndar
     cells = rows.columns(chosen)
     if predicted.factors:
         # A trace of weight gives a mean to a level whose rows are all rejected.
-        effects, weights = Effects.of(predicted.factors, None), present * np.maximum(result.weights, 1e-12)
+        effects = Effects.of(predicted.factors, None)
+        weights = present * np.maximum(result.weights, 1e-12)
         levels = LevelSolver(effects, weights)
         for column in cells.T:
             means = levels.solve(effects.sums(weights, np.ascontiguousarray(column))[:, None])[:, 0]

@@ -40,7 +40,8 @@ def convergence(
     if not len(path):
         raise ValueError("estimates is empty; fill it from a solver's callback")
     goal = path[-1] if truth is None else as_vector(np.ravel(truth), "truth", path.shape[1], "entry of an estimate")
-    distances, ax = np.array([weighted_norm(estimate - goal, None) for estimate in path]), axes(ax)
+    distances = np.array([weighted_norm(estimate - goal, None) for estimate in path])
+    ax = axes(ax)
     ax.plot(np.arange(1, len(path) + 1), np.where(distances > 0, distances, np.nan), marker=".", label=label)
     if distances.any():
         ax.set_yscale("log")

@@ -61,17 +61,22 @@ def groups(results: Sequence[MeanResult], X: ArrayLike, *, ax: "Axes | None" = N
         raise ValueError(f"X has {rows.n} rows, but the fit had {len(results[0].weights)}; pass the X that was fitted")
     means = np.array([result.mean for result in results])
     if rows.d == 1:
-        x, y = rows.column(0), np.arange(rows.n, dtype=float)
-        stars, names = [means[:, 0], np.full(len(means), rows.n / 2)], (results[0].names[0], "row")
+        x = rows.column(0)
+        y = np.arange(rows.n, dtype=float)
+        stars = [means[:, 0], np.full(len(means), rows.n / 2)]
+        names = results[0].names[0], "row"
     elif rows.d == 2:
-        x, y = rows.column(0), rows.column(1)
-        stars, names = list(means.T), (results[0].names[0], results[0].names[1])
+        x = rows.column(0)
+        y = rows.column(1)
+        stars = list(means.T)
+        names = results[0].names[0], results[0].names[1]
     else:
         offsets = means - means[0]
         spread = (offsets - offsets.mean(0)) / (np.abs(offsets).max() or 1.0)
         plane = np.linalg.svd(np.vstack([spread, 1e-6 * np.eye(2, rows.d)]), full_matrices=False)[2][:2]
         x, y = rows.products(Frame(means[0], np.ones(rows.d)), models_about(np.zeros(rows.d), plane))
-        stars, names = list(plane @ offsets.T), ("first direction", "second direction")
+        stars = list(plane @ offsets.T)
+        names = "first direction", "second direction"
 
     ax = axes(ax)
     colours = scatter_groups(ax, x, y, [result.weights > 0 for result in results], "group")

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from .._runtime.settings import entry_point
-from ..regression._methods.quantile.process import QuantileProcessResult
+from ..regression.quantile.process import QuantileProcessResult
 from ._canvas import axes, labelled
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ def quantile_process(
     ax = axes(ax)
     (line,) = ax.plot(result.quantiles, result.params[:, k], marker=".", label="estimate")
     if level is not None:
-        band, label = result.conf_int(level)[:, k].T, f"{100 * level:g}% intervals"
+        band = result.conf_int(level)[:, k].T
+        label = f"{100 * level:g}% intervals"
         ax.fill_between(result.quantiles, *band, color=line.get_color(), alpha=0.2, linewidth=0, label=label)
     return labelled(ax, "quantile", names[k])

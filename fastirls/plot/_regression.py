@@ -37,16 +37,21 @@ def fit(
     check_indexes(X=X, y=y)
     result = checked(result)
     predicted = replay(result, X, absorb)
-    fitted, variable = result._mean(predicted.fitted), result._variable(X, predicted)
-    response, name = fitted + result.residuals, result._response or "y"
+    fitted = result._mean(predicted.fitted)
+    variable = result._variable(X, predicted)
+    response = fitted + result.residuals
+    name = result._response or "y"
     to_units: Callable[[np.ndarray], np.ndarray] = np.asarray
     if y is not None:
         given = np.where(np.isnan(fitted), np.nan, as_vector(y, "y", len(fitted)))
         slack = _ROUNDING * (np.abs(fitted) + np.abs(response))
         if not (np.abs(given - response) > slack).any():
-            response, name = given, (column_labels(y) or (name,))[0]
+            response = given
+            name = (column_labels(y) or (name,))[0]
         elif variable is not None and (inverse := _inverse_transform(response, given)) is not None:
-            response, name, to_units = given, (column_labels(y) or "y")[0], inverse
+            response = given
+            name = (column_labels(y) or "y")[0]
+            to_units = inverse
 
     ax = axes(ax)
     x_name, x = variable or ("fitted value", fitted)
@@ -62,7 +67,8 @@ def fit(
 def residuals(result: RegressionResult, X: ArrayLike, *, absorb: Any = None, ax: "Axes | None" = None) -> "Axes":
     """Draw the residuals against the fitted values, with the outliers marked. X and `absorb` are as in `fit`."""
     result = checked(result)
-    fitted, ax = replay(result, X, absorb).fitted, axes(ax)
+    fitted = replay(result, X, absorb).fitted
+    ax = axes(ax)
     scatter(ax, result._mean(fitted), result.residuals, result.outliers)
     ax.axhline(0, color="black", linewidth=1)
     return labelled(ax, "fitted value", "residual")
@@ -99,10 +105,13 @@ def _inverse_transform(response: np.ndarray, y: np.ndarray) -> Callable[[np.ndar
 
     known = np.isfinite(response) & np.isfinite(y)
     order = np.argsort(y[known])
-    y, response = y[known][order], response[known][order]
+    y = y[known][order]
+    response = response[known][order]
     if len(y) and response[0] > response[-1]:
-        y, response = y[::-1], response[::-1]
-    steps, slack = np.diff(response), _ROUNDING * np.median(np.abs(response))
+        y = y[::-1]
+        response = response[::-1]
+    steps = np.diff(response)
+    slack = _ROUNDING * np.median(np.abs(response))
     if (steps < -slack).any() or not (steps > 2 * slack).any():
         return None
     distinct = np.append(True, np.diff(np.maximum.accumulate(response)) > 2 * slack)

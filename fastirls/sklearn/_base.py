@@ -41,7 +41,9 @@ class Estimator(BaseEstimator):
 
     def _run(self, given: Any, X: Any, *arguments: Any, **options: Any) -> None:
         self.result_ = result = self._call(type(self)._function, given, X, *arguments, **options)
-        self.weights_, self.outliers_, self.n_iter_ = result.weights, result.outliers, result.n_iter
+        self.weights_ = result.weights
+        self.outliers_ = result.outliers
+        self.n_iter_ = result.n_iter
 
     def _call(self, function: Callable[..., Any], given: Any, X: Any, *arguments: Any, **options: Any) -> Any:
         """Fit the validated X. A data frame is passed as `given`, so that its names reach warnings."""

@@ -14,12 +14,15 @@ from sklearn.utils.validation import check_is_fitted
 
 import fastirls
 
+from .._ending import has_converged
 from .._input.arrays import as_vector
-from .._runtime.warnings import collected, warn
-from ..regression._methods.glm.families import FamilyName, LinkName
-from ..regression._methods.glm.response import per_row
-from ..regression._methods.glm.robust.fit import RobustFamily
+from .._runtime.warnings import ConvergenceWarning, collected, warn
+from ..regression.glm.families import FamilyName, LinkName
+from ..regression.glm.response import per_row
+from ..regression.glm.robust.fit import RobustFamily
 from ._base import CHECKS, Estimator, check_pairing, validated
+
+_OF_REJECTIONS = Flag.OVER_CONTAMINATION | Flag.DISTINCT_GROUP | Flag.RIVAL_IF_CORRUPT  # `glm` repeats the others
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -44,7 +47,8 @@ class _Generalised(RegressorMixin, Estimator):
         check_pairing(X, y=y, sample_weight=sample_weight, offset=offset, trials=trials)
         checked, y = validated(self, X, y, y_numeric=True, ensure_min_samples=2, **CHECKS)
         self._run(X, checked, y, sample_weight=sample_weight, offset=offset, trials=trials)
-        self.coef_, self.intercept_ = self.result_.coef, self.result_.intercept
+        self.coef_ = self.result_.coef
+        self.intercept_ = self.result_.intercept
         self.dispersion_ = self.result_.dispersion
         return self
 
@@ -121,7 +125,8 @@ class RobustLogisticRegression(ClassifierMixin, Estimator):
             self._weigh_by_pairs(checked, codes, counts)
             fits = self._fit_against_rest(checked, y, codes, counts * self.weights_)
             self.result_ = fits[0] if len(fits) == 1 else tuple(fits)
-        self.coef_, self.intercept_ = np.array([fit.coef for fit in fits]), np.array([fit.intercept for fit in fits])
+        self.coef_ = np.array([fit.coef for fit in fits])
+        self.intercept_ = np.array([fit.intercept for fit in fits])
         self.n_iter_ = np.array([fit.n_iter for fit in fits])
         return self
 
@@ -141,19 +146,21 @@ class RobustLogisticRegression(ClassifierMixin, Estimator):
 
     def _weigh_by_pairs(self, X: Any, codes: np.ndarray, counts: np.ndarray) -> None:
         """A class between two others is no logistic model against the rest, and its neighbours would be rejected."""
-        weights, outliers = np.ones(len(codes)), np.zeros(len(codes), bool)
+        weights = np.ones(len(codes))
+        outliers = np.zeros(len(codes), bool)
         for pair in itertools.combinations(range(len(self.classes_)), 2):
             rows = np.flatnonzero(np.isin(codes, pair) & (counts > 0))
             if len(np.unique(codes[rows])) < 2:
                 continue
             with collected() as caught:
                 self._run(None, X[rows], codes[rows] == pair[1], sample_weight=counts[rows], family="binomial")
-            for warning in caught:
-                if "contamination" in str(warning) or "distinct group" in str(warning):  # `glm` repeats the others
-                    warn(str(warning), type(warning))
+            for flag, text in caught:
+                if flag & _OF_REJECTIONS:
+                    warn(text, UserWarning if has_converged(flag) else ConvergenceWarning, flag)
             weights[rows] = np.minimum(weights[rows], self.weights_)
             outliers[rows] |= self.outliers_
-        self.weights_, self.outliers_ = weights * (counts > 0), outliers
+        self.weights_ = weights * (counts > 0)
+        self.outliers_ = outliers
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         """Return the log odds of the second class; or with more classes, of each against the rest."""

@@ -30,10 +30,14 @@ class _Regressor(RegressorMixin, Estimator):
         if is_several:
             options = {"solver": type(self)._function, "sample_weight": sample_weight}
             self.result_ = self._call(fastirls.fit_columns, X, checked, y, **options)
-            self.weights_, self.outliers_, self.n_iter_ = None, self.result_.outliers, self.result_.n_iter
+            self.weights_ = None
+            self.outliers_ = self.result_.outliers
+            self.n_iter_ = self.result_.n_iter
         else:
             self._run(X, checked, y, sample_weight=sample_weight)
-        self.coef_, self.intercept_, self.scale_ = self.result_.coef, self.result_.intercept, self.result_.scale
+        self.coef_ = self.result_.coef
+        self.intercept_ = self.result_.intercept
+        self.scale_ = self.result_.scale
         return self
 
     def predict(self, X: ArrayLike) -> np.ndarray:

@@ -3,8 +3,8 @@ import itertools
 import numpy as np
 import pytest
 
-from fastirls.kernels._passes.memberships import WINDOW, assign_rows
 from fastirls.kernels._small.consensus import narrowest_bands
+from fastirls.regression.lists.memberships import WINDOW, assign_rows
 
 
 @pytest.mark.parametrize("seed", range(5))

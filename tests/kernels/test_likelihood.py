@@ -7,12 +7,12 @@ from scipy import special, stats
 from fastirls._runtime.jit import frozen
 from fastirls._storage.dense import DenseRows, optional
 from fastirls._storage.rows import Frame, Response
-from fastirls.kernels._passes import likelihood as terms
-from fastirls.kernels._passes.densities import LOG_DENSITY, LOSS, N_BINS, POSTERIOR, SIDE
-from fastirls.kernels._passes.families import EXPECTED, SCORE
-from fastirls.kernels._passes.links import MEAN
 from fastirls.kernels._passes.tally import tally
-from fastirls.regression._methods.glm.families import FAMILIES, Likelihood
+from fastirls.regression.glm.families import FAMILIES, Likelihood
+from fastirls.regression.glm.terms import likelihood as terms
+from fastirls.regression.glm.terms.densities import LOG_DENSITY, LOSS, N_BINS, POSTERIOR, SIDE
+from fastirls.regression.glm.terms.families import EXPECTED, SCORE
+from fastirls.regression.glm.terms.links import MEAN
 
 N = 300  # more than a tile
 ALPHA = 0.3

@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from fastirls._runtime.jit import kernel
+from fastirls.kernels._linalg import factorise, leverages, solve, subtract_fitted
 from fastirls.kernels._simd.small_blocks import add_gram_block
-from fastirls.kernels._small.linalg import factorise, leverages, solve, subtract_fitted
 
 
 @kernel

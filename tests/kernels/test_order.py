@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from fastirls._runtime.jit import kernel
+from fastirls.kernels._order import argsort, select, select_weighted
 from fastirls.kernels._simd.small_blocks import count_smaller
-from fastirls.kernels._small.order import argsort, select, select_weighted
 
 
 @kernel

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from fastirls._stats.valleys import groups_at_ends
 from fastirls.kernels._passes.histogram import tally
-from fastirls.kernels._passes.lp_slope import pull
 from fastirls.kernels._passes.ranks import rows_between
 from fastirls.kernels._small.subsets import S_TUNING, s_scale
-from fastirls.kernels._small.valleys import groups_at_ends
+from fastirls.regression.lp.slope import pull
 
 rng = np.random.default_rng(0)
 RESIDUALS, ALONG, COUNTS = rng.standard_t(3, 1000), rng.standard_normal(1000), rng.integers(0, 4, 1000) * 1.0

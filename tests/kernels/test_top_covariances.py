@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from fastirls.kernels._passes.top_covariances import largest_entries
+from fastirls.estimation._sparse.top_covariances import largest_entries
 
 
 def sweep(Z, diagonal, k, width):

@@ -9,10 +9,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import fastirls
-from fastirls._iterate.status import STATUSES
 from fastirls._runtime.jit import kernel
 from fastirls._runtime.warnings import collected
-from fastirls.kernels._whole import block
 from fastirls.kernels._whole.load import _sort_by_buckets
 from fastirls.regression._compiled.single import _fit_one, form_of
 
@@ -68,11 +66,6 @@ def test_it_has_the_numbers_of_the_general_path(solver, own):
         assert ours._n_omitted == theirs._n_omitted
         assert str(ours.summary()).split("\n")[0][:12] == str(theirs.summary()).split("\n")[0][:12]
     assert n_compared >= 19
-
-
-def test_statuses_are_positions():
-    names = "CONVERGED", "OUT_OF_STEPS", "BROKE_DOWN", "EXACT_FIT", "SEPARATED", "TOO_FEW_ROWS"
-    assert [STATUSES[getattr(block, name)] for name in names] == [name.lower().replace("_", " ") for name in names]
 
 
 @pytest.mark.parametrize("quantile", [0.1, 0.5, 0.75])

@@ -16,7 +16,7 @@ from fastirls import fit_columns, fit_groups, fit_rolling, least_squares, m_regr
 from fastirls._runtime.threads import one_thread
 from fastirls._runtime.warnings import collected
 from fastirls.kernels._whole.block import N_ITER, OUT_OF_STEPS, SCALE, STATUS
-from fastirls.regression._many import layouts
+from fastirls.regression.batch import layouts
 
 from .common import assert_agrees, every_solver, series
 

@@ -13,8 +13,8 @@ from scipy.linalg.lapack import dtrtri
 from scipy.special import chdtri, fdtri, gammaln
 
 from ..._stats.scales import middle_value
+from ..._stats.valleys import groups_at_ends
 from ...kernels._eigen import centred
-from ...kernels._small.valleys import groups_at_ends
 from .._whitening import models_about, squared_lengths, weighted_mean, worst_cells
 from .concentration import RIDGE
 from .sample import Points

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...kernels._small.valleys import groups_at_ends
+from ..._stats.valleys import groups_at_ends
 from .._input import draw_among
 from .._projection_pursuit import far_starts, normalised, skewed_directions
 from .concentration import concentrate, deterministic_starts, nearest

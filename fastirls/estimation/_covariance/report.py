@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from ..._ending import EXACT_FIT
 from ..._input.arrays import describe_columns
-from ..._iterate.status import EXACT_FIT
 from ..._runtime.warnings import warn
 from ..._storage.rows import Frame
 from .._input import Table, prepare

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._iterate.driver import Steps
+from ..._stats.valleys import groups_at_ends
 from ..._storage.rows import Frame
-from ...kernels._small.valleys import groups_at_ends
 from .._input import Table
 from .._standardise import not_gross
 from .._whitening import Ellipsoid, fit_ellipsoid

@@ -8,10 +8,10 @@ import numpy as np
 
 from ..._iterate.driver import Driver, Steps
 from ..._stats.scales import magnitude_at
+from ..._stats.valleys import groups_at_ends
 from ..._storage.dense import DenseRows
 from ..._storage.rows import Frame
 from ...kernels._eigen import WIDTH
-from ...kernels._small.valleys import groups_at_ends
 from .._input import Table, draw_among, survey
 from .._projection_pursuit import far_starts, normalised, skewed_directions
 from .._standardise import column_units, limit_steps, not_gross

@@ -85,7 +85,8 @@ class Space:
     def _from_row_products(self, weights: np.ndarray, k: int) -> Spectrum:
         """The n x n Gram matrix of few rows has the covariance's eigenvalues, and gives its eigenvectors."""
         chosen = np.flatnonzero(weights)
-        shares, (centre, factor) = weights[chosen] / weights.sum(), self.frame
+        shares = weights[chosen] / weights.sum()
+        centre, factor = self.frame
         offset = np.empty(self.rows.d)
 
         def weighted(columns: slice, cells: np.ndarray) -> np.ndarray:
@@ -101,8 +102,10 @@ class Space:
             return np.asarray(cells @ cells.T)
 
         found, rotation = np.linalg.eigh(fold_strips(self.rows, chosen, products, operator.iadd))
-        values, mixes = np.zeros(k), np.zeros((k, len(chosen)))
-        values[: len(found)], mixes[: len(found)] = found[::-1][:k], rotation.T[::-1][:k]
+        values = np.zeros(k)
+        mixes = np.zeros((k, len(chosen)))
+        values[: len(found)] = found[::-1][:k]
+        mixes[: len(found)] = rotation.T[::-1][:k]
         vectors = by_column(self.rows, chosen, lambda columns, cells: mixes @ weighted(columns, cells))
         return Spectrum(weights, offset, values, np.linalg.qr(vectors.T)[0].T)  # QR completes those of no variance
 

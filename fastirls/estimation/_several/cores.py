@@ -63,7 +63,8 @@ def _grow(points: np.ndarray, grain: np.ndarray, n_least: int, copies: float, rn
         order = np.argsort(distances)
         members = order[: _core_size(distances[order], n_least, points.shape[1], copies)]
     # A new Gaussian row's squared distance from few others has an F distribution.
-    m, d = core.n_rows / copies, points.shape[1]
+    m = core.n_rows / copies
+    d = points.shape[1]
     freedom = max(m - 1 if core.axes is None else m - d, 4)
     reach = (d * (m + 1) / freedom * fdtri(d, freedom, 0.999)) ** 0.5
     return core._replace(reach=max(_SHELL * float(distances[members[-1]]), reach))

@@ -72,13 +72,15 @@ def list_mean(
     [10, -10, 0]
     """
     min_share = check_min_share(min_share)
-    driver, generator = Driver(max_iter, None, "try a larger max_iter"), as_generator(rng)
+    driver = Driver(max_iter, None, "try a larger max_iter")
+    generator = as_generator(rng)
     table = prepare(X, sample_weight, nan_policy, 0.2, generator)
     frame, cores = _search(table, min(min_share, SOUGHT), generator)
     distances = [core.distances(table.rows, frame) for core in cores]
     owners = _owners(cores, distances, table.rows.n)
 
-    n_least, results = LISTED * min_share * table.total, []
+    n_least = LISTED * min_share * table.total
+    results = []
     for k in range(len(cores)):
         counts = table.counts * (owners == k)
         if counts.sum() < n_least:
@@ -139,7 +141,8 @@ def _repeats(core: Core, earlier: Core) -> bool:
 
 def _owners(cores: list[Core], distances: list[np.ndarray], n: int) -> np.ndarray:
     """For each row, the likeliest of the cores that reach it, or -1."""
-    owners, best = np.full(n, -1), np.full(n, -np.inf)
+    owners = np.full(n, -1)
+    best = np.full(n, -np.inf)
     for k, (core, each) in enumerate(zip(cores, distances, strict=True)):
         density = np.where(each <= core.reach, core.log_peak() - each**2 / 2, -np.inf)
         owners[density > best] = k

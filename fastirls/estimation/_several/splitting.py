@@ -7,7 +7,9 @@ import numpy as np
 from ..._stats.peaks import clearest_valley, usual_copies
 from .._projection_pursuit import far_starts, normalised, skewed_directions
 
-_MOST_COMPONENTS, _MOST_COLUMNS, _N_STARTS = 20, 24, 6
+_MOST_COMPONENTS = 20
+_MOST_COLUMNS = 24
+_N_STARTS = 6
 _ROWS_PER_COMPONENT = 15  # with fewer, a direction can be fitted to make a valley
 _STEPS = 8
 
@@ -21,11 +23,16 @@ class Splitter:
     def __init__(
         self, points: np.ndarray, units: np.ndarray, n_least: float, labels: np.ndarray, rng: np.random.Generator
     ) -> None:
-        self._points, self._units, self._n_least, self._labels, self._rng = points, units, n_least, labels, rng
+        self._points = points
+        self._units = units
+        self._n_least = n_least
+        self._labels = labels
+        self._rng = rng
 
     def parts(self) -> list[np.ndarray]:
         """The indices of each part."""
-        parts, waiting = [], [np.arange(len(self._points))]
+        parts = []
+        waiting = [np.arange(len(self._points))]
         while waiting:
             rows = waiting.pop()
             side = self._cut(rows, self._views(rows)) if len(rows) >= 2 * self._n_least else None
@@ -46,7 +53,8 @@ class Splitter:
                 self._cut(both, (self._points[both] @ across)[None], 3) is None
                 and self._cut(both, self._views(both)) is None
             ):
-                parts[a], parts[b] = both, both[:0]
+                parts[a] = both
+                parts[b] = both[:0]
         return [part for part in parts if len(part)]
 
     def _cut(self, rows: np.ndarray, views: np.ndarray, caution: float = 1) -> np.ndarray | None:
@@ -85,7 +93,8 @@ class Splitter:
         """The columns whose range is widest beside their densest stretch."""
         if standard.shape[1] <= _MOST_COLUMNS:
             return standard.T
-        ordered, k = np.sort(standard.T), max(int(self._n_least), 1)
+        ordered = np.sort(standard.T)
+        k = max(int(self._n_least), 1)
         lumpiness = (ordered[:, -k] - ordered[:, k - 1]) / ((ordered[:, k:] - ordered[:, :-k]).min(1) + 1e-300)
         return standard.T[np.argsort(-lumpiness)[:_MOST_COLUMNS]]
 
@@ -118,7 +127,8 @@ class Splitter:
 def column_spreads(centred: np.ndarray) -> np.ndarray:
     """The median magnitude in each column; or the mean one, or 1."""
     sizes = np.abs(centred)
-    medians, means = np.median(sizes, 0), sizes.mean(0)
+    medians = np.median(sizes, 0)
+    means = sizes.mean(0)
     return np.where(medians > 0, medians, np.where(means > 0, means, 1.0))
 
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from ..._runtime.threads import collect
 from ..._storage.rows import BLOCK_CELLS, Frame
-from ...kernels._passes.top_covariances import Entries, largest_entries
 from .._input import Table
+from .top_covariances import Entries, largest_entries
 
 _CLIP = 12.0  # median distances, or 8 standard deviations: a wild cell can then draw attention, but not swamp
 _PANEL_CELLS = 2**23

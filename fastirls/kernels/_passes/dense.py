@@ -4,89 +4,94 @@ The design is [1, (X - centre) * factor], and a model holds one number for each 
 An empty `counts` stands for ones and an empty `y` or `offset` for zeros. Empty outputs are not filled.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
-from ..._runtime.jit import kernel
+from ..._runtime.jit import kernel, specialised
 from .._select import MAGNITUDE_BITS
 from .._simd.register_blocks import PANEL, prefetch
 from .._simd.streams import add_gradient, subtract_product
 from .._simd.tiles import TILE_ROWS, add_gram, clear_unweighted, fetch_tile, memory_of, new_tile, pack, panel_size
-from .likelihood import evaluate_likelihood
 from .products import tile_height
-from .row_terms import FAMILY, apply_counts, evaluate, start_values
+from .row_terms import FAMILY, apply_counts, start_values
 
 RESIDUALS, GRADIENT, GRAM = range(3)
 _LEAD = 16  # rows
 _NARROW = 8  # shorter rows leave most of a vector empty, and are better transposed
 
 
-@kernel
-def sweep(
-    X: np.ndarray,
-    centre: np.ndarray,
-    factor: np.ndarray,
-    y: np.ndarray,
-    counts: np.ndarray,
-    offset: np.ndarray,
-    trials: np.ndarray | None,
-    model: np.ndarray,
-    kind: int,
-    constants: np.ndarray,
-    n_totals: int,
-    depth: int,
-    start: int,
-    stop: int,
-    residuals: np.ndarray,
-    weights: np.ndarray,
-) -> np.ndarray:
-    """Fill `residuals`; from depth GRADIENT on, `weights` too.
+@specialised(kernel)
+def sweep_with(evaluate: Callable[..., None]) -> Callable[..., np.ndarray]:
+    """The fused pass, for the row terms that this function evaluates."""
 
-    Returns the d + 1 entries of design' scores, the term's totals, and at depth GRAM the panels of design' W design.
-    `trials` is None unless the term is a family's, so that linear fits compile without the likelihoods.
-    """
-    d, p = X.shape[1], len(model)
-    is_packed = depth == GRAM or d == 1 or (d < _NARROW and X.strides[0] != X.itemsize)
-    tile = new_tile(p if is_packed else 0, TILE_ROWS)
-    scratch = new_tile(0, TILE_ROWS)
-    sums = np.zeros(p + n_totals + (panel_size(p) if depth == GRAM else 0))
-    gradient, totals, panels = sums[1:p], sums[p : p + n_totals], sums[p + n_totals :]
-    counted, cells, coef = scratch[PANEL], tile[1:], model[1:]
-    for first in range(start, stop, TILE_ROWS):
-        n_rows = min(TILE_ROWS, stop - first)
-        values = residuals[first : first + n_rows] if len(residuals) else scratch[1, :n_rows]
-        start_values(kind, y[first:], offset[first:], model[0], values)
-        fetch_tile(y, first + TILE_ROWS)
-        if is_packed:
-            pack(X, first, n_rows, centre, factor, cells)
-            subtract_product(cells.T, 0, None, None, coef, values)
-        else:
-            subtract_product(X, first, centre, factor, coef, values)
-        fetch_tile(residuals, first + TILE_ROWS)
-        if depth == RESIDUALS:
-            continue
-        row_weights = weights[first : first + n_rows] if len(weights) else scratch[2, :n_rows]
-        scores = scratch[0, :n_rows]
-        if trials is None:
-            evaluate(kind, constants, y[first:], values, counts[first:], row_weights, scores, totals)
-        else:
-            evaluate_likelihood(
-                constants, y[first:], trials[first:], values, counts[first:], row_weights, scores, totals
-            )
-        fetch_tile(weights, first + TILE_ROWS)
-        sums[0] += apply_counts(counts[first:], row_weights, scores, counted)
-        if is_packed:
-            add_gradient(cells.T, 0, None, None, scores, gradient)
-        else:
-            add_gradient(X, first, centre, factor, scores, gradient)
-        if depth == GRAM:
-            n_undefined = 0
-            for i in range(n_rows):
-                tile[0, i] = 1.0
-                n_undefined += np.isnan(0.0 * values[i])
-            if n_undefined or kind >= FAMILY:
-                clear_unweighted(tile, p, n_rows, counted)
-            add_gram(tile, 0, p, n_rows, counted, scratch, panels, memory_of(X, first + TILE_ROWS))
-    return sums
+    def sweep(
+        X: np.ndarray,
+        centre: np.ndarray,
+        factor: np.ndarray,
+        y: np.ndarray,
+        counts: np.ndarray,
+        offset: np.ndarray,
+        trials: np.ndarray,
+        model: np.ndarray,
+        kind: int,
+        constants: np.ndarray,
+        n_totals: int,
+        depth: int,
+        start: int,
+        stop: int,
+        residuals: np.ndarray,
+        weights: np.ndarray,
+    ) -> np.ndarray:
+        """Fill `residuals`; from depth GRADIENT on, `weights` too.
+
+        Returns design' scores, the term's totals, and at depth GRAM the panels of design' W design.
+        """
+        d = X.shape[1]
+        p = len(model)
+        is_packed = depth == GRAM or d == 1 or (d < _NARROW and X.strides[0] != X.itemsize)
+        tile = new_tile(p if is_packed else 0, TILE_ROWS)
+        scratch = new_tile(0, TILE_ROWS)
+        sums = np.zeros(p + n_totals + (panel_size(p) if depth == GRAM else 0))
+        gradient = sums[1:p]
+        totals = sums[p : p + n_totals]
+        panels = sums[p + n_totals :]
+        counted = scratch[PANEL]
+        cells = tile[1:]
+        coef = model[1:]
+        for first in range(start, stop, TILE_ROWS):
+            n_rows = min(TILE_ROWS, stop - first)
+            values = residuals[first : first + n_rows] if len(residuals) else scratch[1, :n_rows]
+            start_values(kind, y[first:], offset[first:], model[0], values)
+            fetch_tile(y, first + TILE_ROWS)
+            if is_packed:
+                pack(X, first, n_rows, centre, factor, cells)
+                subtract_product(cells.T, 0, None, None, coef, values)
+            else:
+                subtract_product(X, first, centre, factor, coef, values)
+            fetch_tile(residuals, first + TILE_ROWS)
+            if depth == RESIDUALS:
+                continue
+            row_weights = weights[first : first + n_rows] if len(weights) else scratch[2, :n_rows]
+            scores = scratch[0, :n_rows]
+            evaluate(kind, constants, y[first:], trials[first:], values, counts[first:], row_weights, scores, totals)
+            fetch_tile(weights, first + TILE_ROWS)
+            sums[0] += apply_counts(counts[first:], row_weights, scores, counted)
+            if is_packed:
+                add_gradient(cells.T, 0, None, None, scores, gradient)
+            else:
+                add_gradient(X, first, centre, factor, scores, gradient)
+            if depth == GRAM:
+                n_undefined = 0
+                for i in range(n_rows):
+                    tile[0, i] = 1.0
+                    n_undefined += np.isnan(0.0 * values[i])
+                if n_undefined or kind >= FAMILY:
+                    clear_unweighted(tile, p, n_rows, counted)
+                add_gram(tile, 0, p, n_rows, counted, scratch, panels, memory_of(X, first + TILE_ROWS))
+        return sums
+
+    return sweep
 
 
 @kernel
@@ -96,7 +101,8 @@ def transposed_product(
     """design' values"""
     sums = np.zeros(X.shape[1] + 1)
     for first in range(start, stop, TILE_ROWS):
-        part, total = values[first : min(first + TILE_ROWS, stop)], 0.0
+        part = values[first : min(first + TILE_ROWS, stop)]
+        total = 0.0
         for i in range(len(part)):
             total += part[i]
         sums[0] += total
@@ -108,17 +114,21 @@ def transposed_product(
 def survey(X: np.ndarray, centre: np.ndarray, counts: np.ndarray, start: int, stop: int) -> np.ndarray:
     """For each column of X - centre, the bits of its largest magnitude, and how many cells are not 0."""
     d = X.shape[1]
-    tile, ones, found = new_tile(d, TILE_ROWS), np.ones(d), np.zeros((2, d), np.int64)
+    tile = new_tile(d, TILE_ROWS)
+    ones = np.ones(d)
+    found = np.zeros((2, d), np.int64)
     masks = np.zeros(TILE_ROWS, np.int64)
     for first in range(start, stop, TILE_ROWS):
-        n_rows, copies = min(TILE_ROWS, stop - first), counts[first:]
+        n_rows = min(TILE_ROWS, stop - first)
+        copies = counts[first:]
         pack(X, first, n_rows, centre, ones, tile)
         for i in range(n_rows):
             masks[i] = 0 if len(counts) and copies[i] == 0 else MAGNITUDE_BITS
         for j in range(d):
             if X.strides[0] == X.itemsize:  # rows are prefetched as they are packed
                 fetch_tile(X[:, j], first + TILE_ROWS)
-            largest, n_off = found[0, j], 0
+            largest = found[0, j]
+            n_off = 0
             for i in range(n_rows):
                 key = np.float64(tile[j, i]).view(np.int64) & masks[i]
                 largest = max(largest, key)
@@ -132,7 +142,8 @@ def survey(X: np.ndarray, centre: np.ndarray, counts: np.ndarray, start: int, st
 def add_magnitudes(X: np.ndarray, coef: np.ndarray, start: int, stop: int, out: np.ndarray) -> None:
     """out += abs(X) @ abs(coef)"""
     d = X.shape[1]
-    tile, origin = new_tile(d, TILE_ROWS), np.zeros(d)
+    tile = new_tile(d, TILE_ROWS)
+    origin = np.zeros(d)
     for first in range(start, stop, TILE_ROWS):
         part = out[first : min(first + TILE_ROWS, stop)]
         pack(X, first, len(part), origin, coef, tile)
@@ -148,7 +159,8 @@ def column_squares(
     """The diagonal of design' W design."""
     d = X.shape[1]
     height = tile_height(d)
-    tile, sums = new_tile(d + 1, height), np.zeros(d + 1)
+    tile = new_tile(d + 1, height)
+    sums = np.zeros(d + 1)
     for first in range(start, stop, height):
         part = weights[first : min(first + height, stop)]
         pack(X, first, len(part), centre, factor, tile[1:])
@@ -171,7 +183,8 @@ def add_grouped_sums(
         upcoming = np.int64(sums.ctypes.data) + codes[min(i + _LEAD, len(X) - 1)] * sums.strides[0]
         prefetch(upcoming)  # many groups' sums outgrow the cache
         prefetch(upcoming + sums.strides[0] - 1)
-        value, group = values[i], np.uint64(codes[i])
+        value = values[i]
+        group = np.uint64(codes[i])
         if value != 0.0:
             sums[group, 0] += value
             for j in range(X.shape[1]):

@@ -19,7 +19,8 @@ _ROUNDER_BITS = int(np.float64(_ROUNDER).view(np.int64))
 _ROOT_HALF_BITS = int(np.sqrt(0.5).view(np.int64))
 _EXP_SERIES = tuple(1 / math.factorial(k) for k in range(2, 14))
 _ATANH_SERIES = tuple(2 / k for k in range(3, 23, 2))
-_ROUGH_EXP_SERIES, _ROUGH_ATANH_SERIES = _EXP_SERIES[:6], _ATANH_SERIES[:4]
+_ROUGH_EXP_SERIES = _EXP_SERIES[:6]
+_ROUGH_ATANH_SERIES = _ATANH_SERIES[:4]
 
 
 def inlined(function: Function) -> Function:

@@ -13,21 +13,26 @@ _BINS_PER_WIDTH = 16
 _BINS = 14 * _BINS_PER_WIDTH
 _STRETCH = 256
 _PEAK = float(np.sqrt(2 / np.pi))  # the density of abs(z) at 0
-_INNER, _OUTER = 3.0, 6.0  # the ring in which the background is measured
+# The ring in which the background is measured.
+_INNER = 3.0
+_OUTER = 6.0
 _RING_SHARE = 0.0036  # of a Gaussian, in that ring
 
 
 @kernel
 def tally(residuals: np.ndarray, counts: np.ndarray, width: float, start: int, stop: int) -> np.ndarray:
     """Histogram of abs(residuals) / width. Each row is shared by two bins, so sums vary smoothly with it."""
-    histogram, positions = np.zeros(_BINS + 2), np.empty(_STRETCH)
+    histogram = np.zeros(_BINS + 2)
+    positions = np.empty(_STRETCH)
     for first in range(start, stop, _STRETCH):
-        part, copies = residuals[first : min(first + _STRETCH, stop)], counts[first:]
+        part = residuals[first : min(first + _STRETCH, stop)]
+        copies = counts[first:]
         for i in range(len(part)):
             position = abs(part[i]) / width * _BINS_PER_WIDTH
             positions[i] = position if position < _BINS else _BINS
         for i in range(len(part)):
-            lower, count = np.uint32(positions[i]), copies[i] if len(counts) else 1.0
+            lower = np.uint32(positions[i])
+            count = copies[i] if len(counts) else 1.0
             spill = (positions[i] - lower) * count
             histogram[lower] += count - spill
             histogram[lower + np.uint32(1)] += spill
@@ -49,20 +54,25 @@ def fit_mixture(histogram: np.ndarray, n_inliers: float, n_least: float, p: int)
     LEAST_CUT of it. Returns it as a multiple of the histogram's, the background's height over the
     Gaussian's peak, and the number of inliers.
     """
-    held, edge = 1e-9 * n_least, 0  # fractional counts may not quite add up
+    # Fractional counts may not quite add up.
+    held = 1e-9 * n_least
+    edge = 0
     while edge < _BINS and held + histogram[edge] < n_least:
         held += histogram[edge]
         edge += 1
     narrowest = (edge - 0.5 + (n_least - held) / (histogram[edge] + 1e-300)) / (LEAST_CUT * _BINS_PER_WIDTH)
-    ratio, background = 1.0, LEAST_BACKGROUND
+    ratio = 1.0
+    background = LEAST_BACKGROUND
     for _ in range(200):
-        spacing, ring = 1 / (ratio * _BINS_PER_WIDTH), 0.0
+        spacing = 1 / (ratio * _BINS_PER_WIDTH)
+        ring = 0.0
         for k in range(_BINS):
             ring += histogram[k] * (_ramp(k * spacing - _INNER) - _ramp(k * spacing - _OUTER))
         background = (
             max(ring - _RING_SHARE * n_inliers - 1, 0.0) / ((_OUTER - _INNER) * _PEAK * n_inliers) + LEAST_BACKGROUND
         )
-        mass, squares = 1e-300, 0.0
+        mass = 1e-300
+        squares = 0.0
         for k in range(_BINS):
             square = (k * spacing) ** 2
             density = bell(square)
@@ -73,7 +83,8 @@ def fit_mixture(histogram: np.ndarray, n_inliers: float, n_least: float, p: int)
         variance = max(squares / mass - spacing * spacing / 6, 0.0)  # sharing rows between bins added this
         # Fitted rows lie closer than the noise, and rows left out further, by the same factor.
         change = np.sqrt(variance) * n_inliers / max(n_inliers - p, 1.0)
-        before, ratio = ratio, max(ratio * change ** (1 - p / (2 * n_inliers)), narrowest)
+        before = ratio
+        ratio = max(ratio * change ** (1 - p / (2 * n_inliers)), narrowest)
         if abs(ratio - before) < 1e-9 or not 0.5 < ratio < 2:
             break
     return min(max(ratio, 1 / 16), 4.0), background, n_inliers

@@ -14,7 +14,8 @@ def add_effects(
     codes: np.ndarray, loadings: np.ndarray, effects: np.ndarray, start: int, stop: int, out: np.ndarray
 ) -> None:
     """out += dummies @ effects"""
-    part, sizes = out[start:stop], loadings[start:stop]
+    part = out[start:stop]
+    sizes = loadings[start:stop]
     for factor in range(len(codes)):
         levels = codes[factor, start:stop]
         for i in range(len(part)):
@@ -26,7 +27,9 @@ def level_sums(
     codes: np.ndarray, weights: np.ndarray, values: np.ndarray, start: int, stop: int, n_levels: int
 ) -> np.ndarray:
     """The sum of weights times values in each level. A row of weight 0 may hold anything."""
-    sums, shares, cells = np.zeros(n_levels), weights[start:stop], values[start:stop]
+    sums = np.zeros(n_levels)
+    shares = weights[start:stop]
+    cells = values[start:stop]
     for factor in range(len(codes)):
         levels = codes[factor, start:stop]
         for i in range(len(shares)):
@@ -46,7 +49,8 @@ def peel_singletons(codes: np.ndarray, copies: np.ndarray, n_levels: int) -> np.
             if copies[i] > 0:
                 sizes[codes[factor, i]] += 1 if copies[i] <= 1 else 2
                 members[codes[factor, i]] ^= i
-    waiting, found = np.empty(n_levels, np.int64), np.empty((2, n_levels), np.int64)
+    waiting = np.empty(n_levels, np.int64)
+    found = np.empty((2, n_levels), np.int64)
     n_waiting = n_found = 0
     for level in range(n_levels):
         if sizes[level] == 1:
@@ -58,7 +62,8 @@ def peel_singletons(codes: np.ndarray, copies: np.ndarray, n_levels: int) -> np.
         if sizes[level] != 1:
             continue
         row = members[level]
-        found[0, n_found], found[1, n_found] = row, level
+        found[0, n_found] = row
+        found[1, n_found] = level
         n_found += 1
         for factor in range(len(codes)):
             other = codes[factor, row]

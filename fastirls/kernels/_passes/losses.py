@@ -47,7 +47,8 @@ def sum_moments(
     kind: int, constants: np.ndarray, residuals: np.ndarray, counts: np.ndarray, start: int, stop: int
 ) -> np.ndarray:
     """The fields of `Moments` for a range of rows."""
-    sums, values = np.zeros(6), np.empty((3, _STRETCH))
+    sums = np.zeros(6)
+    values = np.empty((3, _STRETCH))
     for first in range(start, stop, _STRETCH):
         part = residuals[first : min(first + _STRETCH, stop)]
         derivatives(kind, constants, part, values[0, : len(part)], values[1], values[2])
@@ -65,7 +66,8 @@ def fill_fields(
         part = residuals[first : min(first + _STRETCH, stop)]
         derivatives(kind, constants, part, values[WEIGHT, : len(part)], values[RHO], values[SLOPE])
         for k in range(len(fields)):
-            field, target = fields[k], out[k, first:]
+            field = fields[k]
+            target = out[k, first:]
             source = values[WEIGHT if field == SCORE else SLOPE if field == TILT else field]
             if field < SCORE:
                 for i in range(len(part)):
@@ -78,7 +80,9 @@ def fill_fields(
 @kernel
 def sum_squares(residuals: np.ndarray, weights: np.ndarray, start: int, stop: int) -> float:
     """The weighted sum of squares of a range of rows. A row of weight 0 adds nothing, whatever it holds."""
-    part, shares, total = residuals[start:stop], weights[start:stop], 0.0
+    part = residuals[start:stop]
+    shares = weights[start:stop]
+    total = 0.0
     for i in range(len(part)):
         total += shares[i] * part[i] * part[i] if shares[i] != 0 else 0.0
     return total

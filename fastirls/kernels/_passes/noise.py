@@ -13,11 +13,17 @@ from .elementary import rough_exp, rough_log
 
 SCALE = 0  # of an honest row whose fitted value is at CENTRE
 TAIL = 1  # one over the degrees of freedom
-TILT, BEND = 2, 3  # the scale is multiplied by exp(TILT * u + BEND * u**2), for a fitted value's place u in (-1, 1)
+# The scale is multiplied by exp(TILT * u + BEND * u**2), for a fitted value's place u in (-1, 1).
+TILT = 2
+BEND = 3
 SHARE = 4  # of outliers
-SIZE, SPREAD = 5, 6  # the location and scale of an outlier's log(abs(r) / SCALE)
+# The location and scale of an outlier's log(abs(r) / SCALE).
+SIZE = 5
+SPREAD = 6
 POSITIVE = 7  # the share of outliers above the fit
-CENTRE, WIDTH = 8, 9  # the honest rows' mean fitted value, and their mean distance from it
+# The honest rows' mean fitted value, and their mean distance from it.
+CENTRE = 8
+WIDTH = 9
 N_FITTED = 10  # the entries from here on are given
 PILE = 10  # the response of the pile, or NaN
 FLOOR = 11  # the least scale
@@ -33,11 +39,15 @@ N_TOTALS = 21
 # What `describe` says of each row.
 HONEST, Z_SCORE, WEIGHTS, CURVATURES, DENSITY, _PLACE, _OFFSETS, _LOG_TERM, _DEVIATION = range(9)
 _OWN = 9  # the fitted part's share of an outlier's density
-_RATIO, _TIGHTNESS = 10, 11  # abs(r) over SCALE, and SCALE over the row's own scale
+# abs(r) over SCALE, and SCALE over the row's own scale.
+_RATIO = 10
+_TIGHTNESS = 11
 _SHRINKAGE = _RATIO  # 1 / (1 + TAIL * z**2), which takes its place
 N_ROWS = 12
 
-LIGHTEST, HEAVIEST = 1 / 200, 1 / 3  # tails; the heaviest still has a variance
+# tails; the heaviest still has a variance.
+LIGHTEST = 1 / 200
+HEAVIEST = 1 / 3
 GROSS = 6.0  # local scales beyond which a row is flagged even if the tails could explain it
 # What a unit move of each fitted entry does to the weights, beside one of log(SCALE).
 IMPORTANCE = (1.0, 1.0, 1.0, 1.0, 1.0, 0.1, 0.1, 0.1, 0.0, 0.0)
@@ -48,10 +58,15 @@ MOST_PRICE = 3.3
 _GATE = 1.75  # local scales within which no row is an outlier; the gate is fully open one scale further out
 _LEAST_SIZE = 1.0
 LEAST_WIDTH = 0.2  # SCALEs
-_USUAL_SIZE, _FIXED_PART = 3.0, 0.2  # outliers of 20 scales, give or take a factor of e, and their part of all
+# Outliers of 20 scales, give or take a factor of e, and their part of all.
+_USUAL_SIZE = 3.0
+_FIXED_PART = 0.2
 _MOST_CURVE = 1.8  # log of the largest ratio between a row's scale and SCALE
 _FULL_WEIGHT = 2.5  # rows that are noisier than this many SCALEs are weighted by their precision
-_TILT_PRIOR, _BEND_PRIOR, _TAIL_PRIOR = 30.0, 20.0, 5.0  # two precisions, and an exponential's rate
+# Two precisions, and an exponential's rate.
+_TILT_PRIOR = 30.0
+_BEND_PRIOR = 20.0
+_TAIL_PRIOR = 5.0
 
 _T3 = 2 / (np.pi * 3**0.5)  # the density of Student's t on 3 degrees of freedom at 0
 _LARGEST = 1e60  # scales; a larger residual counts as this
@@ -96,8 +111,12 @@ def _fill_tightness(
     tightness: np.ndarray,
 ) -> None:
     """SCALE over each row's own scale, by way of its fitted value's offset and place."""
-    m, scale, tilt, bend = len(residuals), noise[SCALE], noise[TILT], noise[BEND]
-    centre, per_width = noise[CENTRE], 1 / _width(noise)
+    m = len(residuals)
+    scale = noise[SCALE]
+    tilt = noise[TILT]
+    bend = noise[BEND]
+    centre = noise[CENTRE]
+    per_width = 1 / _width(noise)
     for i in range(m):
         offset = (y[i] - residuals[i] - centre) * per_width
         offsets[i] = offset = max(offset, -1e6) if offset < 1e6 else 1e6
@@ -124,11 +143,19 @@ def describe(noise: np.ndarray, y: np.ndarray, residuals: np.ndarray, rows: np.n
 def _fill_chances(noise: np.ndarray, y: np.ndarray, residuals: np.ndarray, rows: np.ndarray) -> None:
     """Its loops are short and touch few vectors, because LLVM leaves a longer one scalar."""
     m = len(residuals)
-    scale, tail = noise[SCALE], noise[TAIL]
-    honest, z, curvatures = rows[HONEST], rows[Z_SCORE], rows[CURVATURES]
+    scale = noise[SCALE]
+    tail = noise[TAIL]
+    honest = rows[HONEST]
+    z = rows[Z_SCORE]
+    curvatures = rows[CURVATURES]
     density = rows[DENSITY]  # of the residual over SCALE
-    places, offsets, log_terms, deviations = rows[_PLACE], rows[_OFFSETS], rows[_LOG_TERM], rows[_DEVIATION]
-    ratios, tightness, own = rows[_RATIO], rows[_TIGHTNESS], rows[_OWN]
+    places = rows[_PLACE]
+    offsets = rows[_OFFSETS]
+    log_terms = rows[_LOG_TERM]
+    deviations = rows[_DEVIATION]
+    ratios = rows[_RATIO]
+    tightness = rows[_TIGHTNESS]
+    own = rows[_OWN]
 
     # Each row's own scale, and its residual in that unit.
     _fill_tightness(noise, y, residuals, offsets, places, tightness)
@@ -148,18 +175,24 @@ def _fill_chances(noise: np.ndarray, y: np.ndarray, residuals: np.ndarray, rows:
     # The density as an outlier, and in `curvatures` how fast its log falls.
     for i in range(m):
         density[i] = rough_log(ratios[i])
-    size, per_spread = noise[SIZE], 1 / noise[SPREAD]
+    size = noise[SIZE]
+    per_spread = 1 / noise[SPREAD]
     height = noise[SHARE] * rough_exp(-noise[PRICE]) * _T3
-    fitted_height, fixed_height = height * (1 - _FIXED_PART) * per_spread, height * _FIXED_PART / 2
-    above, below = fitted_height * noise[POSITIVE], fitted_height * (1 - noise[POSITIVE])
+    fitted_height = height * (1 - _FIXED_PART) * per_spread
+    fixed_height = height * _FIXED_PART / 2
+    above = fitted_height * noise[POSITIVE]
+    below = fitted_height * (1 - noise[POSITIVE])
     for i in range(m):
         deviations[i] = (density[i] - size) * per_spread
         own[i] = above if residuals[i] > 0 else below
     for i in range(m):
-        deviation, usual = deviations[i], density[i] - _USUAL_SIZE
-        from_fitted, from_usual = 1 + deviation * deviation * (1 / 3), 1 + usual * usual * (1 / 3)
+        deviation = deviations[i]
+        usual = density[i] - _USUAL_SIZE
+        from_fitted = 1 + deviation * deviation * (1 / 3)
+        from_usual = 1 + usual * usual * (1 / 3)
         inverse = 1 / (from_fitted * from_usual)
-        near_fitted, near_usual = from_usual * inverse, from_fitted * inverse
+        near_fitted = from_usual * inverse
+        near_usual = from_fitted * inverse
         fitted = own[i] * near_fitted * near_fitted
         density[i] = both = fitted + fixed_height * near_usual * near_usual
         own[i] = share = fitted / both
@@ -175,13 +208,18 @@ def _fill_chances(noise: np.ndarray, y: np.ndarray, residuals: np.ndarray, rows:
 @borrowing
 def _fill_weights(tail: float, m: int, rows: np.ndarray) -> None:
     """After `_fill_chances`: the weight, and the slope of weight * r."""
-    honest, z, weights, curvatures = rows[HONEST], rows[Z_SCORE], rows[WEIGHTS], rows[CURVATURES]
-    shrinkages, tightness = rows[_SHRINKAGE], rows[_TIGHTNESS]
+    honest = rows[HONEST]
+    z = rows[Z_SCORE]
+    weights = rows[WEIGHTS]
+    curvatures = rows[CURVATURES]
+    shrinkages = rows[_SHRINKAGE]
+    tightness = rows[_TIGHTNESS]
     for i in range(m):
         shrinkages[i] = shrinkage = 1 / (1 + tail * z[i] * z[i])
         weights[i] = honest[i] * shrinkage * min((_FULL_WEIGHT * tightness[i]) ** 2, 1.0)
     for i in range(m):
-        shrinkage, ramp = shrinkages[i], min(max(z[i] - _GATE, 0.0), 1.0)
+        shrinkage = shrinkages[i]
+        ramp = min(max(z[i] - _GATE, 0.0), 1.0)
         gate_rise = 6 * z[i] * (1 - ramp) / (ramp * (3 - 2 * ramp) + 1e-9)
         rise = (1 + tail) * shrinkage * z[i] * z[i] - curvatures[i] + gate_rise  # of an outlier's log odds
         curvatures[i] = weights[i] * (2 * shrinkage - 1 - (1 - honest[i]) * rise)
@@ -192,12 +230,20 @@ def add_totals(
     noise: np.ndarray, y: np.ndarray, residuals: np.ndarray, counts: np.ndarray, rows: np.ndarray, totals: np.ndarray
 ) -> None:
     """Add the sums that the M-step needs, for rows that have been described."""
-    tail, pile = noise[TAIL], noise[PILE]
+    tail = noise[TAIL]
+    pile = noise[PILE]
     tilt = noise[TILT]
     bend = noise[BEND]
-    honest, z, weights, curvatures = rows[HONEST], rows[Z_SCORE], rows[WEIGHTS], rows[CURVATURES]
-    places, offsets, log_terms, deviations = rows[_PLACE], rows[_OFFSETS], rows[_LOG_TERM], rows[_DEVIATION]
-    shrinkages, per_growth = rows[_SHRINKAGE], 1 / (1 + tail)
+    honest = rows[HONEST]
+    z = rows[Z_SCORE]
+    weights = rows[WEIGHTS]
+    curvatures = rows[CURVATURES]
+    places = rows[_PLACE]
+    offsets = rows[_OFFSETS]
+    log_terms = rows[_LOG_TERM]
+    deviations = rows[_DEVIATION]
+    shrinkages = rows[_SHRINKAGE]
+    per_growth = 1 / (1 + tail)
     mass = u1 = u2 = u3 = u4 = q0 = q1 = q2 = tail_score = tail_information = 0.0
     for i in range(len(residuals)):
         copies = counts[i] * honest[i] if y[i] != pile else 0.0
@@ -216,7 +262,8 @@ def add_totals(
         q2 += copies * (1 + room * (q - 1)) * u * u
         tail_score += copies * score  # less its part that the scale's score explains
         tail_information += copies * score * score
-    own, n_fitted = rows[_OWN], 0.0
+    own = rows[_OWN]
+    n_fitted = 0.0
     n_honest = n_outliers = weight = curvature = offset = distance = size0 = size1 = size2 = n_positive = 0.0
     for i in range(len(residuals)):
         inside = counts[i] * honest[i]
@@ -251,8 +298,11 @@ def _bounded(step: float, value: float) -> float:
 @kernel
 def renew(noise: np.ndarray, totals: np.ndarray, p: int) -> None:
     """The M-step, in place, after a fit of p parameters. The honest part takes one step of Fisher scoring."""
-    n_honest, n_outliers = totals[N_HONEST] + 1e-9, totals[N_OUTLIERS]
-    mass, squares, tail = totals[_MASS] + 1e-9, totals[_Q0] + 1e-300, noise[TAIL]
+    n_honest = totals[N_HONEST] + 1e-9
+    n_outliers = totals[N_OUTLIERS]
+    mass = totals[_MASS] + 1e-9
+    squares = totals[_Q0] + 1e-300
+    tail = noise[TAIL]
 
     # The fit has used up p of the honest rows' degrees of freedom.
     excess = squares / mass * n_honest / max(n_honest - p, 0.5)
@@ -262,7 +312,8 @@ def renew(noise: np.ndarray, totals: np.ndarray, p: int) -> None:
     bend_prior = _BEND_PRIOR + mass * added
 
     # The curve of the scale, by ridge regression of the squares on u and u**2.
-    mean1, mean2 = totals[_U1] / mass, totals[_U2] / mass
+    mean1 = totals[_U1] / mass
+    mean2 = totals[_U2] / mass
     information = 2 / (1 + 3 * tail)
     tilt_score = mass * (totals[_Q1] / squares - mean1) - tilt_prior * noise[TILT]
     bend_score = mass * (totals[_Q2] / squares - mean2) - bend_prior * noise[BEND]
@@ -283,7 +334,10 @@ def renew(noise: np.ndarray, totals: np.ndarray, p: int) -> None:
     scale = max(noise[SCALE] * rough_exp(min(max(move, -3.0), 1.0)), noise[FLOOR])
 
     # One made-up outlier of the usual size keeps their density broad.
-    size, spread, pulls, first = noise[SIZE], noise[SPREAD], totals[_SIZE0], totals[_SIZE1]
+    size = noise[SIZE]
+    spread = noise[SPREAD]
+    pulls = totals[_SIZE0]
+    first = totals[_SIZE1]
     shift = (spread * first + _USUAL_SIZE - size) / (pulls + 1)
     scatter = spread * spread * totals[_SIZE2] - 2 * shift * spread * first + shift * shift * pulls
     noise[SIZE] = max(size + shift - rough_log(scale / noise[SCALE]), _LEAST_SIZE)
@@ -300,7 +354,10 @@ def renew(noise: np.ndarray, totals: np.ndarray, p: int) -> None:
 @borrowing
 def log_likelihood(noise: np.ndarray, y: np.ndarray, counts: np.ndarray, rows: np.ndarray) -> float:
     """Of rows that have been described, less those on the pile."""
-    total, density, log_scale, pile = 0.0, rows[DENSITY], rough_log(noise[SCALE]), noise[PILE]
+    total = 0.0
+    density = rows[DENSITY]
+    log_scale = rough_log(noise[SCALE])
+    pile = noise[PILE]
     for i in range(len(y)):
         total += counts[i] * (rough_log(density[i]) - log_scale) if y[i] != pile else 0.0
     return total
@@ -355,18 +412,24 @@ def judge(
     Returns sums over the rows: of the chance h of being honest, of h * (r / SCALE)**2 up to GROSS scales, of
     h >= 1/2, and of the doubt 4 h (1 - h).
     """
-    rows, sums = np.empty((N_ROWS, _TILE + 8)), np.zeros(4)
-    honest, z, per_scale = rows[HONEST], rows[Z_SCORE], 1 / noise[SCALE]
+    rows = np.empty((N_ROWS, _TILE + 8))
+    sums = np.zeros(4)
+    honest = rows[HONEST]
+    z = rows[Z_SCORE]
+    per_scale = 1 / noise[SCALE]
     needs_weights = False
     for field in fields:
         needs_weights |= field in (WEIGHTS, CURVATURES)
     for first in range(start, stop, _TILE):
-        part, copies, flags = residuals[first : min(first + _TILE, stop)], counts[first:], outliers[first:]
+        part = residuals[first : min(first + _TILE, stop)]
+        copies = counts[first:]
+        flags = outliers[first:]
         _fill_chances(noise, y[first:], part, rows)
         if needs_weights:
             _fill_weights(noise[TAIL], len(part), rows)
         for k in range(len(fields)):
-            source, target = rows[fields[k]], out[k, first:]
+            source = rows[fields[k]]
+            target = out[k, first:]
             for i in range(len(part)):
                 target[i] = source[i]
         n_honest = squares = n_kept = doubt = 0.0

@@ -78,9 +78,12 @@ def block_products(
     the products already, as it must when X is a strip of the columns.
     """
     n_models, p = models.shape
-    height, n_blocks = tile_height(p), (n_models + BLOCK - 1) // BLOCK
-    tile, values = new_tile(p, height), _aligned_blocks(1, height)[0]
-    blocks, sums = _aligned_blocks(n_blocks, p), _aligned_blocks(n_blocks, p)
+    height = tile_height(p)
+    n_blocks = (n_models + BLOCK - 1) // BLOCK
+    tile = new_tile(p, height)
+    values = _aligned_blocks(1, height)[0]
+    blocks = _aligned_blocks(n_blocks, p)
+    sums = _aligned_blocks(n_blocks, p)
     for k in range(n_models):
         for j in range(p):
             blocks[k // BLOCK, j, k % BLOCK] = models[k, j]
@@ -91,7 +94,8 @@ def block_products(
                 depths[k // BLOCK] = max(depths[k // BLOCK], j + 1)
     pace = X.strides[1] if X.strides[0] == X.itemsize else LANES * X.itemsize
     for first in range(start, stop, height):
-        n_rows, upcoming = min(height, stop - first), memory_of(X, first + height)[0]
+        n_rows = min(height, stop - first)
+        upcoming = memory_of(X, first + height)[0]
         pack(X, first, n_rows, centre, factor, tile[1:])
         for i in range(n_rows):
             tile[0, i] = 1.0

@@ -10,13 +10,16 @@ def rows_between(
     residuals: np.ndarray, counts: np.ndarray, low: float, high: float, start: int, stop: int, below: np.ndarray
 ) -> np.ndarray:
     """The rows whose magnitude is from `low` to `high`. Sets `below[0]` to the count of those under `low`."""
-    part, copies = residuals[start:stop], counts[start:stop]
-    n_below, n_inside = 0.0, 0
+    part = residuals[start:stop]
+    copies = counts[start:stop]
+    n_below = 0.0
+    n_inside = 0
     for i in range(len(part)):
         size = abs(part[i])
         n_below += (copies[i] if len(counts) else 1.0) if size < low else 0.0
         n_inside += (size >= low) & (size <= high)
-    inside, slot = np.empty(n_inside + 1, np.int64), 0
+    inside = np.empty(n_inside + 1, np.int64)
+    slot = 0
     for i in range(len(part)):
         size = abs(part[i])
         inside[np.uint64(slot)] = start + i  # written always and kept sometimes: no branch to mispredict

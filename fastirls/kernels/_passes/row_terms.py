@@ -1,5 +1,6 @@
 """Row terms: what a pass makes of each row. Kernels take a kind and constants, because a function would not cache."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +35,11 @@ class RowTerm(NamedTuple):
     kind: int
     constants: tuple[float, ...] = ()
     n_totals: int = 0  # sums over the rows that a pass returns for this term
+
+    @property
+    def evaluate(self) -> Callable[..., None]:
+        """A method with a term of its own subclasses this, and passes are compiled apart for its function."""
+        return evaluate_loss
 
     def arguments(self) -> tuple[int, np.ndarray]:
         """The kind and the constants in fixed types, so that one specialisation serves all."""
@@ -105,13 +111,15 @@ def derivatives(
         for i in range(len(residuals)):
             square = (residuals[i] / scale) ** 2
             square = square if square < 1 else 1.0
-            rho[i], slopes[i] = square * (3 - square * (3 - square)) / 6, (1 - square) * (1 - 5 * square)
+            rho[i] = square * (3 - square * (3 - square)) / 6
+            slopes[i] = (1 - square) * (1 - 5 * square)
     elif kind == TRIMMED:
         for i in range(len(residuals)):
             square = (residuals[i] / scale) ** 2
             rho[i], slopes[i] = (square / 2, 1.0) if square < 1 else (0.5, 0.0)
     elif kind == HAMPEL:
-        first, second = constants[1], constants[2]
+        first = constants[1]
+        second = constants[2]
         for i in range(len(residuals)):
             t = abs(residuals[i]) / scale
             capped = t if t < second else second
@@ -126,7 +134,8 @@ def derivatives(
     elif kind == WELSCH:
         for i in range(len(residuals)):
             square = (residuals[i] / scale) ** 2
-            rho[i], slopes[i] = -np.expm1(-square) / 2, weights[i] * (1 - 2 * square) if weights[i] > 0 else 0.0
+            rho[i] = -np.expm1(-square) / 2
+            slopes[i] = weights[i] * (1 - 2 * square) if weights[i] > 0 else 0.0
     else:
         raise ValueError("no loss is written for this kind of row term")
 
@@ -135,7 +144,8 @@ def derivatives(
 def _add_bisquare_totals(c: float, residuals: np.ndarray, counts: np.ndarray, totals: np.ndarray) -> None:
     weight = slope = rho = psi_times_t = 0.0
     for i in range(len(residuals)):
-        square, count = (residuals[i] / c) ** 2, counts[i] if len(counts) else 1.0
+        square = (residuals[i] / c) ** 2
+        count = counts[i] if len(counts) else 1.0
         square = square if square < 1 else 1.0
         weight += count * (1 - square) ** 2
         slope += count * (1 - square) * (1 - 5 * square)
@@ -148,10 +158,11 @@ def _add_bisquare_totals(c: float, residuals: np.ndarray, counts: np.ndarray, to
 
 
 @helper
-def evaluate(
+def evaluate_loss(
     kind: int,
     constants: np.ndarray,
     y: np.ndarray,
+    trials: np.ndarray,
     values: np.ndarray,
     counts: np.ndarray,
     weights: np.ndarray,
@@ -164,7 +175,8 @@ def evaluate(
     must leave its working residuals in `values`.
     """
     if kind == CHECK:
-        width, quantile = constants[0], constants[1]
+        width = constants[0]
+        quantile = constants[1]
         for i in range(len(values)):
             weights[i] = 1.0 if abs(values[i]) <= width else 0.0
             scores[i] = quantile - 1 if values[i] < 0 else quantile

@@ -4,14 +4,15 @@ The design is [1, (X - centre) * factor], where only the few `centred` columns h
 Column numbers are unsigned, which spares Numba's test for negative indices.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
-from ..._runtime.jit import helper, kernel
+from ..._runtime.jit import helper, kernel, specialised
 from .._select import MAGNITUDE_BITS
 from .._simd.tiles import TILE_ROWS
 from .dense import GRAM, RESIDUALS
-from .likelihood import evaluate_likelihood
-from .row_terms import apply_counts, evaluate, start_values
+from .row_terms import apply_counts, start_values
 
 Csr = tuple[np.ndarray, np.ndarray, np.ndarray]  # where each row starts, and each entry's column and value
 Centring = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # centred, their slots or -1, centre, factor
@@ -20,7 +21,8 @@ Centring = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # centred, the
 @helper
 def _new_tile(X: Csr, centring: Centring, start: int, stop: int) -> Csr:
     """Room for the design's entries in any one tile of rows."""
-    starts, most = X[0], 0
+    starts = X[0]
+    most = 0
     for first in range(start, stop, TILE_ROWS):
         most = max(most, starts[min(first + TILE_ROWS, stop)] - starts[first])
     size = most + TILE_ROWS * len(centring[0])
@@ -30,9 +32,12 @@ def _new_tile(X: Csr, centring: Centring, start: int, stop: int) -> Csr:
 @helper
 def _pack(X: Csr, centring: Centring, first: int, n_rows: int, tile: Csr) -> None:
     """Copy rows of the design, without its column of ones, into the tile."""
-    (starts, indices, cells), (centred, slots, centre, factor), (ends, columns, values) = X, centring, tile
+    starts, indices, cells = X
+    centred, slots, centre, factor = centring
+    ends, columns, values = tile
     if len(centred) == 0:
-        indices, cells = indices[starts[first] : starts[first + n_rows]], cells[starts[first] :]
+        indices = indices[starts[first] : starts[first + n_rows]]
+        cells = cells[starts[first] :]
         for i in range(n_rows + 1):
             ends[i] = starts[first + i] - starts[first]
         for entry in range(len(indices)):
@@ -43,12 +48,14 @@ def _pack(X: Csr, centring: Centring, first: int, n_rows: int, tile: Csr) -> Non
     for i in range(n_rows):
         head = size
         for j in centred:
-            columns[size], values[size] = j, -centre[j] * factor[j]
+            columns[size] = j
+            values[size] = -centre[j] * factor[j]
             size += 1
         for entry in range(starts[first + i], starts[first + i + 1]):
             j = indices[entry]
             place = head + slots[j] if slots[j] >= 0 else size
-            columns[place], values[place] = j, (cells[entry] - centre[j]) * factor[j]
+            columns[place] = j
+            values[place] = (cells[entry] - centre[j]) * factor[j]
             size += slots[j] < 0
         ends[i + 1] = size
 
@@ -56,7 +63,8 @@ def _pack(X: Csr, centring: Centring, first: int, n_rows: int, tile: Csr) -> Non
 @helper
 def _multiply(tile: Csr, model: np.ndarray, out: np.ndarray) -> None:
     """out = the tile's rows of the design @ model, without the intercept."""
-    (ends, columns, values), coef = tile, model[1:]
+    ends, columns, values = tile
+    coef = model[1:]
     for i in range(len(out)):
         total = 0.0
         for entry in range(ends[i], ends[i + 1]):
@@ -82,59 +90,63 @@ def _add_half_gram(tile: Csr, weights: np.ndarray, half: np.ndarray) -> None:
         if weights[i] != 0.0:
             half[0, 0] += weights[i]
             for entry in range(ends[i], ends[i + 1]):
-                row, weighted = columns[entry] + np.uint32(1), weights[i] * values[entry]
+                row = columns[entry] + np.uint32(1)
+                weighted = weights[i] * values[entry]
                 half[row, 0] += weighted
                 for other in range(ends[i], entry + np.uint64(1)):
                     half[row, columns[other] + np.uint32(1)] += weighted * values[other]
 
 
-@kernel
-def sweep(
-    X: Csr,
-    centring: Centring,
-    y: np.ndarray,
-    counts: np.ndarray,
-    offset: np.ndarray,
-    trials: np.ndarray | None,
-    model: np.ndarray,
-    kind: int,
-    constants: np.ndarray,
-    n_totals: int,
-    depth: int,
-    start: int,
-    stop: int,
-    residuals: np.ndarray,
-    weights: np.ndarray,
-) -> np.ndarray:
-    """As the dense sweep, but at depth GRAM the sums end with half of design' W design, row after row."""
-    p = len(model)
-    height = p if depth == GRAM else 0
-    sums = np.zeros(p + n_totals + height * p)
-    totals, half = sums[p : p + n_totals], sums[p + n_totals :].reshape(height, p)
-    tile, scratch = _new_tile(X, centring, start, stop), np.empty((4, TILE_ROWS))
-    for first in range(start, stop, TILE_ROWS):
-        n_rows = min(TILE_ROWS, stop - first)
-        scores, counted = scratch[0, :n_rows], scratch[1, :n_rows]
-        values = residuals[first : first + n_rows] if len(residuals) else scratch[2, :n_rows]
-        _pack(X, centring, first, n_rows, tile)
-        _multiply(tile, model, scores)
-        start_values(kind, y[first:], offset[first:], model[0], values)
-        for i in range(n_rows):
-            values[i] -= scores[i]
-        if depth == RESIDUALS:
-            continue
-        row_weights = weights[first : first + n_rows] if len(weights) else scratch[3, :n_rows]
-        if trials is None:
-            evaluate(kind, constants, y[first:], values, counts[first:], row_weights, scores, totals)
-        else:
-            evaluate_likelihood(
-                constants, y[first:], trials[first:], values, counts[first:], row_weights, scores, totals
-            )
-        sums[0] += apply_counts(counts[first:], row_weights, scores, counted)
-        _add_transposed(tile, scores, sums[1:p])
-        if depth == GRAM:
-            _add_half_gram(tile, counted, half)
-    return sums
+@specialised(kernel)
+def sweep_with(evaluate: Callable[..., None]) -> Callable[..., np.ndarray]:
+    """The fused pass, for the row terms that this function evaluates."""
+
+    def sweep(
+        X: Csr,
+        centring: Centring,
+        y: np.ndarray,
+        counts: np.ndarray,
+        offset: np.ndarray,
+        trials: np.ndarray,
+        model: np.ndarray,
+        kind: int,
+        constants: np.ndarray,
+        n_totals: int,
+        depth: int,
+        start: int,
+        stop: int,
+        residuals: np.ndarray,
+        weights: np.ndarray,
+    ) -> np.ndarray:
+        """As the dense sweep, but at depth GRAM the sums end with half of design' W design, row after row."""
+        p = len(model)
+        height = p if depth == GRAM else 0
+        sums = np.zeros(p + n_totals + height * p)
+        totals = sums[p : p + n_totals]
+        half = sums[p + n_totals :].reshape(height, p)
+        tile = _new_tile(X, centring, start, stop)
+        scratch = np.empty((4, TILE_ROWS))
+        for first in range(start, stop, TILE_ROWS):
+            n_rows = min(TILE_ROWS, stop - first)
+            scores = scratch[0, :n_rows]
+            counted = scratch[1, :n_rows]
+            values = residuals[first : first + n_rows] if len(residuals) else scratch[2, :n_rows]
+            _pack(X, centring, first, n_rows, tile)
+            _multiply(tile, model, scores)
+            start_values(kind, y[first:], offset[first:], model[0], values)
+            for i in range(n_rows):
+                values[i] -= scores[i]
+            if depth == RESIDUALS:
+                continue
+            row_weights = weights[first : first + n_rows] if len(weights) else scratch[3, :n_rows]
+            evaluate(kind, constants, y[first:], trials[first:], values, counts[first:], row_weights, scores, totals)
+            sums[0] += apply_counts(counts[first:], row_weights, scores, counted)
+            _add_transposed(tile, scores, sums[1:p])
+            if depth == GRAM:
+                _add_half_gram(tile, counted, half)
+        return sums
+
+    return sweep
 
 
 @kernel
@@ -142,7 +154,9 @@ def block_products(
     X: Csr, centring: Centring, weights: np.ndarray, models: np.ndarray, start: int, stop: int, out: np.ndarray
 ) -> np.ndarray:
     """Return models @ design' W design; or, if `weights` is empty, fill `out` with models @ design'."""
-    sums, tile, spare = np.zeros(models.shape), _new_tile(X, centring, start, stop), np.empty(TILE_ROWS)
+    sums = np.zeros(models.shape)
+    tile = _new_tile(X, centring, start, stop)
+    spare = np.empty(TILE_ROWS)
     for first in range(start, stop, TILE_ROWS):
         n_rows = min(TILE_ROWS, stop - first)
         _pack(X, centring, first, n_rows, tile)
@@ -164,7 +178,8 @@ def column_squares(
     X: Csr, centre: np.ndarray, factor: np.ndarray, weights: np.ndarray, start: int, stop: int
 ) -> np.ndarray:
     """For each column, over its stored cells: the weighted squares of (X - centre) * factor, weights and count."""
-    (starts, indices, cells), sums = X, np.zeros((len(centre), 3))
+    starts, indices, cells = X
+    sums = np.zeros((len(centre), 3))
     for i in range(start, stop):
         if weights[i] != 0.0:
             for entry in range(starts[i], starts[i + 1]):
@@ -178,7 +193,8 @@ def column_squares(
 @kernel
 def survey(X: Csr, centre: np.ndarray, counts: np.ndarray, start: int, stop: int) -> np.ndarray:
     """For each column's stored cells less the centre: the bits of the largest, how many are not 0, and how many."""
-    (starts, indices, cells), found = X, np.zeros((len(centre), 3), np.int64)
+    starts, indices, cells = X
+    found = np.zeros((len(centre), 3), np.int64)
     for i in range(start, stop):
         if len(counts) == 0 or counts[i] != 0:
             for entry in range(starts[i], starts[i + 1]):
@@ -212,7 +228,8 @@ def row_norms(
             unit = max(shift_norm, 1e-305)
             for entry in range(ends[i], ends[i + 1]):
                 unit = max(unit, min(abs(values[entry]), 1e305))
-            stored, unstored = 0.0, (shift_norm / unit) ** 2
+            stored = 0.0
+            unstored = (shift_norm / unit) ** 2
             for entry in range(ends[i], ends[i + 1]):
                 stored += ((values[entry] - shift[columns[entry]]) / unit) ** 2
                 unstored -= (shift[columns[entry]] / unit) ** 2
@@ -245,7 +262,8 @@ def add_grouped_sums(X: Csr, centring: Centring, values: np.ndarray, codes: np.n
         n_rows = min(TILE_ROWS, len(values) - first)
         _pack(X, centring, first, n_rows, tile)
         for i in range(n_rows):
-            value, group = values[first + i], sums[codes[first + i]]
+            value = values[first + i]
+            group = sums[codes[first + i]]
             if value != 0.0:
                 group[0] += value
                 for entry in range(ends[i], ends[i + 1]):

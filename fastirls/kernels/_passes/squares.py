@@ -13,7 +13,10 @@ def explained_sums(
 
     A row of weight 0 may hold anything.
     """
-    responses, misses, shares, inverse = y[start:stop], residuals[start:stop], weights[start:stop], 1 / unit
+    responses = y[start:stop]
+    misses = residuals[start:stop]
+    shares = weights[start:stop]
+    inverse = 1 / unit
     total = first = second = left = 0.0
     for i in range(len(shares)):
         z = (responses[i] - origin) * inverse if shares[i] != 0.0 else 0.0
@@ -23,5 +26,8 @@ def explained_sums(
         second += shares[i] * z * z
         left += shares[i] * miss * miss
     sums = np.empty(4)
-    sums[0], sums[1], sums[2], sums[3] = total, first, second, left
+    sums[0] = total
+    sums[1] = first
+    sums[2] = second
+    sums[3] = left
     return sums

@@ -11,7 +11,9 @@ _LANES = 4  # tallies side by side, so that a run of one value does not wait on 
 @kernel
 def tally(y: np.ndarray, counts: np.ndarray, start: int, stop: int) -> np.ndarray:
     """The counts' sum for each whole number under N_VALUES, and last for all other values. Empty counts are ones."""
-    part, copies, lanes = y[start:stop], counts[start:], np.zeros((_LANES, N_VALUES + 1))
+    part = y[start:stop]
+    copies = counts[start:]
+    lanes = np.zeros((_LANES, N_VALUES + 1))
     for i in range(len(part)):
         value = np.uint32(part[i] if (part[i] >= 0) & (part[i] < N_VALUES) else N_VALUES)
         place = value if value == part[i] else np.uint32(N_VALUES)

@@ -77,7 +77,8 @@ def fetch_tile(vector: np.ndarray, start: int) -> None:
 @helper
 def pack(X: np.ndarray, start: int, n_rows: int, centre: np.ndarray, factor: np.ndarray, tile: np.ndarray) -> None:
     """tile[:d, :n_rows] = ((X[start : start + n_rows, :d] - centre) * factor).T, for d = len(centre)"""
-    d, done = len(centre), 0
+    d = len(centre)
+    done = 0
     if X.strides[1] == X.itemsize and d >= PATCH:
         done = n_rows - n_rows % (2 * PATCH)
         for slot in range(0, done, 2 * PATCH):
@@ -90,7 +91,8 @@ def pack(X: np.ndarray, start: int, n_rows: int, centre: np.ndarray, factor: np.
                 pack_patch(X, start + slot + PATCH, column, centre, factor, tile, slot + PATCH)
     if done < n_rows:
         for j in range(d):
-            shift, scale = centre[j], factor[j]
+            shift = centre[j]
+            scale = factor[j]
             # Unsigned indices spare Numba's test for negative ones, which would stop vectorisation.
             for i in range(np.uint64(done), np.uint64(n_rows)):
                 tile[j, i] = (X[np.uint64(start) + i, j] - shift) * scale
@@ -138,7 +140,9 @@ def add_gram(
     pace = run_bytes // (max(n_calls // n_runs, 1) * (TILE_ROWS // LANES)) + 1
     if n_columns > _MOST_PREFETCHED:
         pace = 0
-    fetched, spare, skipped = 0, _spare(n_columns), panel_size(n_skipped)
+    fetched = 0
+    spare = _spare(n_columns)
+    skipped = panel_size(n_skipped)
     padded = (n_rows + LANES - 1) // LANES * LANES
     for i in range(n_rows, padded):
         weights[i] = 0.0
@@ -148,7 +152,8 @@ def add_gram(
         for first in range(max(chunk - spare, n_skipped - _spare(n_columns - n_skipped)), n_columns, PANEL):
             panel = panel_size(first + spare) - skipped
             for k in range(max(-first, 0), PANEL):
-                source, target = tile[first + k], left[k]
+                source = tile[first + k]
+                target = left[k]
                 for i in range(padded):
                     target[i] = weights[i] * source[i]
             for column in range(chunk, min(first + PANEL, chunk + _CHUNK), BREADTH):

@@ -6,6 +6,7 @@ A state is one vector: the noise's entries, and then the model.
 import numpy as np
 
 from ..._runtime.jit import borrowing, helper
+from .._linalg import cholesky, factorise, project, substitute, subtract_fitted
 from .._passes.noise import (
     IMPORTANCE,
     N_ENTRIES,
@@ -23,7 +24,6 @@ from .._passes.noise import (
     renew,
 )
 from .._passes.noise import N_ROWS as N_DESCRIBED
-from .linalg import cholesky, factorise, project, substitute, subtract_fitted
 
 RESIDUALS, SCORES, COUNTED, ADMITTED = range(N_DESCRIBED, N_DESCRIBED + 4)
 N_ROWS = N_DESCRIBED + 4
@@ -44,14 +44,16 @@ def assess(Z: np.ndarray, y: np.ndarray, state: np.ndarray, rows: np.ndarray) ->
 @helper
 def _mix(results: np.ndarray, errors: np.ndarray, n_past: int, newest: int, state: np.ndarray) -> None:
     """Anderson's mix of the last few results: the one for which the same mix of their errors is least."""
-    gram, shares = np.zeros((n_past, n_past)), np.zeros(n_past)
+    gram = np.zeros((n_past, n_past))
+    shares = np.zeros(n_past)
     size = 1e-300
     for j in range(errors.shape[1]):
         size += errors[newest, j] ** 2
     for a in range(n_past):
         first = (newest - 1 - a) % len(errors)
         for b in range(a + 1):
-            second, product = (newest - 1 - b) % len(errors), 0.0
+            second = (newest - 1 - b) % len(errors)
+            product = 0.0
             for j in range(errors.shape[1]):
                 product += (errors[newest, j] - errors[first, j]) * (errors[newest, j] - errors[second, j])
             gram[a, b] = product / size * (1 + 1e-8 * (a == b))
@@ -83,21 +85,30 @@ def climb(
     number of steps, which is `max_iter + 1` if they ran out, and of honest rows. `rows` describes the last state.
     """
     p, m = Z.shape
-    residuals, scores, counted = rows[RESIDUALS, :m], rows[SCORES, :m], rows[COUNTED, :m]
-    lower, totals = np.empty((p, p)), np.empty(N_TOTALS)
-    results, errors = np.empty((_MEMORY + 1, len(state))), np.zeros((_MEMORY + 1, len(state)))
-    factored_weight, last_error, n_past, pause = np.inf, np.inf, 0, 0
+    residuals = rows[RESIDUALS, :m]
+    scores = rows[SCORES, :m]
+    counted = rows[COUNTED, :m]
+    lower = np.empty((p, p))
+    totals = np.empty(N_TOTALS)
+    results = np.empty((_MEMORY + 1, len(state)))
+    errors = np.zeros((_MEMORY + 1, len(state)))
+    factored_weight = np.inf
+    last_error = np.inf
+    n_past = 0
+    pause = 0
     for n_steps in range(1, max_iter + 2):
         assess(Z, y, state, rows)
         for k in range(N_TOTALS):
             totals[k] = 0.0
         add_totals(state, y, residuals, counts, rows, totals)
-        n_honest, scale = totals[N_HONEST], state[SCALE]
+        n_honest = totals[N_HONEST]
+        scale = state[SCALE]
         if (n_honest < 0.9 * n_least and n_steps > 2) or not scale > zero or n_steps > max_iter:
             break
 
         newest = n_steps % len(errors)
-        result, error = results[newest], errors[newest]
+        result = results[newest]
+        error = errors[newest]
         for i in range(m):
             counted[i] = counts[i] * rows[WEIGHTS, i]
             scores[i] = counted[i] * residuals[i]

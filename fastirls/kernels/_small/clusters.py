@@ -7,6 +7,7 @@ explains many rows. So the likelihood of the other rows decides. The arguments a
 import numpy as np
 
 from ..._runtime.jit import helper, variable
+from .._linalg import factorise, leverages, project, subtract_fitted, total_of
 from .._passes.noise import (
     HONEST,
     N_ENTRIES,
@@ -23,7 +24,6 @@ from .._passes.noise import (
 )
 from .climb import ADMITTED, RESIDUALS, assess, climb
 from .groups import ISOLATED, separation
-from .linalg import factorise, leverages, project, subtract_fitted, total_of
 
 AGREES = 3.0  # standard errors of a prediction, within which the core vouches for a row outside it
 FEW_ROWS = 30  # for each parameter; with fewer, a search can find a tight majority by chance

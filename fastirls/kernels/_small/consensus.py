@@ -7,8 +7,8 @@ model if there are few columns. A descent that begins with most rows and keeps e
 import numpy as np
 
 from ..._runtime.jit import helper, kernel
+from .._linalg import aligned, subtract_fitted
 from .descent import descend, find_band
-from .linalg import aligned, subtract_fitted
 from .seeds import fill_seed, uniform
 
 _SINGULAR = 1e-10  # a pivot under this, in a design of about unit size, leaves its coefficient at 0
@@ -64,7 +64,8 @@ def _best_draw(
 ) -> None:
     """Fill `best` with the exact fit whose band is narrowest on the first `len(residuals)` rows."""
     p = len(Z)
-    system, model = np.empty((p, p + 1)), np.empty(p)
+    system = np.empty((p, p + 1))
+    model = np.empty(p)
     band = np.inf
     for j in range(p):
         best[j] = 0.0
@@ -103,9 +104,15 @@ def narrowest_bands(
     """
     p, m = Z.shape
     work = aligned(7, (max(m, p) + 7) // 8 * 8)
-    weights, ones, target, residuals = work[0, :m], work[4, :m], work[5, :m], work[6, :m]
-    model, change, lower = np.empty(p), np.empty(p), np.empty((p, p))
-    bands, state = np.empty(len(sizes)), np.full(1, np.uint64(seed))
+    weights = work[0, :m]
+    ones = work[4, :m]
+    target = work[5, :m]
+    residuals = work[6, :m]
+    model = np.empty(p)
+    change = np.empty(p)
+    lower = np.empty((p, p))
+    bands = np.empty(len(sizes))
+    state = np.full(1, np.uint64(seed))
     for i in range(m):
         ones[i] = 1.0
     for level in range(len(sizes)):

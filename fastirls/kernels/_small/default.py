@@ -8,6 +8,7 @@ A state is as in `climb`, and `rows` has N_ROWS rows that are at least as long a
 import numpy as np
 
 from ..._runtime.jit import helper, kernel
+from .._linalg import factorise, project, solve, subtract_fitted, total_of
 from .._passes.noise import FLOOR, HONEST, N_ENTRIES, SCALE, Z_SCORE, log_likelihood, log_prior, start_noise
 from .climb import ADMITTED, COUNTED, RESIDUALS, SCORES, assess, climb
 from .clusters import (
@@ -20,7 +21,6 @@ from .clusters import (
     trust_the_core,
 )
 from .descent import find_band
-from .linalg import factorise, project, solve, subtract_fitted, total_of
 from .search import majority
 from .selection import fall_back_unless_earned
 

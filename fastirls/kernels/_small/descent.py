@@ -6,7 +6,7 @@
 import numpy as np
 
 from ..._runtime.jit import borrowing, helper
-from .linalg import factorise, solve, subtract_fitted
+from .._linalg import factorise, solve, subtract_fitted
 
 _BINS = 64
 _MOST_STEPS = 50
@@ -21,7 +21,9 @@ def find_band(residuals: np.ndarray, counts: np.ndarray, n_kept: float, guess: f
 
     Counting vectorises and selecting does not, so this is a search on the count: secant steps inside a bracket.
     """
-    low, high, band = zero, np.inf, max(guess, zero)
+    low = zero
+    high = np.inf
+    band = max(guess, zero)
     for attempt in range(200):
         count = inner = 0.0
         for i in range(len(residuals)):
@@ -63,7 +65,8 @@ def _shortest_half(residuals: np.ndarray, counts: np.ndarray, n_kept: float, ban
         histogram[np.uint64(min(max(position, 0.0), _BINS + 1.0))] += counts[i]
     for right in range(2, _BINS + 1):
         histogram[right] += histogram[right - 1]
-    histogram[0], middle = 0.0, 0.0
+    histogram[0] = 0.0
+    middle = 0.0
     for length in range(int(1.6 / 6 * _BINS), 0, -1):  # each pass vectorises, and the first mostly ends it
         first = _BINS
         for left in range(_BINS + 1 - length):
@@ -108,13 +111,17 @@ def descend(
     exact fit. It stops early on coming well within the band of a `known` minimum; a band of 0 stands for none.
     """
     p, m = Z.shape
-    weights, scores, change, step = work[0, :m], work[1, :m], work[2, :m], work[3, :p]
+    weights = work[0, :m]
+    scores = work[1, :m]
+    change = work[2, :m]
+    step = work[3, :p]
     for j in range(p):
         model[j] = 0.0
     for i in range(m):
         residuals[i] = y[i]
         scores[i] = weights[i] * min(max(y[i], -10.0), 10.0)  # or one wild response would own every start
-    band, trimmed_sum = 0.5, np.inf
+    band = 0.5
+    trimmed_sum = np.inf
     for n_steps in range(_MOST_STEPS):
         if n_steps == 0 or n_steps % _STEPS_PER_FACTOR == 1:
             factorise(Z, weights, lower)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..._runtime.jit import helper, kernel
-from .linalg import project, total_of
+from .._linalg import project, total_of
 
 LEAST_SHARE = 0.05  # of all rows
 LEAST_ISOLATED_SHARE = 0.01  # so that one state of fifty counts

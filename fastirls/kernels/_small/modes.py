@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..._runtime.jit import kernel
-from .order import argsort
+from .._order import argsort
 
 _TRIED = 8  # quantiles of a level; a cluster that holds an eighth of it is then sure to be tried
 
@@ -15,10 +15,15 @@ def level_modes(values: np.ndarray, weights: np.ndarray, reach: np.ndarray, ends
     The vectors are sorted by level. `reach` is where a row's bisquare weight ends. A median would be lost in any
     level where scattered outliers happen to be the majority.
     """
-    modes, order, scratch = np.zeros(len(ends)), np.empty(len(values), np.int64), np.empty(2 * len(values))
+    modes = np.zeros(len(ends))
+    order = np.empty(len(values), np.int64)
+    scratch = np.empty(2 * len(values))
     for level in range(len(ends)):
-        start, stop = ends[level - 1] if level else 0, ends[level]
-        cells, shares, limits = values[start:stop], weights[start:stop], reach[start:stop]
+        start = ends[level - 1] if level else 0
+        stop = ends[level]
+        cells = values[start:stop]
+        shares = weights[start:stop]
+        limits = reach[start:stop]
         argsort(cells, order, scratch)
         stride = 0.0
         for i in range(len(cells)):

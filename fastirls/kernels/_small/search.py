@@ -8,15 +8,19 @@ rows splits them again, and one of the two parts is nearly clean even under two 
 import numpy as np
 
 from ..._runtime.jit import borrowing, helper, kernel
+from .._linalg import aligned
 from .descent import descend
-from .linalg import aligned
 from .seeds import fill_seed, keep_lower_half
 
 N_FINALISTS = 3
 _MOST_MINIMA = 12  # that are remembered
-_FIRST_STARTS, _LEAST_STARTS, _MOST_STARTS = 4, 8, 200
+_FIRST_STARTS = 4
+_LEAST_STARTS = 8
+_MOST_STARTS = 200
 # Loose minima of many rows all look alike, so that their number says little about a tight one that is still hidden.
-_LOOSE, _MANY_ROWS, _FIRST_LOOSE_STARTS = 0.4, 500, 20
+_LOOSE = 0.4
+_MANY_ROWS = 500
+_FIRST_LOOSE_STARTS = 20
 _BUDGET = 6e7  # processor cycles, roughly, for a search that nothing else ends
 _CLEAR = 5.0  # false minima score alike, so one whose band is this many times narrower than all others' is true
 _ALIKE = 3.0  # bands by which two fits may differ, at 19 rows in 20, and count as one minimum
@@ -57,7 +61,8 @@ def _may_stop(bands: np.ndarray, peeled: np.ndarray, n_found: int, n_descents: i
 
     The second rule is Boender and Rinnooy Kan's (1987): under half an unseen minimum is to be expected.
     """
-    best, n_near = 0, 0
+    best = 0
+    n_near = 0
     for k in range(n_found):
         best = k if bands[k] < bands[best] else best
     for k in range(n_found):
@@ -93,11 +98,17 @@ def search(
     most_starts = min(max(effort * _BUDGET / cycles, _LEAST_STARTS), _MOST_STARTS)
 
     stride = (max(m, p) + 7) // 8 * 8
-    work, residuals = aligned(6, stride), aligned(_MOST_MINIMA + 1, stride)
-    weights, part, split = work[0, :m], work[4, :m], work[5, :m]
-    models, lower = np.empty((_MOST_MINIMA + 1, p)), np.empty((p, p))
-    bands, sums = np.empty(_MOST_MINIMA + 1), np.empty(_MOST_MINIMA + 1)
-    peeled, state = np.zeros(_MOST_MINIMA + 1, np.bool_), np.full(1, np.uint64(seed + stream))
+    work = aligned(6, stride)
+    residuals = aligned(_MOST_MINIMA + 1, stride)
+    weights = work[0, :m]
+    part = work[4, :m]
+    split = work[5, :m]
+    models = np.empty((_MOST_MINIMA + 1, p))
+    lower = np.empty((p, p))
+    bands = np.empty(_MOST_MINIMA + 1)
+    sums = np.empty(_MOST_MINIMA + 1)
+    peeled = np.zeros(_MOST_MINIMA + 1, np.bool_)
+    state = np.full(1, np.uint64(seed + stream))
     none = np.zeros(_MOST_MINIMA + 1, np.bool_)
     n_found = n_descents = n_starts = n_seeds = 0
 
@@ -157,7 +168,8 @@ def search(
             if place == new:
                 n_found += 1
             elif sums[new] < sums[place]:
-                sums[place], bands[place] = sums[new], bands[new]
+                sums[place] = sums[new]
+                bands[place] = bands[new]
                 for j in range(p):
                     models[place, j] = models[new, j]
                 for i in range(m):

@@ -3,10 +3,11 @@
 import numpy as np
 
 from ..._runtime.jit import borrowing, helper
-from .linalg import cholesky, fill_gram, project, substitute, subtract_fitted
-from .order import select
+from .._linalg import cholesky, fill_gram, project, substitute, subtract_fitted
+from .._order import select
 
-_N_PLAIN, _N_DIRECTED = 6, 8
+_N_PLAIN = 6
+_N_DIRECTED = 8
 _POWER_STEPS = 20
 
 
@@ -34,7 +35,8 @@ def keep_lower_half(keys: np.ndarray, counts: np.ndarray, part: np.ndarray) -> N
 def _extreme_direction(Z: np.ndarray, emphasis: np.ndarray, is_largest: bool, direction: np.ndarray) -> None:
     """Turn `direction` towards the top or bottom eigenvector of Z diag(emphasis) Z', by power iteration."""
     p = len(Z)
-    gram, following = np.empty((p, p)), np.empty(p)
+    gram = np.empty((p, p))
+    following = np.empty(p)
     fill_gram(Z, emphasis, gram)
     if not is_largest:
         cholesky(gram)
@@ -84,7 +86,8 @@ def fill_seed(
             part[i] = counts[i]
         return
     else:
-        direction, turn = np.empty(p), number - _N_PLAIN
+        direction = np.empty(p)
+        turn = number - _N_PLAIN
         for i in range(m):
             part[i] = 0.0
         if turn < 0 or 4 <= turn < _N_DIRECTED:

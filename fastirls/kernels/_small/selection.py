@@ -3,11 +3,11 @@
 import numpy as np
 
 from ..._runtime.jit import helper
+from .._linalg import factorise, project, substitute, total_of
 from .._passes.evidence import LEAST_PULL, compare_rows, is_doubtful, is_tie, make_null, weigh_evidence
 from .._passes.noise import HEAVIEST, HONEST, N_ENTRIES, SCALE, Z_SCORE
 from .climb import ADMITTED, N_ROWS, RESIDUALS, SCORES, assess, climb
 from .clusters import FEW_ROWS, MOST_ROUGH_STEPS, is_isolated
-from .linalg import factorise, project, substitute, total_of
 
 _TOLERANCE = 0.01  # standard errors
 _CORRELATED = 0.6  # chance gives 0, give or take 1.3 over the root of the rows

@@ -7,10 +7,10 @@ the sum of rho that defines the S-scale if `smooth`, and otherwise the number of
 import numpy as np
 
 from ..._runtime.jit import helper, kernel
+from .._linalg import factorise, solve
 from .._passes.row_terms import BISQUARE, weigh
 from .._select import MAGNITUDE_BITS, _select
 from .._simd.streams import subtract_product
-from .linalg import factorise, solve
 
 S_TUNING = 1.54764  # the bisquare's constant at which rho, scaled to a maximum of 1, has a Gaussian mean of 1/2
 
@@ -23,11 +23,16 @@ def s_scale(residuals: np.ndarray, counts: np.ndarray, size: float, guess: float
         n_off += 0.0 if abs(residuals[i]) <= zero else counts[i] if len(counts) else 1.0
     if n_off <= size * (1 + 1e-12):
         return 0.0
-    low, high, scale = zero / 4, 1e307, min(max(guess, zero), 1e307)
+    low = zero / 4
+    high = 1e307
+    scale = min(max(guess, zero), 1e307)
     for attempt in range(200):  # Newton's method on the logarithm, inside a bracket
-        excess, slope, end = -size, 1e-300, S_TUNING * scale
+        excess = -size
+        slope = 1e-300
+        end = S_TUNING * scale
         for i in range(len(residuals)):
-            square, count = (residuals[i] / end) ** 2, counts[i] if len(counts) else 1.0
+            square = (residuals[i] / end) ** 2
+            count = counts[i] if len(counts) else 1.0
             square = square if square < 1 else 1.0
             excess += count * square * (3 - square * (3 - square))
             slope += count * 6 * square * (1 - square) ** 2
@@ -47,7 +52,9 @@ def _trim(residuals: np.ndarray, n_kept: int, keys: np.ndarray, weights: np.ndar
     bits = residuals.view(np.int64)
     for i in range(len(bits)):
         keys[i] = bits[i] & MAGNITUDE_BITS
-    limit, n_tied, total = _select(keys, n_kept - 1), n_kept, 0.0
+    limit = _select(keys, n_kept - 1)
+    n_tied = n_kept
+    total = 0.0
     for i in range(len(bits)):
         n_tied -= bits[i] & MAGNITUDE_BITS < limit
     for i in range(len(bits)):
@@ -65,8 +72,14 @@ def improve(
 ) -> np.ndarray:
     """Take reweighting steps from each of the `models`, in place, while they help. Returns the criterion of each."""
     p, m = Z.shape
-    residuals, weights, scores, keys = np.empty(m), np.empty(m), np.empty(m), np.empty(m, np.int64)
-    lower, step, trial, values = np.empty((p, p)), np.empty(p), np.empty(p), np.full(len(models), np.inf)
+    residuals = np.empty(m)
+    weights = np.empty(m)
+    scores = np.empty(m)
+    keys = np.empty(m, np.int64)
+    lower = np.empty((p, p))
+    step = np.empty(p)
+    trial = np.empty(p)
+    values = np.full(len(models), np.inf)
     value = 1.0
     for k in range(len(models)):
         for j in range(p):
@@ -104,12 +117,17 @@ def interpolate(Z: np.ndarray, y: np.ndarray, draws: np.ndarray) -> np.ndarray:
     (the idea is from Koller and Stahel, 2017).
     """
     p, m = Z.shape
-    models, basis, n_draws = np.zeros((len(draws), p)), np.empty((p, p)), draws.shape[1]
+    models = np.zeros((len(draws), p))
+    basis = np.empty((p, p))
+    n_draws = draws.shape[1]
     for k in range(len(draws)):
         rank = 0
         for turn in range(n_draws + m):
             i = draws[k, turn] if turn < n_draws else (draws[k, n_draws - 1] + turn) % m
-            novel, whole, left, misfit = basis[rank], 0.0, 0.0, y[i]
+            novel = basis[rank]
+            whole = 0.0
+            left = 0.0
+            misfit = y[i]
             for j in range(p):
                 novel[j] = Z[j, i]
                 whole += novel[j] ** 2

@@ -3,8 +3,8 @@
 import numpy as np
 
 from ..._runtime.jit import kernel
+from .._order import argsort, select
 from .._passes.noise import FLOOR, PILE, PRICE, price
-from .order import argsort, select
 
 LEAST_PILE = 0.2  # of the rows. With as many honest ones near it, a pile of a quarter already passes for half.
 
@@ -17,10 +17,16 @@ def find_ties(Z: np.ndarray, y: np.ndarray, counts: np.ndarray, noise: np.ndarra
     the commonest value, or the median gap between values if that is less.
     """
     p, m = Z.shape
-    order, scratch, gaps = np.empty(m, np.int64), np.empty(2 * m), np.empty(m)
+    order = np.empty(m, np.int64)
+    scratch = np.empty(2 * m)
+    gaps = np.empty(m)
     argsort(y, order, scratch)
     total = n_distinct = n_tied = largest = held = 0.0
-    pile, first, differs, n_gaps, pile_gap = np.nan, -1, False, 0, 0
+    pile = np.nan
+    first = -1
+    differs = False
+    n_gaps = 0
+    pile_gap = 0
     for rank in range(m + 1):
         i = order[min(rank, m - 1)]
         if rank < m and counts[i] == 0:
@@ -30,13 +36,17 @@ def find_ties(Z: np.ndarray, y: np.ndarray, counts: np.ndarray, noise: np.ndarra
             n_distinct += held if differs else min(held, 1.0)
             n_tied += held if differs else 0.0
             if differs and held > largest:
-                largest, pile, pile_gap = held, y[first], n_gaps
+                largest = held
+                pile = y[first]
+                pile_gap = n_gaps
             if rank < m:
                 gaps[n_gaps] = y[i] - y[first]
                 n_gaps += 1
             first = -1
         if first < 0:
-            first, held, differs = i, 0.0, False
+            first = i
+            held = 0.0
+            differs = False
         held += counts[i]
         for j in range(p if i != first and not differs else 0):
             differs |= abs(Z[j, i] - Z[j, first]) > 1e-9

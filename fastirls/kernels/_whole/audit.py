@@ -3,10 +3,10 @@
 import numpy as np
 
 from ..._runtime.jit import borrowing, helper, kernel
+from .._linalg import aligned, factorise, project, substitute, subtract_fitted
+from .._order import select_weighted
 from .._passes import noise
 from .._small.descent import descend
-from .._small.linalg import aligned, factorise, project, substitute, subtract_fitted
-from .._small.order import select_weighted
 from .._small.search import majority
 from .._small.seeds import keep_lower_half
 from .block import (
@@ -44,15 +44,23 @@ def _is_explicable(table: np.ndarray, scale: float, is_level: bool, work: np.nda
     After a breakdown, the honest rows' residuals are mostly the gap between two linear models. With `is_level`,
     their common level does not count.
     """
-    Z, y, counts, residuals, distances = table[DESIGN:], table[Y], table[COUNTS], table[RESIDUALS], table[DISTANCES]
+    Z = table[DESIGN:]
+    y = table[Y]
+    counts = table[COUNTS]
+    residuals = table[RESIDUALS]
+    distances = table[DISTANCES]
     p, m = Z.shape
-    weights, scores, gradient, step = work[0, :m], work[1, :m], work[2, :p], work[3, :p]
+    weights = work[0, :m]
+    scores = work[1, :m]
+    gradient = work[2, :p]
+    step = work[3, :p]
     total = edge = 0.0
     for i in range(m):
         total += counts[i]
         edge += counts[i] * distances[i]
     for kind in range(3):
-        keys, per_width = distances if kind == _CENTRAL else y, 1 / (_WIDTHS[kind] * scale)
+        keys = distances if kind == _CENTRAL else y
+        per_width = 1 / (_WIDTHS[kind] * scale)
         reach = np.inf if kind == _NEAR else edge / total if kind == _CENTRAL else 1.0
         squares = held = 0.0
         for i in range(m):
@@ -82,11 +90,16 @@ def find_suspects(block: Block, is_central: bool, suspects: np.ndarray) -> None:
         facts = block.facts[k]
         if facts[STATUS] != CONVERGED:
             continue
-        table, has_constant = table_of(block.cells[k], facts), facts[HAS_CONSTANT] > 0
-        Z, counts = table[DESIGN:], table[COUNTS]
+        table = table_of(block.cells[k], facts)
+        has_constant = facts[HAS_CONSTANT] > 0
+        Z = table[DESIGN:]
+        counts = table[COUNTS]
         p, m = Z.shape
-        work, model, lower = aligned(5, (m + 7) // 8 * 8), np.empty(p), np.empty((p, p))
-        keys, n_kept = work[4, :m], majority(facts[TOTAL], p)
+        work = aligned(5, (m + 7) // 8 * 8)
+        model = np.empty(p)
+        lower = np.empty((p, p))
+        keys = work[4, :m]
+        n_kept = majority(facts[TOTAL], p)
         is_level = has_constant and not is_central
         if not _is_explicable(table, facts[SCALE], is_level, work, lower):
             continue
@@ -108,7 +121,8 @@ def find_suspects(block: Block, is_central: bool, suspects: np.ndarray) -> None:
 @helper
 def _median(values: np.ndarray, counts: np.ndarray, is_signed: bool, scratch: np.ndarray) -> float:
     """The upper median of the rows that have a count, or of their sizes; 0 if there are none."""
-    keys, total = np.empty(len(values)), 0.0
+    keys = np.empty(len(values))
+    total = 0.0
     for i in range(len(values)):
         keys[i] = values[i] if is_signed else abs(values[i])
         total += counts[i]
@@ -120,12 +134,18 @@ def has_broken_down(
     table: np.ndarray, facts: np.ndarray, is_central: bool, state: np.ndarray, rows: np.ndarray
 ) -> bool:
     """Given the default's state and rows. A fit that is not central has broken down if it tilts to the gross rows."""
-    m, scale = table.shape[1], state[noise.SCALE]
-    work, scratch = np.empty((4, m)), np.empty(2 * m)
-    reference, gaps, honest, gross = work[0], work[1], work[2], work[3]
+    m = table.shape[1]
+    scale = state[noise.SCALE]
+    work = np.empty((4, m))
+    scratch = np.empty(2 * m)
+    reference = work[0]
+    gaps = work[1]
+    honest = work[2]
+    gross = work[3]
     copy(table[Y], reference)
     subtract_fitted(table[DESIGN:], state[noise.N_ENTRIES :], reference)
-    floor, nearest = 1e-9 + 256 * facts[ZERO], np.inf
+    floor = 1e-9 + 256 * facts[ZERO]
+    nearest = np.inf
     for i in range(m):
         nearest = min(nearest, abs(reference[i])) if abs(reference[i]) > floor else nearest
     if scale == 0 and facts[MEDIAN_SHARE] > 0.5 and nearest < np.inf:  # a flat fit is no standard for any other

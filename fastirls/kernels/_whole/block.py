@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._runtime.jit import borrowing, helper
-from .._small.linalg import factorise, solve, subtract_fitted
-from .._small.order import select, select_weighted
+from .._linalg import factorise, solve, subtract_fitted
+from .._order import select, select_weighted
 
 CONVERGED, OUT_OF_STEPS, BROKE_DOWN, EXACT_FIT, SEPARATED, TOO_FEW_ROWS, DEFERRED = range(7)
 
@@ -20,7 +20,9 @@ IS_COUNTED = 4  # whether any count is not 1
 HAS_CONSTANT = 5  # if so, the first row of Z is all ones
 HAS_LEVELS = 6  # whether some column has one value in a fifth of the rows
 LEAST_PIVOT = 7  # the least share of a column's length that the earlier ones leave
-ORIGIN, SPREAD = 8, 9  # the user's y is ORIGIN + SPREAD * y
+# The user's y is ORIGIN + SPREAD * y.
+ORIGIN = 8
+SPREAD = 9
 ZERO = 10  # a residual under this is rounding, whatever the model
 N_ITER, SCALE, EXPLAINED, N_OUTLIERS = range(11, 15)
 NOISE, FREEDOM, NOISE_FREEDOM, N_KEPT = range(15, 19)  # as in Equations; the noise is NaN if there are no errors
@@ -31,12 +33,16 @@ MEDIAN_SHARE = 22  # of the rows whose response is the median
 DOUBTS = 23  # a sum of the bits below, for what a single call would warn of
 HAS_SHIFT = 24  # whether the LEANS hold the move of each fitted value under a `shift`, as in Equations
 N_FACTS = 25
-AMBIGUOUS, DISTINCT_GROUP, PILED = 1, 2, 4
+AMBIGUOUS = 1
+DISTINCT_GROUP = 2
+PILED = 4
 
 # The rows of a table. The design Z follows them, with Z diag(counts) Z' = total * identity.
 Y, COUNTS, DISTANCES, PLACES = range(4)  # a place is a position among the block's responses
 RESIDUALS, WEIGHTS, SCORES, CURVATURES, OUTLYING = range(4, 9)
-NUISANCE_SCORES, LEANS = 9, 10  # Z @ (counts * leans) is the nuisance's lean
+# Z @ (counts * leans) is the nuisance's lean.
+NUISANCE_SCORES = 9
+LEANS = 10
 CHANCES = 11  # of being honest, under the default's model
 DESIGN = 12
 
@@ -62,7 +68,8 @@ class Block(NamedTuple):
 @helper
 def table_of(cells: np.ndarray, facts: np.ndarray) -> np.ndarray:
     """One table's rows, and then its design."""
-    height, m = DESIGN + int(facts[RANK]), int(facts[N_PRESENT])
+    height = DESIGN + int(facts[RANK])
+    m = int(facts[N_PRESENT])
     return cells[: height * m].reshape(height, m)
 
 
@@ -98,7 +105,10 @@ def fill_residuals(table: np.ndarray, model: np.ndarray) -> None:
 @helper
 def take_step(table: np.ndarray, model: np.ndarray, lower: np.ndarray) -> bool:
     """Add the weighted least-squares fit of the residuals. Returns False if the weights leave it undetermined."""
-    Z, counted, scores, step = table[DESIGN:], table[CURVATURES], table[SCORES], np.empty(len(model))
+    Z = table[DESIGN:]
+    counted = table[CURVATURES]
+    scores = table[SCORES]
+    step = np.empty(len(model))
     for i in range(len(counted)):
         counted[i] = table[COUNTS, i] * table[WEIGHTS, i]
         scores[i] = counted[i] * table[RESIDUALS, i]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..._runtime.jit import borrowing, helper, kernel
-from .._small.linalg import cholesky, factorise, fill_gram
+from .._linalg import cholesky, factorise, fill_gram
 from .block import (
     CLASSICAL,
     CONVERGED,
@@ -62,7 +62,9 @@ def _fill_params(model: np.ndarray, facts: np.ndarray, back: np.ndarray, params:
 @borrowing
 def _fit_exactly(table: np.ndarray, facts: np.ndarray, model: np.ndarray, zero: float, lower: np.ndarray) -> bool:
     """Least squares on the rows whose residual is only rounding. Returns whether those are a clear majority."""
-    n_kept, n_unclear, tolerance = 0.0, 0, 16 * max(zero, facts[ZERO])
+    n_kept = 0.0
+    n_unclear = 0
+    tolerance = 16 * max(zero, facts[ZERO])
     for i in range(table.shape[1]):
         table[WEIGHTS, i] = abs(table[RESIDUALS, i]) <= _CLEAR * tolerance * (1 + abs(table[Y, i]))
         table[OUTLYING, i] = 1 - table[WEIGHTS, i]
@@ -73,7 +75,9 @@ def _fit_exactly(table: np.ndarray, facts: np.ndarray, model: np.ndarray, zero: 
     for i in range(table.shape[1]):  # the errors are those of noise as large as the rounding
         table[SCORES, i] = zero * np.sqrt((n_kept - len(model)) / facts[TOTAL])
         table[CURVATURES, i] = table[WEIGHTS, i]
-    facts[SCALE], facts[CLASSICAL], facts[N_KEPT] = 0.0, 0.0, n_kept
+    facts[SCALE] = 0.0
+    facts[CLASSICAL] = 0.0
+    facts[N_KEPT] = n_kept
     facts[FREEDOM] = facts[NOISE_FREEDOM] = n_kept - len(model)
     facts[NOISE] = zero
     facts[STATUS] = EXACT_FIT if facts[STATUS] == CONVERGED else facts[STATUS]
@@ -94,7 +98,8 @@ def _fill_errors(
     table: np.ndarray, facts: np.ndarray, kind: int, lower: np.ndarray, back: np.ndarray, estimates: np.ndarray
 ) -> bool:
     """The roots are of the covariance of params, over the noise squared. Tests take the larger of two errors."""
-    n_params, p = back.shape[1], len(lower)
+    n_params = back.shape[1]
+    p = len(lower)
     root = np.empty((p, p))
     for turn in range(2 if kind == SANDWICH else 1):
         if not (
@@ -121,12 +126,18 @@ def _fill_errors(
 def conclude(block: Block, kind: int, can_lose_levels: bool, estimates: np.ndarray, outliers: np.ndarray) -> None:
     """Fill `estimates`, of shape (k, ROOTS + 2 P, P) and all NaN, and mark the `outliers` among the responses."""
     for k in range(len(block.facts) - 1, -1, -1):  # so that among windows, a row is judged by the first that has it
-        facts, back, params = block.facts[k], block.backs[k], estimates[k, PARAMS]
+        facts = block.facts[k]
+        back = block.backs[k]
+        params = estimates[k, PARAMS]
         if facts[STATUS] >= TOO_FEW_ROWS:
             continue
-        table, p = table_of(block.cells[k], facts), int(facts[RANK])
-        model, lower, counted = block.models[k, :p], np.empty((p, p)), np.empty(table.shape[1])
-        zero, has_fit = _fill_params(model, facts, back, params), True
+        table = table_of(block.cells[k], facts)
+        p = int(facts[RANK])
+        model = block.models[k, :p]
+        lower = np.empty((p, p))
+        counted = np.empty(table.shape[1])
+        zero = _fill_params(model, facts, back, params)
+        has_fit = True
         if facts[SCALE] <= max(4 * zero, facts[ZERO]):
             has_fit = _fit_exactly(table, facts, model, zero, lower)
             _fill_params(model, facts, back, params)

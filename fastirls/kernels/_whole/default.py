@@ -3,11 +3,11 @@
 import numpy as np
 
 from ..._runtime.jit import helper, kernel, variable
+from .._linalg import subtract_fitted
 from .._passes import noise
 from .._small import climb
 from .._small.default import choose
 from .._small.groups import classify_group
-from .._small.linalg import subtract_fitted
 from .._small.search import N_FINALISTS, search
 from .._small.ties import find_ties
 from .block import (
@@ -61,15 +61,26 @@ def run_default(
 
     Python may call this as it stands, which spares a single fit a second compilation of the three kernels.
     """
-    Z, y, counts, distances, total = table[DESIGN:], table[Y], table[COUNTS], table[DISTANCES], facts[TOTAL]
-    (p, m), zero = Z.shape, 9e-14 + facts[ZERO]
-    state, rival, finalists = np.zeros(noise.N_ENTRIES + p), np.empty(p), np.empty((N_FINALISTS, p + 1))
-    rows, searched = np.empty((climb.N_ROWS, (m + 7) // 8 * 8)), np.empty(m)
+    Z = table[DESIGN:]
+    y = table[Y]
+    counts = table[COUNTS]
+    distances = table[DISTANCES]
+    total = facts[TOTAL]
+    p, m = Z.shape
+    zero = 9e-14 + facts[ZERO]
+    state = np.zeros(noise.N_ENTRIES + p)
+    rival = np.empty(p)
+    finalists = np.empty((N_FINALISTS, p + 1))
+    rows = np.empty((climb.N_ROWS, (m + 7) // 8 * 8))
+    searched = np.empty(m)
     find_ties(Z, y, counts, state, searched)
-    has_constant, stream = facts[HAS_CONSTANT] > 0, _STREAM
+    has_constant = facts[HAS_CONSTANT] > 0
+    stream = _STREAM
     n_found = search(Z, y, searched, distances, has_constant, zero, seed, effort, stream, stream + 1, finalists)
     n_least = min((total + p + 1 + 1e-9) // 2, total)
-    found, shift = finalists[:n_found], np.zeros(p if effort else 0)  # a second opinion has no errors
+    # a second opinion has no errors.
+    found = finalists[:n_found]
+    shift = np.zeros(p if effort else 0)
     n_iter = choose(Z, y, counts, distances, found, n_least, zero, tol, max_iter, state, rival, shift, rows)
     return state, rival, shift, rows, n_iter
 
@@ -90,16 +101,20 @@ def keep_default(
     n_iter: int,
 ) -> None:
     """Its errors are those of an M-estimate whose psi is the residual times its weight, with the noise's model held."""
-    p, total, counted = len(model), facts[TOTAL], np.empty(table.shape[1])
+    p = len(model)
+    total = facts[TOTAL]
+    counted = np.empty(table.shape[1])
     copy(state[noise.N_ENTRIES :], model)
     fill_residuals(table, model)
-    facts[N_ITER], facts[SCALE] = min(max(n_iter, 1), max_iter), 0.0
+    facts[N_ITER] = min(max(n_iter, 1), max_iter)
+    facts[SCALE] = 0.0
     facts[DOUBTS] = AMBIGUOUS if rival[0] == rival[0] else 0
     if not state[noise.SCALE] > 0:
         return
     n_honest = squares = n_kept = 0.0
     for i in range(len(counted)):
-        is_admitted, residual = rows[climb.ADMITTED, i] > 0, table[RESIDUALS, i]
+        is_admitted = rows[climb.ADMITTED, i] > 0
+        residual = table[RESIDUALS, i]
         table[CHANCES, i] = honest = rows[noise.HONEST, i] * is_admitted
         table[WEIGHTS, i] = rows[noise.WEIGHTS, i] * is_admitted
         table[CURVATURES, i] = rows[noise.CURVATURES, i] * is_admitted
@@ -114,13 +129,15 @@ def keep_default(
     if facts[HAS_SHIFT]:
         subtract_fitted(table[DESIGN:], shift, table[LEANS])
     facts[SCALE] = facts[NOISE] = np.sqrt(squares / max(n_honest - p, 0.5))
-    facts[N_KEPT], facts[FREEDOM] = n_honest, n_honest - p
+    facts[N_KEPT] = n_honest
+    facts[FREEDOM] = n_honest - p
     facts[NOISE_FREEDOM] = 1 / (state[noise.TAIL] + 1 / (n_honest - p))
     facts[EXPLAINED] = r_squared(table, counted, facts[HAS_CONSTANT])
 
     is_apart, is_shifted = classify_group(table[DESIGN:], table[Y], table[RESIDUALS], table[COUNTS], table[OUTLYING])
     if n_iter > max_iter:
-        facts[STATUS], facts[DOUBTS] = OUT_OF_STEPS, 0
+        facts[STATUS] = OUT_OF_STEPS
+        facts[DOUBTS] = 0
     elif not facts[DOUBTS] and n_kept <= total / 2:
         facts[STATUS] = BROKE_DOWN
     elif is_apart or is_shifted:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from ..._runtime.jit import borrowing, helper
+from .._linalg import factorise, solve, subtract_fitted
 from .._passes.elementary import exp, log
-from .._small.linalg import factorise, solve, subtract_fitted
 from .block import (
     CLASSICAL,
     COUNTS,
@@ -43,7 +43,8 @@ def _quantile(
     values: np.ndarray, table: np.ndarray, facts: np.ndarray, n_skipped: float, share: float, scratch: np.ndarray
 ) -> float:
     """As `np.quantile` gives it, without the smallest few."""
-    position, is_counted = share * (facts[TOTAL] - n_skipped - 1), facts[IS_COUNTED] > 0
+    position = share * (facts[TOTAL] - n_skipped - 1)
+    is_counted = facts[IS_COUNTED] > 0
     rank = n_skipped + int(position) + 0.5
     low = value_at(values, table[COUNTS], is_counted, rank, scratch)
     if position == int(position):
@@ -56,12 +57,16 @@ def _add_log_sizes(
     Z: np.ndarray, sizes: np.ndarray, table: np.ndarray, facts: np.ndarray, n_on_fit: float, index: np.ndarray
 ) -> None:
     """Add to `index` least squares on the logarithms of the sizes that it leaves, capped and padded."""
-    m, lower, step = len(sizes), np.empty((len(Z), len(Z))), np.empty(len(Z))
-    scores, scratch = np.empty(m), np.empty(2 * m)
+    m = len(sizes)
+    lower = np.empty((len(Z), len(Z)))
+    step = np.empty(len(Z))
+    scores = np.empty(m)
+    scratch = np.empty(2 * m)
     for i in range(m):
         scores[i] = sizes[i] * exp(-index[i])
     median = _quantile(scores, table, facts, n_on_fit, 0.5, scratch)
-    cap, weights = 6 * _quantile(scores, table, facts, n_on_fit, 0.75, scratch), scratch[:m]
+    cap = 6 * _quantile(scores, table, facts, n_on_fit, 0.75, scratch)
+    weights = scratch[:m]
     for i in range(m):
         weights[i] = table[COUNTS, i] * (1.0 if sizes[i] > 0 else 1e-3)
         scores[i] = -weights[i] * log(min(scores[i], cap) * (0.8 / median) + 0.2) * (sizes[i] > 0)
@@ -77,7 +82,8 @@ def _fill_noise_sizes(
     sizes: np.ndarray, table: np.ndarray, facts: np.ndarray, n_on_fit: float, local: np.ndarray, scratch: np.ndarray
 ) -> None:
     """Each row's size of noise over a typical one. Its logarithm is linear in X, and then bent for a skewed X."""
-    m, p = len(sizes), len(table) - DESIGN
+    m = len(sizes)
+    p = len(table) - DESIGN
     Z = np.ones((max(p + 1, 3), m))
     skip = 1 - int(facts[HAS_CONSTANT])  # the sizes need a constant
     for j in range(p):
@@ -99,10 +105,16 @@ def _fill_noise_sizes(
 @borrowing
 def fill_equations(table: np.ndarray, facts: np.ndarray, quantile: float, z: float, scratch: np.ndarray) -> None:
     """Powell's (1991) sandwich, with a kernel of Hall and Sheather's (1988) bandwidth on residuals of equal size."""
-    counts, residuals, densities, n = table[COUNTS], table[RESIDUALS], table[WEIGHTS], facts[TOTAL]
-    p, m = len(table) - DESIGN, len(counts)
-    sizes, local = table[SCORES], table[CURVATURES]
-    n_on_fit, n_rows_on_fit = 0.0, 0
+    counts = table[COUNTS]
+    residuals = table[RESIDUALS]
+    densities = table[WEIGHTS]
+    n = facts[TOTAL]
+    p = len(table) - DESIGN
+    m = len(counts)
+    sizes = table[SCORES]
+    local = table[CURVATURES]
+    n_on_fit = 0.0
+    n_rows_on_fit = 0
     for i in range(m):
         sizes[i] = abs(residuals[i]) if abs(residuals[i]) > 16 * facts[ZERO] else 0.0
         n_on_fit += counts[i] if sizes[i] == 0 else 0.0
@@ -114,7 +126,10 @@ def fill_equations(table: np.ndarray, facts: np.ndarray, quantile: float, z: flo
         facts[STATUS] = DEFERRED
     reach = (1.5 * 1.96**2 * np.exp(-z * z) / (2 * np.pi) / (2 * z * z + 1) / min(n - p, MOST_COPIES * m)) ** (1 / 3)
     n_near = max(2 * min(reach, quantile, 1 - quantile) * (n - p), min(n - p, 2.0))
-    facts[N_KEPT], facts[FREEDOM], facts[NOISE_FREEDOM], facts[NOISE] = n, min(n_near, n - p), n - p, facts[SCALE]
+    facts[NOISE] = facts[SCALE]
+    facts[NOISE_FREEDOM] = n - p
+    facts[FREEDOM] = min(n_near, n - p)
+    facts[N_KEPT] = n
     if is_exact or (has_ties and n_on_fit > p + n_near / 2):  # responses that tie have no density
         facts[NOISE] = np.nan
         return
@@ -128,7 +143,8 @@ def fill_equations(table: np.ndarray, facts: np.ndarray, quantile: float, z: flo
     for i in range(m):
         densities[i] = max(1 - (sizes[i] / width) ** 2, 0.0) * 0.75 if sizes[i] > 0 else 0.0
     mean = dot(counts, densities) / (n - n_on_fit)
-    pull, sparsity = PRIOR_ROWS * p / (PRIOR_ROWS * p + n_near), width / mean
+    pull = PRIOR_ROWS * p / (PRIOR_ROWS * p + n_near)
+    sparsity = width / mean
     for i in range(m):  # in units of mean / width, and the scores with them
         densities[i] = (pull + (1 - pull) * (densities[i] / mean if sizes[i] > 0 else 1.0)) / local[i]
         table[SCORES, i] = (quantile - (residuals[i] < 0)) * sparsity if sizes[i] > 0 else 0.0

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..._runtime.jit import borrowing, kernel
-from .._small.linalg import project
+from .._linalg import project
 from .block import (
     CLASSICAL,
     CONVERGED,
@@ -41,8 +41,13 @@ def fit_least_squares(block: Block) -> None:
         facts = block.facts[k]
         if facts[STATUS] != CONVERGED:
             continue
-        table, p, total = table_of(block.cells[k], facts), int(facts[RANK]), facts[TOTAL]
-        model, step, residuals, scores = block.models[k, :p], np.empty(p), table[RESIDUALS], table[SCORES]
+        table = table_of(block.cells[k], facts)
+        p = int(facts[RANK])
+        total = facts[TOTAL]
+        model = block.models[k, :p]
+        step = np.empty(p)
+        residuals = table[RESIDUALS]
+        scores = table[SCORES]
         for turn in range(2):
             for i in range(len(scores)):
                 scores[i] = table[COUNTS, i] * table[RESIDUALS if turn else Y, i]
@@ -58,7 +63,8 @@ def fit_least_squares(block: Block) -> None:
             table[OUTLYING, i] = 0.0
         facts[SCALE] = facts[NOISE] = facts[CLASSICAL] = np.sqrt(squares / (total - p)) if total > p else 0.0
         facts[FREEDOM] = facts[NOISE_FREEDOM] = total - p
-        facts[N_KEPT], facts[N_ITER] = total, 2
+        facts[N_KEPT] = total
+        facts[N_ITER] = 2
 
 
 @borrowing

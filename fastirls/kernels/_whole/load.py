@@ -3,8 +3,8 @@
 import numpy as np
 
 from ..._runtime.jit import borrowing, helper, kernel
-from .._small.linalg import project, subtract_fitted
-from .._small.order import argsort
+from .._linalg import project, subtract_fitted
+from .._order import argsort
 from .block import (
     CONVERGED,
     COUNTS,
@@ -39,10 +39,16 @@ SHORTEST_HALF = 1.349  # of a standard Gaussian
 CORE_MARGIN = 3.0  # beyond the typical length of a row of z-scores
 
 _UPPER_HALF = 0.5 + 1e-13  # of the rows: the rank of the upper median
-_GAP, _REMOTE = 10.0, 1000.0  # as in the general path's fences: a jump between cells, and a distance in MADs
-_COLLINEAR, _INDEPENDENT = 1e-14, 1e-6  # shares of a column's length; between them, the general path decides
+# As in the general path's fences: a jump between cells, and a distance in MADs.
+_GAP = 10.0
+_REMOTE = 1000.0
+# Shares of a column's length; between them, the general path decides.
+_COLLINEAR = 1e-14
+_INDEPENDENT = 1e-6
 _LARGEST = 1e100
-_MANY_CELLS, _MOST_CROWDED = 200, 40  # in a column; and in the bucket of a typical cell
+# In a column; and in the bucket of a typical cell.
+_MANY_CELLS = 200
+_MOST_CROWDED = 40
 
 
 @borrowing
@@ -63,12 +69,18 @@ def _has_far_cells(gaps: np.ndarray, edge: float, reach: float) -> bool:
 @helper
 def _sort_by_buckets(column: np.ndarray, order: np.ndarray) -> bool:
     """As `argsort`, in linear time if the cells spread evenly enough. Returns False if they do not."""
-    m, low, high = len(column), column[0], column[0]
+    m = len(column)
+    low = column[0]
+    high = column[0]
     for i in range(m):
-        low, high = min(low, column[i]), max(high, column[i])
+        low = min(low, column[i])
+        high = max(high, column[i])
     if not 1 / _LARGEST < high - low < _LARGEST:
         return False
-    buckets, starts, per_width, cost = np.empty(m, np.uint64), np.zeros(m + 2, np.int64), (m - 1) / (high - low), 0
+    buckets = np.empty(m, np.uint64)
+    starts = np.zeros(m + 2, np.int64)
+    per_width = (m - 1) / (high - low)
+    cost = 0
     for i in range(m):
         buckets[i] = int((column[i] - low) * per_width)
         starts[buckets[i] + np.uint64(1)] += 1
@@ -81,7 +93,8 @@ def _sort_by_buckets(column: np.ndarray, order: np.ndarray) -> bool:
         order[np.uint64(starts[buckets[i]])] = i
         starts[buckets[i]] += 1
     for i in range(1, m):  # insertion, within the buckets
-        row, place = order[i], i
+        row = order[i]
+        place = i
         while place and column[np.uint64(order[np.uint64(place - 1)])] > column[np.uint64(row)]:
             order[np.uint64(place)] = order[np.uint64(place - 1)]
             place -= 1
@@ -92,11 +105,15 @@ def _sort_by_buckets(column: np.ndarray, order: np.ndarray) -> bool:
 @helper
 def _shortest_half(column: np.ndarray, counts: np.ndarray, total: float, scratch: np.ndarray) -> tuple[float, float]:
     """The upper median, and the length of the shortest interval that holds more than half of the rows."""
-    m, half = len(column), _UPPER_HALF * total
+    m = len(column)
+    half = _UPPER_HALF * total
     order = np.empty(m, np.int64)
     if m < _MANY_CELLS or not _sort_by_buckets(column, order):
         argsort(column, order, scratch)
-    middle, shortest, held, left = np.nan, np.inf, 0.0, 0
+    middle = np.nan
+    shortest = np.inf
+    held = 0.0
+    left = 0
     for right in range(m):
         held += counts[np.uint64(order[right])]
         while held >= half and left <= right:
@@ -113,11 +130,15 @@ def _survey(
     column: np.ndarray, table: np.ndarray, facts: np.ndarray, minds_far: bool, scratch: np.ndarray
 ) -> tuple[float, float, bool]:
     """A column's middle, the largest distance from it, and whether it adds to the squares of the rows' distances."""
-    counts, gaps, distances, total = table[COUNTS], table[RESIDUALS], table[DISTANCES], facts[TOTAL]
+    counts = table[COUNTS]
+    gaps = table[RESIDUALS]
+    distances = table[DISTANCES]
+    total = facts[TOTAL]
     if minds_far:
         middle, shortest = _shortest_half(column, counts, total, scratch)
     else:
-        middle, shortest = value_at(column, counts, facts[IS_COUNTED] > 0, _UPPER_HALF * total, scratch), 0.0
+        middle = value_at(column, counts, facts[IS_COUNTED] > 0, _UPPER_HALF * total, scratch)
+        shortest = 0.0
     reach = tied = 0.0
     n_tied = 0
     for i in range(len(column)):
@@ -141,8 +162,12 @@ def _survey(
 @borrowing
 def _orthonormalise(table: np.ndarray, p: int, total: float, back: np.ndarray, overlaps: np.ndarray) -> float:
     """Gram and Schmidt's step for row p of Z, twice if it cancels. Returns the share of its length that is left."""
-    Z, counts, pulls = table[DESIGN:], table[COUNTS], table[RESIDUALS]
-    column, first, length = Z[p], 0.0, 0.0
+    Z = table[DESIGN:]
+    counts = table[COUNTS]
+    pulls = table[RESIDUALS]
+    column = Z[p]
+    first = 0.0
+    length = 0.0
     for turn in range(3):
         for i in range(len(column)):
             pulls[i] = counts[i] * column[i] * (1 / total)
@@ -174,22 +199,28 @@ def _load_design(
     scratch: np.ndarray,
 ) -> None:
     """Without an intercept, a constant column takes its part. Collinear columns get no row of Z."""
-    m, n_params, Z = len(rows), back.shape[1], table[DESIGN:]
-    constant, value = 0 if fit_intercept else -1, 1.0
+    m = len(rows)
+    n_params = back.shape[1]
+    Z = table[DESIGN:]
+    constant = 0 if fit_intercept else -1
+    value = 1.0
     for j in range(0 if fit_intercept else X.shape[1]):
         i = 0
         while i < m and X[rows[i], j] == X[rows[0], j]:
             i += 1
         if constant < 0 and i == m and X[rows[0], j] != 0:
-            constant, value = j, X[rows[0], j]
+            constant = j
+            value = X[rows[0], j]
     for j in range(n_params + 1):
         for a in range(n_params):
             back[j, a] = 0.0
     for i in range(m):
         Z[0, i] = 1.0
         table[DISTANCES, i] = 0.0
-    p, n_varied = int(constant >= 0), 0
-    facts[HAS_CONSTANT], facts[LEAST_PIVOT] = p, 1.0
+    p = int(constant >= 0)
+    n_varied = 0
+    facts[HAS_CONSTANT] = p
+    facts[LEAST_PIVOT] = 1.0
     if p:
         back[constant, 0] = 1 / value
         back[n_params, constant] = abs(value)
@@ -230,7 +261,10 @@ def _load_design(
 @borrowing
 def _standardise(table: np.ndarray, facts: np.ndarray, scratch: np.ndarray) -> None:
     """Centre y on its median if the model has a constant, and divide by a positive spread."""
-    y, counts, gaps, half = table[Y], table[COUNTS], table[RESIDUALS], _UPPER_HALF * facts[TOTAL]
+    y = table[Y]
+    counts = table[COUNTS]
+    gaps = table[RESIDUALS]
+    half = _UPPER_HALF * facts[TOTAL]
     middle = value_at(y, counts, facts[IS_COUNTED] > 0, half, scratch)
     tied = 0.0
     for i in range(len(y)):
@@ -249,7 +283,8 @@ def _standardise(table: np.ndarray, facts: np.ndarray, scratch: np.ndarray) -> N
     for i in range(len(y)):
         y[i] = (y[i] - origin) / spread
         n_wild += not abs(y[i]) < _LARGEST
-    facts[ORIGIN], facts[SPREAD] = origin, spread
+    facts[ORIGIN] = origin
+    facts[SPREAD] = spread
     facts[ZERO] = 1e-14 + ROUNDING * abs(middle) / spread
     if n_wild and facts[STATUS] == CONVERGED:
         facts[STATUS] = DEFERRED
@@ -273,7 +308,9 @@ def load(
     """
     height = DESIGN + block.models.shape[1]
     most_rows = block.cells.shape[1] // height
-    rows, counts, scratch = np.empty(most_rows, np.int64), np.empty(most_rows), np.empty(2 * most_rows + height)
+    rows = np.empty(most_rows, np.int64)
+    counts = np.empty(most_rows)
+    scratch = np.empty(2 * most_rows + height)
     is_complete = np.empty(len(X), np.bool_)
     for i in range(len(X)):
         probe = 0.0
@@ -282,13 +319,18 @@ def load(
         is_complete[i] = probe == 0
 
     for k in range(len(spans)):
-        facts, first, shift = block.facts[k], spans[k, 0], spans[k, 1] - spans[k, 0]
-        m, total, is_shared = 0, 0.0, k > 0
+        facts = block.facts[k]
+        first = spans[k, 0]
+        shift = spans[k, 1] - spans[k, 0]
+        m = 0
+        total = 0.0
+        is_shared = k > 0
         for i in range(first, first + spans[k, 2]):
             count = weights[i + shift] if len(weights) else 1.0
             if count > 0 and is_complete[i] and abs(y[i + shift]) < np.inf:
                 is_shared = is_shared and rows[m] == i and counts[m] == count
-                rows[m], counts[m] = i, count
+                rows[m] = i
+                counts[m] = count
                 total += count
                 m += 1
         if m == 0:
@@ -305,7 +347,9 @@ def load(
             for i in range(m):  # weights that average under 1 cannot be copies
                 table[COUNTS, i] = counts[i] if total >= m else counts[i] / total * m
                 facts[IS_COUNTED] = 1 if table[COUNTS, i] != 1 else facts[IS_COUNTED]
-            facts[N_PRESENT], facts[TOTAL], facts[EXPLAINED] = m, max(total, m), np.inf
+            facts[N_PRESENT] = m
+            facts[TOTAL] = max(total, m)
+            facts[EXPLAINED] = np.inf
             _load_design(X, rows[:m], fit_intercept, minds_far, precision, table, facts, block.backs[k], scratch)
         for i in range(m):
             table[Y, i] = y[rows[i] + shift]

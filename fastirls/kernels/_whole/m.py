@@ -37,11 +37,17 @@ def fit_m(block: Block, kind: int, constants: np.ndarray, tol: float, max_iter: 
     """The classical covariance is Huber's, with his correction for small samples (1981, section 7.6)."""
     is_warm = False
     for k in range(len(block.facts)):
-        facts, was_warm, is_warm = block.facts[k], is_warm, False
+        facts = block.facts[k]
+        was_warm = is_warm
+        is_warm = False
         if facts[STATUS] != CONVERGED:
             continue
-        table, p, n = table_of(block.cells[k], facts), int(facts[RANK]), facts[TOTAL]
-        model, lower, last = block.models[k, :p], np.empty((p, p)), block.facts[k - 1]
+        table = table_of(block.cells[k], facts)
+        p = int(facts[RANK])
+        n = facts[TOTAL]
+        model = block.models[k, :p]
+        lower = np.empty((p, p))
+        last = block.facts[k - 1]
         band = constants[0] * last[SCALE]
         if not (was_warm and start_warmly(table_of(block.cells[k - 1], last), band, table, model, lower)):
             start_plainly(table, model, lower)
@@ -58,5 +64,7 @@ def fit_m(block: Block, kind: int, constants: np.ndarray, tol: float, max_iter: 
         correction = 1 + p / n * (slope_squared / slope**2 - 1)
         facts[CLASSICAL] = correction * np.sqrt(squares / (n - p)) / slope
         facts[NOISE] = scale * np.sqrt(n / (n - p)) if slope > 0 and n > p else np.nan
-        facts[N_KEPT], facts[FREEDOM], facts[NOISE_FREEDOM] = n, n - p, MAD_EFFICIENCY * (n - p) + 1
+        facts[N_KEPT] = n
+        facts[FREEDOM] = n - p
+        facts[NOISE_FREEDOM] = MAD_EFFICIENCY * (n - p) + 1
         is_warm = are_windows and kind == HUBER and n_outliers < _FEW_OUTLIERS * n and n >= 10 * p

@@ -3,9 +3,9 @@
 import numpy as np
 
 from ..._runtime.jit import helper, kernel, variable
+from .._order import select_weighted
 from .._passes.histogram import CUT
 from .._passes.row_terms import BISQUARE
-from .._small.order import select_weighted
 from .._small.search import N_FINALISTS, search
 from .._small.seeds import uniform
 from .._small.subsets import S_TUNING, interpolate
@@ -46,9 +46,13 @@ from .reweight import HELD, S_SCALE, reweight
 S_EFFICIENCY = 0.54  # of the S-scale, against the standard deviation
 
 _STREAM = variable(0)
-_MOST_ROUGH_STEPS, _ROUGH = variable(30), 0.02
-_SUBSET_CELLS, _MOST_SUBSETS = 60_000, 300  # what the subsets may cost in all, and their number
-_FIRST_STEPS, _SUBSETS_PER_START = variable(2), 25
+_MOST_ROUGH_STEPS = variable(30)
+_ROUGH = 0.02
+# What the subsets may cost in all, and their number.
+_SUBSET_CELLS = 60_000
+_MOST_SUBSETS = 300
+_FIRST_STEPS = variable(2)
+_SUBSETS_PER_START = 25
 
 
 @helper
@@ -57,13 +61,21 @@ def _least_scale(table: np.ndarray, facts: np.ndarray, seed: int, best: np.ndarr
 
     The search finds the right basin. A basin holds many small minima, so the best of some random subsets add starts.
     """
-    Z, y, tuning, state = table[DESIGN:], table[Y], np.full(1, S_TUNING), np.full(1, np.uint64(seed))
-    (p, m), has_constant, zero = Z.shape, facts[HAS_CONSTANT] > 0, 9e-14 + facts[ZERO]
+    Z = table[DESIGN:]
+    y = table[Y]
+    tuning = np.full(1, S_TUNING)
+    state = np.full(1, np.uint64(seed))
+    p, m = Z.shape
+    has_constant = facts[HAS_CONSTANT] > 0
+    zero = 9e-14 + facts[ZERO]
     draws = np.empty((min(_SUBSET_CELLS // ((m + 20) * p), _MOST_SUBSETS), 3 * p), np.int64)
     starts = np.empty((N_FINALISTS + len(draws) // _SUBSETS_PER_START + 1, p + 1))
-    counts, stream, finalists = table[COUNTS], _STREAM, starts[:N_FINALISTS]
+    counts = table[COUNTS]
+    stream = _STREAM
+    finalists = starts[:N_FINALISTS]
     n_found = search(Z, y, counts, table[DISTANCES], has_constant, zero, seed, 1.0, stream, stream + 1, finalists)
-    guess, n_starts = 1.5 * starts[0, p], n_found
+    guess = 1.5 * starts[0, p]
+    n_starts = n_found
     for k in range(len(draws)):
         for j in range(3 * p):
             draws[k, j] = int(uniform(state) * m)
@@ -76,7 +88,8 @@ def _least_scale(table: np.ndarray, facts: np.ndarray, seed: int, best: np.ndarr
         place = n_starts if n_starts < len(starts) else worst
         if place == n_starts or scale < starts[place, p]:
             copy(subsets[k], starts[place, :p])
-            starts[place, p], n_starts = scale, max(n_starts, place + 1)
+            starts[place, p] = scale
+            n_starts = max(n_starts, place + 1)
 
     least = np.inf
     for k in range(n_starts):
@@ -84,22 +97,29 @@ def _least_scale(table: np.ndarray, facts: np.ndarray, seed: int, best: np.ndarr
         if k == 0 or scale < least:
             least = scale
             copy(starts[k], best)
-    facts[STATUS], facts[N_ITER] = CONVERGED, 1
+    facts[STATUS] = CONVERGED
+    facts[N_ITER] = 1
     return least
 
 
 @helper
 def _is_captured(table: np.ndarray, total: float, p: int) -> bool:
     """Whether a pile of equal responses makes up most of the half of the rows that lie nearest to the fit."""
-    y, counts, m = table[Y], table[COUNTS], table.shape[1]
-    nearest, scratch = np.empty(m), np.empty(2 * m)
+    y = table[Y]
+    counts = table[COUNTS]
+    m = table.shape[1]
+    nearest = np.empty(m)
+    scratch = np.empty(2 * m)
     for i in range(m):
         nearest[i] = abs(table[RESIDUALS, i])
-    band, n_nearest = select_weighted(nearest, counts, total * (0.5 + 1e-13), scratch), 0.0
+    band = select_weighted(nearest, counts, total * (0.5 + 1e-13), scratch)
+    n_nearest = 0.0
     for i in range(m):
         nearest[i] = counts[i] if nearest[i] <= band else 0.0
         n_nearest += nearest[i]
-    value, held, n_piled = select_weighted(y, nearest, n_nearest / 2, scratch), 0.0, 0
+    value = select_weighted(y, nearest, n_nearest / 2, scratch)
+    held = 0.0
+    n_piled = 0
     for i in range(m):
         held += nearest[i] if y[i] == value else 0.0
         n_piled += y[i] == value
@@ -113,8 +133,12 @@ def fit_mm(block: Block, constants: np.ndarray, seed: int, tol: float, max_iter:
         facts = block.facts[k]
         if facts[STATUS] != CONVERGED:
             continue
-        table, p, total = table_of(block.cells[k], facts), int(facts[RANK]), facts[TOTAL]
-        model, counts, residuals = block.models[k, :p], table[COUNTS], table[RESIDUALS]
+        table = table_of(block.cells[k], facts)
+        p = int(facts[RANK])
+        total = facts[TOTAL]
+        model = block.models[k, :p]
+        counts = table[COUNTS]
+        residuals = table[RESIDUALS]
         scale = _least_scale(table, facts, seed, model)
         if scale > 0 and total > p:  # at its minimum, the scale's error is the square of the model's
             rough = max(tol, 10 * np.sqrt(tol))
@@ -137,6 +161,10 @@ def fit_mm(block: Block, constants: np.ndarray, seed: int, tol: float, max_iter:
             table[LEANS, i] = table[CURVATURES, i] * residuals[i] / slope
             table[OUTLYING, i] = abs(residuals[i]) > CUT * scale
             n_kept += counts[i] if table[WEIGHTS, i] > 0 else 0.0
-        facts[NOISE], facts[NUISANCE_VARIANCE] = scale, rho_squares - total / 4  # as lmrob takes it
-        facts[N_KEPT], facts[FREEDOM], facts[NOISE_FREEDOM] = n_kept, n_kept - p, S_EFFICIENCY * (n_kept - p)
+        # As lmrob takes it.
+        facts[NOISE] = scale
+        facts[NUISANCE_VARIANCE] = rho_squares - total / 4
+        facts[N_KEPT] = n_kept
+        facts[FREEDOM] = n_kept - p
+        facts[NOISE_FREEDOM] = S_EFFICIENCY * (n_kept - p)
         facts[DOUBTS] = PILED * (0.5 < facts[MEDIAN_SHARE] < 1 or _is_captured(table, total, p))

@@ -3,9 +3,9 @@
 import numpy as np
 
 from ..._runtime.jit import borrowing, helper, kernel
+from .._linalg import project
+from .._order import select_weighted
 from .._passes.histogram import CUT
-from .._small.linalg import project
-from .._small.order import select_weighted
 from .block import (
     CONVERGED,
     COUNTS,
@@ -40,7 +40,8 @@ _LEAST_ENTRY = 1e-9  # of the tableau, for a pivot
 @borrowing
 def _pivot(tableau: np.ndarray, j: int, row: int) -> None:
     """Make edge j move this row by 1, and the other edges leave it alone."""
-    edge, factor = tableau[j], 1 / tableau[j, row]
+    edge = tableau[j]
+    factor = 1 / tableau[j, row]
     for i in range(len(edge)):
         edge[i] *= factor
     edge[row] = 1.0
@@ -57,11 +58,19 @@ def _to_vertex(table: np.ndarray, total: float, quantile: float, max_iter: int, 
     A row of the tableau is an edge: how it moves each fitted value, and then the model. Edge j frees the row
     `basis[j]`, and keeps the basis's others on the fit. The first p steps fill the basis.
     """
-    Z, counts, residuals = table[DESIGN:], table[COUNTS], table[RESIDUALS]
+    Z = table[DESIGN:]
+    counts = table[COUNTS]
+    residuals = table[RESIDUALS]
     p, m = Z.shape
-    tableau, basis, slopes = np.zeros((p, m + p)), np.zeros(p, np.int64), np.empty(p)
-    work, scratch = np.empty((4, m)), np.empty(2 * m)
-    moved, pulls, reaches, rises = work[0], work[1], work[2], work[3]
+    tableau = np.zeros((p, m + p))
+    basis = np.zeros(p, np.int64)
+    slopes = np.empty(p)
+    work = np.empty((4, m))
+    scratch = np.empty(2 * m)
+    moved = work[0]
+    pulls = work[1]
+    reaches = work[2]
+    rises = work[3]
     for j in range(p):
         copy(Z[j], tableau[j, :m])
         tableau[j, m + j] = 1.0
@@ -75,9 +84,11 @@ def _to_vertex(table: np.ndarray, total: float, quantile: float, max_iter: int, 
         for j in range(min(n_steps, p)):
             pulls[basis[j]] = 0.0
         project(tableau, pulls, slopes)  # how fast the other rows' loss falls along each edge
-        best, gain = n_steps, abs(slopes[min(n_steps, p - 1)])
+        best = n_steps
+        gain = abs(slopes[min(n_steps, p - 1)])
         if n_steps >= p:
-            best, gain = -1, 1e-12 * total
+            best = -1
+            gain = 1e-12 * total
             for j in range(p):
                 fall = abs(slopes[j]) - counts[basis[j]] * (1 - quantile if slopes[j] >= 0 else quantile)
                 best, gain = (j, fall) if fall > gain else (best, gain)
@@ -85,7 +96,9 @@ def _to_vertex(table: np.ndarray, total: float, quantile: float, max_iter: int, 
                 break
 
         # Each row that the fit crosses makes the loss fall more slowly. Stop at the one where it turns.
-        edge, sign, n_ahead = tableau[best], 1.0 if slopes[best] >= 0 else -1.0, 0
+        edge = tableau[best]
+        sign = 1.0 if slopes[best] >= 0 else -1.0
+        n_ahead = 0
         for i in range(m):
             pulls[i] = moved[i] / (sign * edge[i]) if abs(edge[i]) > _LEAST_ENTRY else -1.0
         for i in range(m):
@@ -94,11 +107,13 @@ def _to_vertex(table: np.ndarray, total: float, quantile: float, max_iter: int, 
             n_ahead += pulls[i] > 0
         if n_ahead == 0 or n_steps == max_iter:
             return -1
-        reach, row = select_weighted(reaches[:n_ahead], rises[:n_ahead], gain, scratch), 0
+        reach = select_weighted(reaches[:n_ahead], rises[:n_ahead], gain, scratch)
+        row = 0
         for i in range(m):
             moved[i] -= sign * reach * edge[i]
             row = max(row, i if pulls[i] == reach else 0)
-        moved[row], basis[best] = 0.0, row
+        moved[row] = 0.0
+        basis[best] = row
         _pivot(tableau, best, row)
         n_steps += 1
 
@@ -128,11 +143,17 @@ def _check_loss(values: np.ndarray, centre: float, counts: np.ndarray, quantile:
 def fit_quantile(block: Block, quantile: float, normal_quantile: float, max_iter: int, are_windows: bool) -> None:
     """Among optimal vertices it takes that of a quantile slightly lower."""
     for k in range(len(block.facts)):
-        facts, last = block.facts[k], block.facts[k - 1]
+        facts = block.facts[k]
+        last = block.facts[k - 1]
         if facts[STATUS] != CONVERGED:
             continue
-        table, p, total = table_of(block.cells[k], facts), int(facts[RANK]), facts[TOTAL]
-        model, lower, counts, is_counted = block.models[k, :p], np.empty((p, p)), table[COUNTS], facts[IS_COUNTED] > 0
+        table = table_of(block.cells[k], facts)
+        p = int(facts[RANK])
+        total = facts[TOTAL]
+        model = block.models[k, :p]
+        lower = np.empty((p, p))
+        counts = table[COUNTS]
+        is_counted = facts[IS_COUNTED] > 0
         is_warm = are_windows and k > 0 and last[STATUS] == CONVERGED and last[SCALE] > 0
         if not (is_warm and start_warmly(table_of(block.cells[k - 1], last), 1e-4 * last[SCALE], table, model, lower)):
             start_plainly(table, model, lower)
@@ -141,7 +162,9 @@ def fit_quantile(block: Block, quantile: float, normal_quantile: float, max_iter
             facts[STATUS] = DEFERRED
             continue
 
-        residuals, distances, scratch = table[RESIDUALS], table[OUTLYING], np.empty(2 * len(counts))
+        residuals = table[RESIDUALS]
+        distances = table[OUTLYING]
+        scratch = np.empty(2 * len(counts))
         middle = value_at(residuals, counts, is_counted, total / 2, scratch)
         for i in range(len(counts)):
             distances[i] = abs(residuals[i] - middle)

@@ -3,8 +3,8 @@
 import numpy as np
 
 from ..._runtime.jit import borrowing, helper, variable
+from .._linalg import factorise, project, substitute
 from .._passes.row_terms import HUBER, derivatives
-from .._small.linalg import factorise, project, substitute
 from .._small.subsets import s_scale
 from .block import (
     COUNTS,
@@ -30,7 +30,9 @@ from .block import (
 
 HELD, MAD, S_SCALE = map(variable, range(3))  # rules for the scale
 
-_NEAR, _NEAR_IF_CONVEX = 0.01, 0.15  # a step that moves the rows by less than this many scales has chosen its minimum
+# a step that moves the rows by less than this many scales has chosen its minimum.
+_NEAR = 0.01
+_NEAR_IF_CONVEX = 0.15
 _MOST_PLAIN = 60  # steps before Newton's begin in any case
 _MOST_COUNTS = 16
 _SHRUNK = 1e-4  # a scale that falls by this factor may be creeping towards 0
@@ -42,7 +44,10 @@ def _band_holding(sizes: np.ndarray, n_wanted: float, band: float, n_held: float
 
     Counting is much faster than selecting, so this is false position on the count.
     """
-    low, n_low, high, n_high = 0.0, 0.0, np.inf, 0.0
+    low = 0.0
+    n_low = 0.0
+    high = np.inf
+    n_high = 0.0
     for _ in range(_MOST_COUNTS):
         if n_held == n_wanted:
             return band
@@ -61,9 +66,13 @@ def _band_holding(sizes: np.ndarray, n_wanted: float, band: float, n_held: float
 @borrowing
 def _mad(table: np.ndarray, facts: np.ndarray, middles: np.ndarray, sizes: np.ndarray, scratch: np.ndarray) -> float:
     """median(abs(r)) / 0.6745. `middles` are the two rows that set it; near the end they no longer change."""
-    counts, residuals, total, p = table[COUNTS], table[RESIDUALS], facts[TOTAL], len(table) - DESIGN
+    counts = table[COUNTS]
+    residuals = table[RESIDUALS]
+    total = facts[TOTAL]
+    p = len(table) - DESIGN
     half = (total + p * (total < 2 * p)) / 2  # with so few rows, the plain median can always be made 0
-    low, high = abs(residuals[middles[0]]), abs(residuals[middles[1]])
+    low = abs(residuals[middles[0]])
+    high = abs(residuals[middles[1]])
     under_low = up_to_low = under_high = up_to_high = 0.0
     for i in range(len(sizes)):
         sizes[i] = size = abs(residuals[i])
@@ -71,12 +80,17 @@ def _mad(table: np.ndarray, facts: np.ndarray, middles: np.ndarray, sizes: np.nd
         up_to_low += counts[i] if size <= low else 0.0
         under_high += counts[i] if size < high else 0.0
         up_to_high += counts[i] if size <= high else 0.0
-    lower_rank, upper_rank = half * (1 - 1e-13), half * (1 + 1e-13)
+    lower_rank = half * (1 - 1e-13)
+    upper_rank = half * (1 + 1e-13)
     if not (under_low < lower_rank <= up_to_low and under_high < upper_rank <= up_to_high):
         band = np.nan if facts[IS_COUNTED] else _band_holding(sizes, np.ceil(lower_rank), low, up_to_low)
         band = band if band == band else value_at(sizes, counts, facts[IS_COUNTED] > 0, lower_rank, scratch)
         bits = sizes.view(np.int64)  # which order as the sizes do, and whose extremes vectorise
-        up_to_low, last, following, first, second = 0.0, 0, 2**63 - 1, 0, 0
+        up_to_low = 0.0
+        last = 0
+        following = 2**63 - 1
+        first = 0
+        second = 0
         edge = np.float64(band).view(np.int64)
         for i in range(len(sizes)):
             up_to_low += counts[i] if sizes[i] <= band else 0.0
@@ -95,7 +109,8 @@ def _mad(table: np.ndarray, facts: np.ndarray, middles: np.ndarray, sizes: np.nd
 @helper
 def _has_exact_neighbour(table: np.ndarray, facts: np.ndarray, model: np.ndarray, scale: float) -> bool:
     """Move to least squares on the rows nearest to the fit, if a majority lies on that."""
-    trial, n_exact = np.empty(len(model)), 0.0
+    trial = np.empty(len(model))
+    n_exact = 0.0
     copy(model, trial)
     for i in range(table.shape[1]):
         table[WEIGHTS, i] = abs(table[RESIDUALS, i]) <= 100 * scale
@@ -117,7 +132,10 @@ def _newton_step(
 
     A MAD follows the two `middles`, so the Jacobian has a term of rank one, for Sherman and Morrison's formula.
     """
-    Z, counts, residuals, (step, lean) = table[DESIGN:], table[COUNTS], table[RESIDUALS], (vectors[0], vectors[1])
+    Z = table[DESIGN:]
+    counts = table[COUNTS]
+    residuals = table[RESIDUALS]
+    step, lean = vectors[0], vectors[1]
     for i in range(len(work)):
         work[i] = counts[i] * table[CURVATURES, i]
     if factorise(Z, work, lower) < len(step):
@@ -129,7 +147,8 @@ def _newton_step(
         work[i] = counts[i] * (table[WEIGHTS, i] - table[CURVATURES, i]) * residuals[i] * (1 / scale)
     project(Z, work, lean)  # how the gradient moves with the scale
     substitute(lower, lean)
-    fall, damping = 0.0, 1.0
+    fall = 0.0
+    damping = 1.0
     for i in middles:
         slope = (0.5 if residuals[i] > 0 else -0.5) / NORMAL_MAD
         for j in range(len(step)):
@@ -157,7 +176,8 @@ def reweight(
     The first steps are plain, so that a loss with several minima ends where the textbook iteration does. The
     table is left with the residuals, weights, scores and curvatures of the model.
     """
-    p, m = len(model), table.shape[1]
+    p = len(model)
+    m = table.shape[1]
     space = np.empty(3 * m + len(constants)), np.empty((p + 4, p)), np.zeros(2 if rule == MAD else 0, np.int64)
     return _iterate(table, facts, model, kind, constants, rule, scale, tol, max_iter, space)
 
@@ -175,13 +195,28 @@ def _iterate(
     max_iter: int,
     space: tuple[np.ndarray, np.ndarray, np.ndarray],
 ) -> float:
-    Z, counts, residuals, total = table[DESIGN:], table[COUNTS], table[RESIDUALS], facts[TOTAL]
-    (p, m), (rows, squares, middles) = Z.shape, space
-    work, scratch, term, lower, vectors = rows[:m], rows[m : 3 * m], rows[3 * m :], squares[:p], squares[p:]
-    step, gradient, before = vectors[0], vectors[2], vectors[3]
+    Z = table[DESIGN:]
+    counts = table[COUNTS]
+    residuals = table[RESIDUALS]
+    total = facts[TOTAL]
+    p, m = Z.shape
+    rows, squares, middles = space
+    work = rows[:m]
+    scratch = rows[m : 3 * m]
+    term = rows[3 * m :]
+    lower = squares[:p]
+    vectors = squares[p:]
+    step = vectors[0]
+    gradient = vectors[2]
+    before = vectors[3]
     copy(constants, term)
     near = _NEAR_IF_CONVEX if kind == HUBER else _NEAR
-    length, last_size, suspicious, resume, pause, was_newton = np.inf, np.inf, -1.0, 0, 2, False
+    length = np.inf
+    last_size = np.inf
+    suspicious = -1.0
+    resume = 0
+    pause = 2
+    was_newton = False
     for n_steps in range(max_iter + 1):
         fill_residuals(table, model)
         if rule == MAD:
@@ -207,7 +242,9 @@ def _iterate(
         facts[N_ITER] += 1
         if was_newton and not size < last_size:
             copy(before, model)
-            resume, pause, was_newton = n_steps + pause + 1, 2 * pause, False
+            resume = n_steps + pause + 1
+            pause = 2 * pause
+            was_newton = False
             continue
         copy(model, before)
         copy(gradient, step)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..._runtime.jit import borrowing, helper
-from .._small.linalg import cholesky, factorise, fill_gram, leverages, project, substitute
+from .._linalg import cholesky, factorise, fill_gram, leverages, project, substitute
 from .block import (
     CLASSICAL,
     COUNTS,
@@ -39,7 +39,9 @@ def _mean_square(table: np.ndarray, total: float) -> float:
 @borrowing
 def classical_root(table: np.ndarray, facts: np.ndarray, lower: np.ndarray, root: np.ndarray) -> bool:
     """Fill the rows of `root`, whose Gram matrix is the covariance. `lower` is the factor of the weighted design."""
-    p, total, spread = len(root), facts[TOTAL], facts[CLASSICAL]
+    p = len(root)
+    total = facts[TOTAL]
+    spread = facts[CLASSICAL]
     if spread == 0:
         squares = _mean_square(table, total) * total * facts[N_KEPT] / (facts[N_KEPT] - p)
         spread = np.sqrt(squares * dot(table[COUNTS], table[WEIGHTS])) / dot(table[COUNTS], table[CURVATURES])
@@ -56,11 +58,19 @@ def classical_root(table: np.ndarray, facts: np.ndarray, lower: np.ndarray, root
 @helper
 def sandwich_root(table: np.ndarray, facts: np.ndarray, kind: int, lower: np.ndarray, root: np.ndarray) -> bool:
     """The same for inv(bread) meat inv(bread). Returns False where only the general sandwich has a remedy."""
-    Z, counts, scores, deviation = table[DESIGN:], table[COUNTS], table[SCORES], facts[DEVIATION]
+    Z = table[DESIGN:]
+    counts = table[COUNTS]
+    scores = table[SCORES]
+    deviation = facts[DEVIATION]
     p, m = Z.shape
-    work, meat, bread = np.zeros((2, m)), np.empty((p, p)), np.empty((p, p))
-    shares, squares, unit = work[0], work[1], np.sqrt(_mean_square(table, facts[TOTAL]))
-    n_suspects, has_power = 0, HC2 <= kind <= HC3
+    work = np.zeros((2, m))
+    meat = np.empty((p, p))
+    bread = np.empty((p, p))
+    shares = work[0]
+    squares = work[1]
+    unit = np.sqrt(_mean_square(table, facts[TOTAL]))
+    n_suspects = 0
+    has_power = HC2 <= kind <= HC3
     for i in range(m):
         n_suspects += abs(scores[i]) < _ON_FIT * unit and table[WEIGHTS, i] > 0
     if has_power or (n_suspects and not deviation):
@@ -76,7 +86,8 @@ def sandwich_root(table: np.ndarray, facts: np.ndarray, kind: int, lower: np.nda
     fill_gram(Z, squares, meat)
 
     if facts[NUISANCE_VARIANCE]:
-        lean, ties = bread[0], root[0]
+        lean = bread[0]
+        ties = root[0]
         for i in range(m):
             shares[i] = counts[i] * table[LEANS, i] * (1 / unit)
             squares[i] = counts[i] * table[NUISANCE_SCORES, i] * scores[i] * (1 / unit)

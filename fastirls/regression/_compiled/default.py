@@ -8,11 +8,14 @@ from ...kernels._whole.block import BROKE_DOWN, CONVERGED, DESIGN, N_PRESENT, OR
 from ...kernels._whole.default import keep_default, run_default
 from .plan import Setting
 
-_ROUGH, _MOST_STEPS = 0.3, 500  # for a second opinion
+# For a second opinion.
+_ROUGH = 0.3
+_MOST_STEPS = 500
 
 
 def _table(block: Block, k: int) -> np.ndarray:
-    height, m = DESIGN + int(block.facts[k, RANK]), int(block.facts[k, N_PRESENT])
+    height = DESIGN + int(block.facts[k, RANK])
+    m = int(block.facts[k, N_PRESENT])
     return block.cells[k, : height * m].reshape(height, m)
 
 
@@ -40,7 +43,8 @@ def audit_block(block: Block, setting: Setting, quantile: float = 0.5) -> None:
         suspects = np.zeros(len(block.facts), np.bool_)
         find_suspects(block, is_central, suspects)
     for k in suspects.nonzero()[0]:
-        table, facts = _table(block, k), block.facts[k]
+        table = _table(block, k)
+        facts = block.facts[k]
         state, _, _, rows, _ = run_default(table, facts, setting.seed, 0.0, _ROUGH, _MOST_STEPS)
         if has_broken_down(table, facts, is_central, state, rows):
             facts[STATUS] = BROKE_DOWN

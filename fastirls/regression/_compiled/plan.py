@@ -15,7 +15,9 @@ from ...kernels._whole.conclude import ROOTS, conclude
 from ...kernels._whole.load import load
 from ...kernels._whole.sandwich import KINDS
 
-MOST_ROWS, MOST_PARAMS = 4000, 32  # of a table that is fitted whole; the general path's sample has as many rows
+# Of a table that is fitted whole; the general path's sample has as many rows.
+MOST_ROWS = 4000
+MOST_PARAMS = 32
 
 _SHARED = frozenset({"fit_intercept", "cov_type", "rng", "nan_policy", "sample_weight"})
 
@@ -67,7 +69,8 @@ class Form:
     def plan(self, options: Mapping[str, Any]) -> Plan | None:
         """None if some option needs the general path."""
         for name in options.keys() - self._known:
-            given, default = options[name], self._defaults.get(name, ...)
+            given = options[name]
+            default = self._defaults.get(name, ...)
             if not (given is default or (type(given) in (int, float) and given == default)):
                 return None
         given = self._defaults | dict(options)
@@ -105,7 +108,8 @@ def fit_block(
     is_alone: bool = False,
 ) -> Fitted:
     """Fit the tables that `spans` names, as `load` reads them. The last is the longest."""
-    method, n_params = plan.method, X.shape[1] + plan.fit_intercept
+    method = plan.method
+    n_params = X.shape[1] + plan.fit_intercept
     precision = 2.0**-23 if X.dtype.kind == "f" and X.dtype.itemsize <= 4 else 2.0**-52
     block = Block.empty(len(spans), int(spans[-1, 2]), n_params)
     cells = frozen(np.require(X, np.float64, ["C", "A", "E"]))

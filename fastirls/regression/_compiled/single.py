@@ -8,8 +8,8 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from ..._ending import CONVERGED
 from ..._input.arrays import as_matrix, as_vector, check_indexes, column_labels, is_in_memory
-from ..._iterate.status import CONVERGED
 from ..._runtime.settings import entry_point
 from ...kernels._whole import block as table
 from ...kernels._whole.conclude import PARAMS, ROOTS, STDERR, TEST_STDERR
@@ -87,8 +87,10 @@ def _with_errors_of(general: RegressionResult, plain: RegressionResult) -> Regre
 def _fit_one(form: Form, X: Any, y: Any, options: dict[str, Any]) -> RegressionResult | None:
     if (plan := form.plan(options)) is None:
         return None
-    matrix, sample_weight = as_matrix(X), options.get("sample_weight")
-    n, n_params = len(matrix), matrix.shape[1] + plan.fit_intercept
+    matrix = as_matrix(X)
+    sample_weight = options.get("sample_weight")
+    n = len(matrix)
+    n_params = matrix.shape[1] + plan.fit_intercept
     if not 0 < n_params <= MOST_PARAMS:
         return None
     responses = as_vector(y, "y", n)
@@ -128,8 +130,11 @@ def _with_absent_rows(
     incomplete = ~(np.isfinite(y) & np.isfinite(X).all(axis=1))
     if fit._nan_policy == "raise" and (incomplete if weights is None else incomplete & (weights > 0)).any():
         return None
-    residuals, (shown, counts) = np.where(incomplete, np.nan, y - X @ fit.coef - fit.intercept), np.zeros((2, len(y)))
-    residuals[present], shown[present], counts[present] = fit.residuals, fit.weights, _rows_of(fitted)[table.COUNTS]
+    residuals = np.where(incomplete, np.nan, y - X @ fit.coef - fit.intercept)
+    shown, counts = np.zeros((2, len(y)))
+    residuals[present] = fit.residuals
+    shown[present] = fit.weights
+    counts[present] = _rows_of(fitted)[table.COUNTS]
     inference: Any = fit._inference
     inference |= {"counts": counts} if inference["empirical"] else {}
     return replace(fit, residuals=residuals, weights=shown, _n_omitted=int(np.count_nonzero(incomplete)))
@@ -148,8 +153,12 @@ def _result(
     response: tuple[str, ...] | None,
     nan_policy: str,
 ) -> RegressionResult:
-    method, estimates, spread, total = plan.method, fitted.estimates[0], facts[table.SPREAD], facts[table.TOTAL]
-    rows, p = _rows_of(fitted), estimates.shape[1]
+    method = plan.method
+    estimates = fitted.estimates[0]
+    spread = facts[table.SPREAD]
+    total = facts[table.TOTAL]
+    rows = _rows_of(fitted)
+    p = estimates.shape[1]
     inference = Inference(
         method=method.title,
         n_rows=total,

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._ending import Flag, announce
 from ..._stats.scales import location_and_spread, middle_value
 from ...kernels._passes.noise import GROSS, SCALE
 from ...kernels._whole.audit import DEPARTURE
@@ -45,7 +46,8 @@ def _median_size(values: np.ndarray) -> float:
 
 def audit(screened: Screened, residuals: np.ndarray, rng: np.random.Generator) -> Audit:
     problem = screened.problem
-    start, y = default_start(screened, rng, tol=0.3, effort=0), problem.sample.y
+    start = default_start(screened, rng, tol=0.3, effort=0)
+    y = problem.sample.y
     reference = problem.on_sample().residuals(start.model)
     noise = 256 * problem.zero(start.model) + 1e-9 * location_and_spread(y)[1]
     if start.noise[SCALE] > 0:
@@ -57,10 +59,10 @@ def audit(screened: Screened, residuals: np.ndarray, rng: np.random.Generator) -
 
 def check_breakdown(
     solver: str, screened: Screened | None, residuals: np.ndarray, rng: np.random.Generator, quantile: float = 0.5
-) -> str | None:
-    """What to tell the user if outliers seem to have carried a fit away. Without `screened` nothing is checked."""
+) -> Flag:
+    """Warn if outliers seem to have carried a fit away. Without `screened` nothing is checked."""
     if screened is None:
-        return None
+        return Flag.NONE
     if (effects := screened.problem.effects) is not None:  # a sample has too few rows of each level
         pairs = draw_pairs(without_constant_levels(screened.problem), effects, rng)
         screened = paired_problem(screened.problem, effects, pairs, None, rng)[0]
@@ -68,8 +70,8 @@ def check_breakdown(
     found = audit(screened, residuals, rng)
     # Other quantiles lie away from the centre by design, and may rightly run through outliers.
     if not (found.has_departed() if quantile == 0.5 else found.is_levered()):
-        return None
-    return f"{solver} has broken down: most rows fit another model far better; use robust_regression or mm_regression"
+        return Flag.NONE
+    return announce(Flag.FAR_FROM_MAJORITY, solver=solver)
 
 
 def screen_support(problem: Problem, support: np.ndarray, rng: np.random.Generator) -> Screened:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ..._ending import Flag, announce
 from ..._runtime.threads import fold, row_blocks
-from ..._runtime.warnings import warn
 from ..._stats.scales import middle_value
 from ..._storage.dask import as_dask
 from ..._storage.dense import optional
@@ -17,12 +17,15 @@ from .._engine.fit import Fit
 from .._model.effects import Effects
 from .._model.problem import Problem
 
-_MANY_REJECTED, _FEWEST_REJECTED = 0.1, 5  # a share of the rows, and a number
+# a share of the rows, and a number.
+_MANY_REJECTED = 0.1
+_FEWEST_REJECTED = 5
 
 
 def study_facts(problem: Problem) -> dict[str, Any]:
     """Fields of the result."""
-    study, effects = problem.study, problem.effects
+    study = problem.study
+    effects = problem.effects
     return {
         "n_obs": int(problem.total) if float(problem.total).is_integer() else problem.total,
         "fit_intercept": problem.coordinates.fit_intercept or problem.coordinates.origin is not None,
@@ -51,10 +54,13 @@ def _error_bars(problem: Problem) -> np.ndarray:
 
 def r_squared(problem: Problem, residuals: np.ndarray, weights: np.ndarray) -> float:
     """Weighted as the fit is. The residuals are in the user's units, and the weights 0 in absent rows."""
-    scaling, is_centred = problem.study.scaling, problem.has_constant
-    y, weights = problem.y, problem.counted(weights)
+    scaling = problem.study.scaling
+    is_centred = problem.has_constant
+    y = problem.y
+    weights = problem.counted(weights)
     if scaling is not None:
-        y, weights = scaling.y, weights * (scaling.roots / scaling.roots.max()) ** 2
+        y = scaling.y
+        weights = weights * (scaling.roots / scaling.roots.max()) ** 2
     origin = middle_value(y[problem.sample.indices]) if is_centred else 0.0
     unit = problem.sample.response_size
     total, first, second, left = over_rows(_explained, y, residuals, weights, origin=origin, unit=unit)
@@ -69,9 +75,11 @@ def _explained(y: np.ndarray, residuals: np.ndarray, weights: np.ndarray, origin
 
 def named_effects(problem: Problem, effects: Effects, fit: Fit) -> tuple[dict[Any, float], ...]:
     """Each factor's effects by level, in the user's terms. It also fits the singletons, and mends the residuals."""
-    slopes, values = fit.model[: len(problem.free)], fit.model[len(problem.free) :].copy()
+    slopes = fit.model[: len(problem.free)]
+    values = fit.model[len(problem.free) :].copy()
     if effects.singletons is not None:
-        rows, changes = effects.singletons[0], np.zeros(effects.size)
+        rows = effects.singletons[0]
+        changes = np.zeros(effects.size)
         misses = fit.residuals[rows] / effects.take(rows).loaded(np.ones(len(rows)))
         fit_singletons(effects.codes, effects.singletons, misses, changes)
         values += changes
@@ -97,7 +105,4 @@ def warn_if_weights_reject(problem: Problem, outliers: np.ndarray) -> None:
     share = np.count_nonzero(outliers) / problem.n_present
     is_many = share > max(_MANY_REJECTED, (_FEWEST_REJECTED - 0.5) / problem.n_present)
     if is_many and share > 2 * problem.counted(outliers).sum() / problem.total:
-        warn(
-            f"the fit takes sample_weight for counts of rows, and rejects {share:.0%} of the rows, mostly those of "
-            "low weight; if the weights are 1 / variance, pass weight_type='precision'"
-        )
+        announce(Flag.LIGHT_ROWS_REJECTED, share=share)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..._runtime.warnings import warn
+from ..._ending import Flag, announce
 from ..._stats.scales import middle_value
 from ...kernels._small.groups import FEWEST_ROWS, LEAST_ISOLATED_SHARE, classify_group
 from .._model.problem import Problem
@@ -41,10 +41,7 @@ def warn_of_distinct_group(problem: Problem, rejected: np.ndarray, residuals: np
         shift = middle_value(misses[members])
         traits.append(f"lie about {abs(shift):.3g} {'above' if shift > 0 else 'below'} the fit")
     if traits:
-        warn(
-            f"the fit rejects a distinct group, {share:.0%} of the rows, which {', and '.join(traits)}; "
-            "check their units, or if they are valid, add a column for the group or transform skewed columns"
-        )
+        announce(Flag.DISTINCT_GROUP, share=share, traits=", and ".join(traits))
     return bool(traits)
 
 

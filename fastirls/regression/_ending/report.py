@@ -2,9 +2,8 @@
 
 import numpy as np
 
+from ..._ending import ENDINGS, Flag, announce, ending
 from ..._iterate.driver import Driver, Run
-from ..._iterate.status import BROKE_DOWN, CONVERGED, EXACT_FIT, OUT_OF_STEPS, Status
-from ..._runtime.warnings import ConvergenceWarning, warn
 from ..._stats.scales import middle_value
 from .._engine.fit import Descent, Fit, as_steps
 from .._inference.intervals import Inference
@@ -31,23 +30,25 @@ def report(
     inference: Inference | str = "no sampling theory is known for this solver; use robust_regression or mm_regression",
     *,
     left_out: np.ndarray | None = None,
-    breakdown: str | None = None,
+    flags: Flag = Flag.NONE,
     explained: float | None = None,
 ) -> RegressionResult:
     """The one ending.
 
     `inference` is the fit's uncertainty, or else the reason why it has none, for the error that asking raises.
-    `left_out` marks rows that the solver set aside. `breakdown` says why the fit seems to have broken down, and
-    what to try. `explained` is the solver's own R squared.
+    `left_out` marks rows that the solver set aside. `flags` are what its own checks found.
+    `explained` is the solver's own R squared.
     """
     params = problem.coordinates.to_params(fit.model)
     if not np.isfinite(params).all():
         raise ValueError("the coefficients overflow float64; rescale X or y")
     if left_out is not None:
-        fit.weights[left_out], outliers[left_out] = 0, True
+        fit.weights[left_out] = 0
+        outliers[left_out] = True
     if problem.counts is not None:
         absent = problem.counts == 0
-        fit.weights[absent], outliers[absent] = 0, False
+        fit.weights[absent] = 0
+        outliers[absent] = False
         if (stand_in := problem.coordinates.stand_in) is not None:  # it need not be constant in absent rows
             fit.residuals[:] -= (problem.rows.column(stand_in[0]) - stand_in[1]) * params[stand_in[0]]
     effects = () if problem.effects is None else named_effects(problem, problem.effects, fit)
@@ -57,55 +58,40 @@ def report(
         warn_if_weights_reject(problem, outliers)
     if problem.incomplete is not None:
         fit.residuals[problem.incomplete] = np.nan
-    if breakdown is not None:
-        warn(breakdown, ConvergenceWarning)
+    flags |= Flag.OUT_OF_STEPS * (not converged) | Flag.EXACT * (fit.scale == 0)
     if fit.scale == 0 and outliers.any():
         _warn_of_exact_fit(problem, outliers)
     if len(lost := undetermined(problem, fit.factor)):
-        warn(
-            f"{problem.describe(lost)} of X: constant or collinear in the rows that the fit keeps; "
-            "coefficient unreliable"
-        )
+        announce(Flag.COLLINEAR_IN_KEPT_ROWS, columns=problem.describe(lost))
     if fit.ties:
-        warn(f"as many rows support another fit for {', '.join(fit.ties[:10])}; the data cannot say which is right")
+        announce(Flag.RIVAL_LEVELS, levels=", ".join(fit.ties[:10]))
     return RegressionResult(
         params=params,
         scale=float(fit.scale),
         residuals=for_result(problem, fit.residuals),
         weights=for_result(problem, fit.weights),
         outliers=for_result(problem, outliers),
-        converged=bool(converged),
-        status=_status(fit, converged, breakdown),
         n_iter=n_iter,
         r_squared=r_squared(problem, fit.residuals, fit.weights) if explained is None else explained,
         effects=effects,
         _inference=inference if isinstance(inference, str) else inference._asdict(),
+        **ending(flags),
         **study_facts(problem),
     )
 
 
-def _status(fit: Fit, converged: bool, breakdown: str | None) -> Status:
-    if breakdown is not None:
-        return BROKE_DOWN
-    if not converged:
-        return OUT_OF_STEPS
-    return EXACT_FIT if fit.scale == 0 else CONVERGED
-
-
 def _warn_of_exact_fit(problem: Problem, outliers: np.ndarray) -> None:
-    n_rows, n_rejected = problem.n_present, np.count_nonzero(outliers)
-    message = (
-        f"exact fit: {n_rows - n_rejected} of {n_rows} rows lie on the fit, so its scale is 0 "
-        f"and the other {n_rejected} are rejected however near they are"
-    )
+    n_rows = problem.n_present
+    n_rejected = np.count_nonzero(outliers)
     pile = describe_pile(problem)
-    warn(message if pile is None else f"{message}; {pile}")
+    ties = "" if pile is None else "; " + ENDINGS[Flag.MOSTLY_TIED].message.format(**pile)
+    announce(Flag.EXACT_MAJORITY, n_kept=n_rows - n_rejected, n_rows=n_rows, n_rejected=n_rejected, ties=ties)
 
 
 def warn_of_pile(problem: Problem) -> bool:
     """For a high-breakdown fit that is not exact, and so will not say it anyway. Returns whether it warned."""
     if (pile := describe_pile(problem)) is not None:
-        warn(pile)
+        announce(Flag.MOSTLY_TIED, **pile)
     return pile is not None
 
 
@@ -119,23 +105,14 @@ def warn_if_captured(problem: Problem, fit: Fit) -> None:
     value = middle_value(sample.y[nearest])
     piled = sample.y == value
     if piled[nearest].mean() > 0.5 and len(np.unique(sample.indices[piled])) > 5 + problem.n_params:
-        warn(
-            f"about {piled.mean():.0%} of the responses have the same value, {value:g}, and they make up most of the "
-            "rows nearest to the fit, which they may have flattened; robust_regression allows for such a pile"
-        )
+        announce(Flag.FLATTENED, share=piled.mean(), value=value)
 
 
-def describe_pile(problem: Problem) -> str | None:
+def describe_pile(problem: Problem) -> dict[str, float] | None:
     """What to tell the user if most responses are equal."""
     responses = problem.sample.y
     value = middle_value(responses)
     if not 0.4 < np.mean(responses == value) < 1:  # the sample spares most fits the pass
         return None
     share = problem.counted(problem.y == value).sum() / problem.total
-    if not share > 0.5:
-        return None
-    return (
-        f"{share:.0%} of the responses have the same value, {value:g}, and a fit to the majority can hardly tell "
-        "the others from outliers. For labels, counts or amounts with many zeros use glm or robust_glm; for the rows "
-        "beyond that value use quantile_regression at a quantile that reaches them"
-    )
+    return {"share": share, "value": value} if share > 0.5 else None

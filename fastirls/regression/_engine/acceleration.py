@@ -10,7 +10,9 @@ _NEAR = 0.01  # a step that moves the rows by less than this many scales has cho
 _SHORT = 0.05  # in the same unit: about this share of the rows cross a cut at one scale
 _MOST_PLAIN = 60  # steps before acceleration begins in any case
 _FIRST_PAUSE = 4  # plain steps after a mix that did harm; it doubles each time
-_HARMFUL, _STALLED = 1.5, 0.7  # ratios of one step's length to the last one's
+# Ratios of one step's length to the last one's.
+_HARMFUL = 1.5
+_STALLED = 0.7
 _SLOW = 0.4  # that ratio, with a subsample's factor; one of 100 rows for each parameter gives about 0.1
 
 
@@ -26,10 +28,16 @@ class SafeguardedAnderson:
         self._n_plain = 0 if is_near else _MOST_PLAIN
         self.lagging = factor is not None
         self.factor = factor or Factor.unknown(problem)
-        self._problem, self._mixer = problem, Anderson()
-        self._n_steps, self._resume, self._pause = 0, 0, _FIRST_PAUSE
-        self._unit, self._last_error, self._plain = 1.0, np.inf, np.empty(0)
-        self._longest, self._is_held = self.factor.longest_step, False
+        self._problem = problem
+        self._mixer = Anderson()
+        self._n_steps = 0
+        self._resume = 0
+        self._pause = _FIRST_PAUSE
+        self._unit = 1.0
+        self._last_error = np.inf
+        self._plain = np.empty(0)
+        self._longest = self.factor.longest_step
+        self._is_held = False
 
     @property
     def reusable(self) -> Factor | None:
@@ -38,18 +46,23 @@ class SafeguardedAnderson:
 
     def restart(self) -> None:
         self._mixer.forget()
-        self.lagging, self._longest, self._is_held = False, np.inf, False
+        self.lagging = False
+        self._longest = np.inf
+        self._is_held = False
 
     def hold(self, step: Step, scale: float) -> None:
         """Keep a plain step's factor for the next one, if it is so short that few of many weights change."""
-        problem, self.factor = self._problem, step.factor
+        problem = self._problem
+        self.factor = step.factor
         self._is_held = problem.rows.n > 4 * len(problem.sample.y) and step.length < _SHORT * scale * problem.total**0.5
 
     def following(
         self, model: np.ndarray, step: Step, nuisance: np.ndarray, drift: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The model and nuisance after this step. `drift` is the nuisance's own move, in the units of its length."""
-        problem, mixer, scale = self._problem, self._mixer, nuisance[0]
+        problem = self._problem
+        mixer = self._mixer
+        scale = nuisance[0]
         if self._longest < np.inf:
             if not step.length < self._longest:
                 self.restart()
@@ -72,7 +85,8 @@ class SafeguardedAnderson:
             is_near = step.length < _NEAR * scale * problem.total**0.5 or self._n_steps >= self._n_plain
             if not self.lagging and (self._n_steps < self._resume or not is_near):
                 return self._plain, nuisance
-            self.factor, self._unit = step.factor, scale
+            self.factor = step.factor
+            self._unit = scale
         mixed = mixer.mix(np.append(self._plain, nuisance), np.append(self._rotated(step), drift) / self._unit)
         mixed_model, mixed_nuisance = np.split(mixed, [len(model)])
         is_sane = mixed_nuisance[0] > scale / 2 > 0

@@ -9,7 +9,8 @@ from .._model.problem import Problem
 
 def mixture_at(problem: Problem, model: np.ndarray, residuals: np.ndarray) -> Mixture:
     """Split residuals into inliers and background, from the width at which all are inliers."""
-    n_least, p = problem.majority, problem.n_params
+    n_least = problem.majority
+    p = problem.n_params
     band = magnitude_at(residuals, problem.counts, n_least)
     width = band / ndtri(0.5 + 0.5 * min(n_least / problem.total, 0.9)) * n_least / max(n_least - p, 1)
     guess = Mixture(0.0, min(width, 1e307), n_inliers=n_least)

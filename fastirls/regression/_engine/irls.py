@@ -26,10 +26,14 @@ def reweight(
     An objective that `uses_totals` needs a first `nuisance`. With a `factor` too, the model is taken to be near
     already, and the steps are accelerated from the first.
     """
-    problem, anderson = solve.problem, SafeguardedAnderson(solve.problem, factor, objective.starts_near)
-    root_n, root_p = problem.total**0.5, max(problem.n_params, 1) ** 0.5
+    problem = solve.problem
+    anderson = SafeguardedAnderson(solve.problem, factor, objective.starts_near)
+    root_n = problem.total**0.5
+    root_p = max(problem.n_params, 1) ** 0.5
     nuisance = np.zeros(1) if nuisance is None else nuisance
-    accepted, least_loss, suspicious = (model, nuisance), np.inf, None
+    accepted = model, nuisance
+    least_loss = np.inf
+    suspicious = None
     while True:
         is_lagged = anderson.lagging or objective.uses_totals
         if not is_lagged:
@@ -45,11 +49,13 @@ def reweight(
             loss = objective.loss(solve, model)
             allowed = least_loss + _LOSS_ROUNDING * abs(least_loss) + objective.harmless_rise
             if least_loss < np.inf and not loss <= allowed:
-                model, nuisance = (model + accepted[0]) / 2, (nuisance + accepted[1]) / 2
+                model = (model + accepted[0]) / 2
+                nuisance = (nuisance + accepted[1]) / 2
                 anderson.restart()
                 yield Fit(accepted[0], solve.residuals, solve.weights, scale, step.factor, accepted[1][1:]), False
                 continue
-            accepted, least_loss = (model, nuisance), loss
+            accepted = model, nuisance
+            least_loss = loss
         renewed = objective.renewed(solve, model, nuisance) if is_lagged else nuisance
         drift = objective.drift(nuisance, renewed) * root_n
         fit = Fit(model, solve.residuals, solve.weights, float(renewed[0]), step.factor, renewed[1:])
@@ -76,12 +82,14 @@ def reweight(
             anderson.restart()
             if objective.keeps_factor:
                 anderson.hold(step, scale)
-            model, nuisance = model + step.change, renewed
+            model = model + step.change
+            nuisance = renewed
 
 
 def _exact_neighbour(solve: WeightedSolve, fit: Fit) -> np.ndarray | None:
     """Least squares on the rows nearest to the fit, if a majority lies on that."""
-    problem, trial = solve.problem, WeightedSolve(solve.problem, solve.penalty)
+    problem = solve.problem
+    trial = WeightedSolve(solve.problem, solve.penalty)
     model = refit_near_rows(trial, fit.model, 100 * fit.scale)
     n_exact = problem.counted(np.abs(trial.residuals) <= 4 * problem.zero(model)).sum()
     return model if n_exact > problem.total / 2 else None

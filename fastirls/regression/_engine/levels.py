@@ -46,7 +46,8 @@ def repair_levels(
     fit = yield from descend(model, None)
     if not len(columns := discrete_columns(solve.problem)):
         return fit
-    levels, seen = Levels(solve.problem.without(far), objective, columns), set()
+    levels = Levels(solve.problem.without(far), objective, columns)
+    seen = set()
     while (repaired := levels.repaired(fit)) is not None:
         if (rejected := over_rows(_fingerprint, levels.kept)) in seen:  # a scale that moves can undo a repair
             break
@@ -69,7 +70,9 @@ class Levels:
     """Repairs fits to a problem whose far rows are absent. `ties` names the levels that split evenly."""
 
     def __init__(self, problem: Problem, objective: Objective, columns: np.ndarray) -> None:
-        self._problem, self._objective, self._columns = problem, objective, columns
+        self._problem = problem
+        self._objective = objective
+        self._columns = columns
         self._counts = np.ones_like(problem.y) if problem.counts is None else problem.counts
         self._middle = location_and_spread(problem.sample.y)[0]
         self.kept = np.empty(0, bool)
@@ -81,8 +84,10 @@ class Levels:
 
     def repaired(self, fit: Fit) -> np.ndarray | None:
         """A model that fits some level better, or None."""
-        problem, band = self._problem, self._objective.cutoff(fit)
-        self.ties, self.kept = [], ~distant_rows(problem, fit, band)
+        problem = self._problem
+        band = self._objective.cutoff(fit)
+        self.ties = []
+        self.kept = ~distant_rows(problem, fit, band)
         if not self._counts @ ~self.kept:
             return None
         split = _Split(fit, fit.model, fit.residuals, self.kept, band or 16 * problem.zero(fit.model))
@@ -98,7 +103,8 @@ class Levels:
 
     def _repair_columns(self, split: _Split, kept_gram: np.ndarray) -> np.ndarray | None:
         """Levels that have a column of their own."""
-        problem, repaired = self._problem, False
+        problem = self._problem
+        repaired = False
         split = _Split(split.fit, split.model.copy(), split.residuals.copy(), split.kept.copy(), split.band)
         shares = kept_gram.diagonal()[self._columns] / self._whole_gram.diagonal()[self._columns]
         for j in self._columns[~(shares > _DOUBTFUL)]:
@@ -108,19 +114,23 @@ class Levels:
                 shift, members = rival
                 split.model[j] += shift
                 split.residuals[level] -= shift * slopes[level]
-                split.kept[level], split.kept[members], repaired = False, True, True
+                split.kept[level] = False
+                split.kept[members] = True
+                repaired = True
         return split.model if repaired else None
 
     def _repair_combination(self, split: _Split, kept_gram: np.ndarray) -> np.ndarray | None:
         """Levels that are a combination of columns: a factor's baseline, or any level under contrast coding."""
-        problem, named = self._problem, list(self.ties)
+        problem = self._problem
+        named = list(self.ties)
         for direction in self._thinnest_directions(kept_gram):
             along = np.where(self._counts > 0, problem.product(direction), 0.0)
             level = np.flatnonzero(along / along[np.abs(along).argmax()] > 0.5)
             if len(level) and (rival := self._rival(split, level, np.ones(len(level)), f"the level of row {level[0]}")):
                 solve = WeightedSolve(problem)
                 solve.weights[:] = split.kept
-                solve.weights[level], solve.weights[rival[1]] = 0, 1
+                solve.weights[level] = 0
+                solve.weights[rival[1]] = 1
                 step = solve.step(split.model, RowTerm(GIVEN))
                 repaired = split.model + step.change
                 repaired += solve.step(repaired, RowTerm(GIVEN), step.factor).change  # an exact fit needs every digit
@@ -150,7 +160,9 @@ class Levels:
         self, split: _Split, level: np.ndarray, slopes: np.ndarray, name: str
     ) -> tuple[float, np.ndarray] | None:
         """The shift that fits most of a level's rejected rows, and those rows, if it lowers the level's loss."""
-        residuals, kept, counts = split.residuals[level], split.kept[level], self._counts[level]
+        residuals = split.residuals[level]
+        kept = split.kept[level]
+        counts = self._counts[level]
         shifts = residuals / slopes
         slack = split.band / np.abs(slopes)
         movable = ~kept & np.isfinite(shifts + slack)

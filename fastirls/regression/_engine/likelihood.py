@@ -43,7 +43,8 @@ def judge_rows(
 def _judged(
     y: np.ndarray, residuals: np.ndarray, counts: np.ndarray | None, noise: np.ndarray, fields: tuple[int, ...]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    out, outliers = np.empty((len(fields), len(y))), np.empty(len(y), bool)
+    out = np.empty((len(fields), len(y)))
+    outliers = np.empty(len(y), bool)
     given = noise, optional(y), optional(residuals), optional(counts), np.array(fields, np.int64)
     sums = fold(lambda block: judge(*given, *block, out, outliers), row_blocks(len(y), 30), operator.iadd)
     return out, outliers, sums

@@ -71,7 +71,8 @@ class ScaledLoss(Objective):
     """A loss of the residual over a scale. `rescale` takes a model, its residuals and the last scale."""
 
     def __init__(self, term: Callable[[float], RowTerm], rescale: Callable[[np.ndarray, np.ndarray, float], float]):
-        self._term, self._rescale = term, rescale
+        self._term = term
+        self._rescale = rescale
 
     @classmethod
     def held(cls, term: Callable[[float], RowTerm], scale: float) -> "ScaledLoss":

@@ -17,7 +17,8 @@ _MOST_SURPRISE = 3.0  # the first step on all rows may be this many times longer
 
 def subsample(problem: Problem, rng: np.random.Generator, rows_per_parameter: int = 50) -> Problem | None:
     """A sixteenth of many rows, on which steps are cheap. None if that would not pay."""
-    n, p = problem.rows.n, len(problem.free)
+    n = problem.rows.n
+    p = len(problem.free)
     size = max(min(n // _THINNING, _MOST_CELLS // p), rows_per_parameter * p)
     if problem.effects is not None or size < 2 * max(1000, len(problem.sample.y)) or 4 * size > min(n, problem.total):
         return None

@@ -26,7 +26,9 @@ def column_sums(problem: Problem, values: np.ndarray) -> np.ndarray:
 
 def rotated_gram(problem: Problem, factor: Factor, weights: np.ndarray) -> np.ndarray:
     """The Gram matrix with the counts times weights of any sign."""
-    rows, columns, root = problem.rows, factor.columns, factor.root
+    rows = problem.rows
+    columns = factor.columns
+    root = factor.root
     if factor.well_conditioned:
         gram = rows.gram(problem.frame, problem.counted(weights))[columns][:, columns]
         if not root.size:

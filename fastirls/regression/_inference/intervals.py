@@ -61,7 +61,8 @@ class Inference(NamedTuple):
     def wald_test(self, contrasts: np.ndarray, gaps: np.ndarray) -> WaldTest:
         """That the gaps, ``contrasts @ params`` less what the hypothesis says, are noise."""
         contrasts, gaps = _independent(contrasts, gaps, np.nan_to_num(self.stderr))
-        q, statistics = len(gaps), []
+        q = len(gaps)
+        statistics = []
         for root in self.roots:
             spreads = row_norms(contrasts @ root)
             left, values, _ = np.linalg.svd(np.nan_to_num(contrasts @ root / spreads[:, None]), full_matrices=False)
@@ -104,7 +105,8 @@ class Inference(NamedTuple):
         residuals = residuals if self.precision_roots is None else residuals * self.precision_roots
         order = np.argsort(residuals)
         order = order[counts[order] > 0]
-        values, last = residuals[order], np.cumsum(counts[order])
+        values = residuals[order]
+        last = np.cumsum(counts[order])
         first = last - np.maximum(counts[order] - 1, 0)  # the ranks of a row's first and last copy
         tail = (1 - level) / 2
         ranks = np.array([tail, 0.5, 1 - tail]) * (last[-1] + 1)
@@ -135,12 +137,14 @@ def _leverages(rows: Rows, root: np.ndarray) -> np.ndarray:
 def _independent(contrasts: np.ndarray, gaps: np.ndarray, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The restrictions that do not follow from the others. `units` are the params', so that no scale matters."""
     lengths = row_norms(contrasts * units)
-    scaled, misses = np.nan_to_num(contrasts * units / lengths[:, None]), gaps / np.nan_to_num(lengths, nan=1.0)
+    scaled = np.nan_to_num(contrasts * units / lengths[:, None])
+    misses = gaps / np.nan_to_num(lengths, nan=1.0)
     triangle, order = qr(scaled.T, mode="r", pivoting=True)
     rank = np.count_nonzero(np.abs(triangle.diagonal()) > _LEAST_SINGULAR_VALUE)
     if not rank:
         raise ValueError("the contrasts are all 0, so there is nothing to test")
-    kept, others = order[:rank], order[rank:]
+    kept = order[:rank]
+    others = order[rank:]
     implied = misses[kept] @ solve_triangular(triangle[:rank, :rank], triangle[:rank, rank:]) if len(others) else 0.0
     if not np.allclose(implied, misses[others], atol=1e-6 * np.abs(misses).max()):
         raise ValueError("the restrictions contradict each other")

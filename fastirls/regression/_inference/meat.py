@@ -32,7 +32,8 @@ class Terms(NamedTuple):
 
 def independent(terms: Terms, squares: np.ndarray) -> np.ndarray:
     """White's (1980). `squares` are those of the scores, with any allowance for leverage."""
-    problem, nuisance = terms.problem, terms.nuisance
+    problem = terms.problem
+    nuisance = terms.nuisance
     # A count of c adds c squares if it stands for copies, and otherwise multiplies the score.
     counted = problem.counted if not problem.study.counts_are_copies else lambda values: values
     meat = rotated_gram(problem, terms.factor, counted(squares))
@@ -52,18 +53,21 @@ def clustered(terms: Terms, clusters: tuple[Labels, ...]) -> np.ndarray:
     """Liang and Zeger's (1986), and for two ways Cameron, Gelbach and Miller's (2011). Each part has G / (G - 1)."""
     problem = terms.problem
     cells = clusters[0].codes if len(clusters) == 1 else joint_codes(clusters[0].codes, clusters[1].codes)
-    n_cells, size = int(cells.max()) + 1, len(terms.factor.columns)
+    n_cells = int(cells.max()) + 1
+    size = len(terms.factor.columns)
     # Two ways take one pass too: a cluster's sum is that of its cells.
     ways = [(labels, np.empty(n_cells, np.intp), np.zeros((len(labels.levels), size))) for labels in clusters]
     ways = ways if len(ways) == 2 else []
     for labels, owners, _ in ways:
         owners[cells] = labels.codes
-    meat, height = np.zeros((size, size)), max(_MOST_CELLS // len(problem.free), 1)
+    meat = np.zeros((size, size))
+    height = max(_MOST_CELLS // len(problem.free), 1)
     for start in range(0, n_cells, height):
         sums = _cell_sums(terms, cells, start, min(start + height, n_cells))
         meat += sums.T @ sums
         for _, owners, totals in ways:
-            table, ones = DenseRows(sums), np.ones(len(sums))
+            table = DenseRows(sums)
+            ones = np.ones(len(sums))
             totals += table.grouped_sums(Frame.identity(size), ones, owners[start:][:height], len(totals))[:, 1:]
     meat *= _allowance(problem, cells)
     if not ways:
@@ -83,9 +87,11 @@ def _allowance(problem: Problem, codes: np.ndarray) -> float:
 
 def _cell_sums(terms: Terms, cells: np.ndarray, start: int, stop: int) -> np.ndarray:
     """The sum of the terms in each of a range of cells."""
-    problem, nuisance = terms.problem, terms.nuisance
+    problem = terms.problem
+    nuisance = terms.nuisance
     inside = (cells >= start) & (cells < stop)
-    codes, counts = np.where(inside, cells - start, 0), problem.counted(inside)
+    codes = np.where(inside, cells - start, 0)
+    counts = problem.counted(inside)
     sums = terms.rotated(problem.rows.grouped_sums(problem.frame, terms.scores * counts, codes, stop - start))
     if nuisance is not None:
         sums -= (nuisance.lean @ [np.bincount(codes, each * counts, stop - start) for each in nuisance.scores]).T
@@ -94,9 +100,14 @@ def _cell_sums(terms: Terms, cells: np.ndarray, start: int, stop: int) -> np.nda
 
 def autocorrelated(terms: Terms, lags: int) -> np.ndarray:
     """Newey and West's (1987). Bartlett's weights are the overlaps of windows of lags + 1 rows, so it sums those."""
-    problem, nuisance, size = terms.problem, terms.nuisance, len(terms.factor.columns)
-    n, scores = problem.rows.n, problem.counted(terms.scores)
-    meat, earlier = np.zeros((size, size)), np.zeros((lags + 1, size))  # the running sums of the last rows
+    problem = terms.problem
+    nuisance = terms.nuisance
+    size = len(terms.factor.columns)
+    n = problem.rows.n
+    scores = problem.counted(terms.scores)
+    # The running sums of the last rows.
+    meat = np.zeros((size, size))
+    earlier = np.zeros((lags + 1, size))
     height = max(_MOST_CELLS // len(problem.free), lags)
     for start in range(0, n + lags, height):
         block = np.zeros((min(height, n + lags - start), size))
@@ -108,6 +119,7 @@ def autocorrelated(terms: Terms, lags: int) -> np.ndarray:
             counts = 1.0 if problem.counts is None else problem.counts[rows]
             block[: n - start] -= (nuisance.lean @ (nuisance.scores[:, rows] * counts)).T
         running = np.vstack([earlier, earlier[-1] + np.cumsum(block, axis=0)])
-        windows, earlier = running[lags + 1 :] - running[: -lags - 1], running[-lags - 1 :]
+        windows = running[lags + 1 :] - running[: -lags - 1]
+        earlier = running[-lags - 1 :]
         meat += windows.T @ windows
     return meat / (lags + 1)

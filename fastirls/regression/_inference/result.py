@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..._ending import CONVERGED, EXACT_FIT, Status
 from ..._input.arrays import as_rows, as_vector, column_labels, is_lazy, is_table, select_columns
 from ..._input.labels import Labels, encode
 from ..._input.missing import incomplete_rows, refuse_missing
 from ..._input.options import check_number
-from ..._iterate.status import CONVERGED, EXACT_FIT, Status
 from ..._runtime.extras import require
 from ..._runtime.settings import entry_point
 from ..._runtime.stored import Stored
@@ -170,7 +170,8 @@ class RegressionResult(Stored):
     @entry_point
     def mean_interval(self, X: ArrayLike, level: float = 0.95) -> np.ndarray:
         """Return, as two columns, a confidence interval for the fit at each row. X is read as in `predict`."""
-        inference, level = self._joint_uncertainty(), check_level(level)
+        inference = self._joint_uncertainty()
+        level = check_level(level)
         rows, fitted = self._fitted_without_effects(X, "mean_interval")
         return np.asarray(fitted[:, None] + inference.mean_offsets(rows, level))
 
@@ -184,7 +185,8 @@ class RegressionResult(Stored):
         the residuals' own distribution after `quantile_regression`, and otherwise a Gaussian of one size. X is
         read as in `predict`. After a fit with precision weights, `sample_weight` gives those of the new rows.
         """
-        inference, level = self._uncertainty(), check_level(level)
+        inference = self._uncertainty()
+        level = check_level(level)
         rows, fitted = self._fitted_without_effects(X, "predict_interval")
         roots = self._precision_roots(sample_weight, rows.n)
         return np.asarray(fitted[:, None] + inference.prediction_offsets(rows, fitted, self.residuals, level, roots))
@@ -198,7 +200,8 @@ class RegressionResult(Stored):
 
         Its columns are estimate, stderr, statistic, pvalue, lower and upper.
         """
-        inference, params = self._uncertainty(), self.params
+        inference = self._uncertainty()
+        params = self.params
         lower, upper = inference.confidence_intervals(params, check_level(level)).T
         columns = {"estimate": params, "stderr": inference.stderr, "statistic": inference.statistics(params)}
         columns |= {"pvalue": inference.pvalues(params), "lower": lower, "upper": upper}
@@ -280,7 +283,8 @@ class RegressionResult(Stored):
         factors = [] if absorb is None else encode(absorb, "absorb", rows.n)
         factors = in_order(factors, self._factors)
         if among is not None:
-            fitted[~among], factors = np.nan, [labels.among(among) for labels in factors]
+            fitted[~among] = np.nan
+            factors = [labels.among(among) for labels in factors]
         add_effects(fitted, self.effects, factors, nan_policy)
         if "offset" in held:
             fitted += held["offset"]
@@ -296,7 +300,8 @@ class RegressionResult(Stored):
         }
 
     def _fitted(self, X: Any, nan_policy: str) -> tuple[Rows, np.ndarray]:
-        rows, d = as_rows(X), len(self.coef)
+        rows = as_rows(X)
+        d = len(self.coef)
         if rows.d != d:
             hint = "; pass a single row as X[None, :]" * (rows.d == 1 and rows.n == d)
             raise ValueError(f"X has {rows.d} column{'s' * (rows.d != 1)}, but the fit has {d}{hint}")
@@ -344,7 +349,8 @@ def matched_columns(X: Any, names: tuple[str, ...] | None) -> Any:
     labels = column_labels(X) if is_table(X) else None
     if labels is None or names is None or labels == names:
         return X
-    given, needed = Counter(labels), Counter(names)
+    given = Counter(labels)
+    needed = Counter(names)
     if missing := [name for name in needed if name not in given]:
         raise ValueError(f"X lacks the columns {missing}; columns are matched by their names in the fit")
     if repeated := [name for name in needed if needed[name] > 1 or given[name] > 1]:

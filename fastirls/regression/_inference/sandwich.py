@@ -28,22 +28,27 @@ _LEVERAGE_POWERS = {"HC2": 1, "HC3": 2}  # of 1 - h, which divides a row's squar
 _LONE = 1 - 1e-6  # a row of this leverage has a coefficient to itself
 _ON_FIT = 1e-3  # such a row's score is under this many typical ones
 _FLAT = 1e-9  # a curvature under this share of the weight is none
-_SAMPLED_ROWS, _SAMPLED_PER_PARAMETER = 10_000, 100  # enough for errors that are right to about 2%
+# Enough for errors that are right to about 2%.
+_SAMPLED_ROWS = 10_000
+_SAMPLED_PER_PARAMETER = 100
 _MOST_SAMPLED_LEVERAGE = 0.02  # above twice the mean; 50 rows at least then stand behind any coefficient
 _MOST_SAMPLED_DISTORTION = 2.5  # between a sample's bread and the factor of all rows; chance alone gives 1.5
 
 
 def infer(problem: Problem, equations: Equations) -> Inference | str:
     """The errors that the problem's study asks for, or the reason why there are none."""
-    study, n_params = problem.study, problem.n_params
+    study = problem.study
+    n_params = problem.n_params
     n_kept = problem.total if equations.n_kept is None else equations.n_kept
     if not n_kept > n_params:
         return f"its {n_params} parameters use up the rows that it keeps, and leave none to show the noise"
-    kind, noise = _kind(problem, equations), equations.noise
+    kind = _kind(problem, equations)
+    noise = equations.noise
     freedom = n_kept - n_params if equations.freedom is None else equations.freedom
     noise_freedom = freedom if equations.noise_freedom is None else max(equations.noise_freedom, min(freedom, 1.0))
     if noise == 0:  # the noise of an exact fit is rounding, so that its p-values tell a coefficient from that too
-        kind, noise = "classical", problem.zero(equations.model)
+        kind = "classical"
+        noise = problem.zero(equations.model)
         equations = equations._replace(classical=Classical(noise))
     elif study.clusters:
         freedom = min(freedom, *(n_clusters(problem, labels.codes) - 1 for labels in study.clusters))
@@ -52,7 +57,9 @@ def infer(problem: Problem, equations: Equations) -> Inference | str:
     if kind == "bootstrap" and equations.refit is None:
         return "this solver has no bootstrap"
 
-    root, second_root, is_sampled = None, None, False
+    root = None
+    second_root = None
+    is_sampled = False
     if kind == "classical" and equations.classical and (factor := equations.classical.factor or equations.factor):
         root = params_root(problem, factor, factor.root * equations.classical.spread)
     elif equations.rough_factor is not None and kind == equations.unasked and study.cov_type is None:
@@ -112,9 +119,12 @@ class _Sandwich:
     """Its roots are of the covariance of params. Scores are held in a `unit` that keeps their squares in range."""
 
     def __init__(self, problem: Problem, equations: Equations, n_kept: float) -> None:
-        self._given, self._equations, self._n_kept = problem, equations, n_kept
+        self._given = problem
+        self._equations = equations
+        self._n_kept = n_kept
         scores, weights, curvatures, deviation = equations.row_scores(slice(None))
-        scores, weights = where_present(problem, scores), where_present(problem, weights)
+        scores = where_present(problem, scores)
+        weights = where_present(problem, weights)
         curvatures = None if curvatures is None else where_present(problem, curvatures)
         self.unit = weighted_norm(scores, problem.counts) / problem.total**0.5 or 1.0
         self.rows = RowScores(scores / self.unit, weights, curvatures, deviation and deviation / self.unit)
@@ -123,7 +133,8 @@ class _Sandwich:
 
     def classical_root(self) -> np.ndarray:
         """By default Huber's (1981, section 7.6), on the weighted design. For least squares it is the textbook's."""
-        problem, (spread, factor) = self._given, self._equations.classical or (None, None)
+        problem = self._given
+        spread, factor = self._equations.classical or (None, None)
         if spread is None:
             squares = problem.total * self._n_kept / (self._n_kept - problem.n_params)
             spread = self.unit * (squares * problem.counted(self.rows.weights).sum()) ** 0.5 / self._total_curvature()
@@ -136,12 +147,17 @@ class _Sandwich:
         return total if total > 0 else np.nan
 
     def root(self, kind: str) -> np.ndarray:
-        rows, given, study = self.rows, self._given, self._given.study
-        problem, factor, nuisance = self.problem, self.factor, self._rotated_nuisance()
+        rows = self.rows
+        given = self._given
+        study = self._given.study
+        problem = self.problem
+        factor = self.factor
+        nuisance = self._rotated_nuisance()
         terms = Terms(problem, factor, rows.scores, nuisance)
         squares = rows.scores**2 if rows.deviation is None else np.where(rows.weights > 0, rows.deviation**2, 0.0)
         lone = self._allow_for_leverage(squares, _LEVERAGE_POWERS.get(kind, 0), kind)
-        n, is_corrected = self._n_kept, (study.cov_type or kind) in ("HC1", "cluster")
+        n = self._n_kept
+        is_corrected = (study.cov_type or kind) in ("HC1", "cluster")
         if kind == "bootstrap" and self._equations.refit is not None:
             drawn = bootstrap_root(given, self._equations.refit)
             return np.hstack([drawn, params_root(given, factor, factor.root @ square_root(lone) * self.unit)])
@@ -157,7 +173,9 @@ class _Sandwich:
 
     def _unclustered_meat(self, terms: Terms, squares: np.ndarray, kind: str) -> np.ndarray:
         """Where all rows' scores have one deviation, the design's factor holds their meat, and saves a pass."""
-        given, deviation, factor = self._given, self.rows.deviation, self.factor
+        given = self._given
+        deviation = self.rows.deviation
+        factor = self.factor
         if given.study.lags is not None:
             return autocorrelated(terms, given.study.lags)
         design = self._equations.classical and self._equations.classical.factor
@@ -170,7 +188,8 @@ class _Sandwich:
         return np.asarray(root.T @ root)
 
     def _rotated_nuisance(self) -> Nuisance | None:
-        nuisance, (columns, root) = self._equations.nuisance, (self.factor.columns, self.factor.root)
+        nuisance = self._equations.nuisance
+        columns, root = self.factor.columns, self.factor.root
         if nuisance is None:
             return None
         lean = root.T @ nuisance.lean[columns] / self.unit
@@ -178,11 +197,14 @@ class _Sandwich:
 
     @functools.cached_property
     def bread(self) -> np.ndarray:
-        problem, factor, nuisance = self.problem, self.factor, self._equations.nuisance
+        problem = self.problem
+        factor = self.factor
+        nuisance = self._equations.nuisance
         curvatures = self.rows.curvatures
         bread = np.eye(len(factor.columns)) if curvatures is None else rotated_gram(problem, factor, curvatures)
         if nuisance is not None and nuisance.feedback is not None:
-            columns, root = factor.columns, factor.root
+            columns = factor.columns
+            root = factor.root
             bread -= (root.T @ nuisance.lean[columns]) @ (nuisance.feedback[:, columns] @ root)
         return bread
 
@@ -201,7 +223,9 @@ class _Sandwich:
 
     def leverages(self, chosen: Index) -> np.ndarray:
         """Of one copy of each of these rows. 0 for a row of weight 0, whatever it holds."""
-        weights, problem, factor = self.rows.weights[chosen], self.problem, self.factor
+        weights = self.rows.weights[chosen]
+        problem = self.problem
+        factor = self.factor
         rows = problem.rows if isinstance(chosen, slice) else problem.rows.subset(chosen)
         shares = rows.squared_products(problem.frame, as_models(problem, factor, factor.root))
         if factor.within is not None:
@@ -216,7 +240,9 @@ class _Sandwich:
 
         The fit runs through a row of leverage 1, whose score then shows nothing. It is given the others' noise.
         """
-        rows, problem, size = self.rows, self.problem, len(self.factor.columns)
+        rows = self.rows
+        problem = self.problem
+        size = len(self.factor.columns)
         is_modelled = rows.deviation is not None and kind.startswith("HC")
         suspects = (rows.scores > -_ON_FIT) & (rows.scores < _ON_FIT) & (rows.weights > 0)
         lone = np.empty(0, np.intp)
@@ -236,7 +262,8 @@ class _Sandwich:
 
 def _sampled_root(problem: Problem, equations: Equations, factor: Factor) -> np.ndarray | None:
     """From an even sample of many rows. None if there are few, or if some coefficient rests on few of them."""
-    n, size = problem.rows.n, max(_SAMPLED_ROWS, _SAMPLED_PER_PARAMETER * problem.n_params)
+    n = problem.rows.n
+    size = max(_SAMPLED_ROWS, _SAMPLED_PER_PARAMETER * problem.n_params)
     if n < 2 * size or not factor.well_conditioned or problem.effects is not None or equations.nuisance is not None:
         return None
     chosen = draw_rows(n, None, n, size, np.random.default_rng(0))
@@ -266,7 +293,8 @@ def _unnested_params(problem: Problem) -> int:
     n_nested = 0
     for codes in problem.effects.codes[:, present]:
         for labels in problem.study.clusters:
-            owners, clusters = np.full(problem.effects.size, -1), labels.codes[present]
+            owners = np.full(problem.effects.size, -1)
+            clusters = labels.codes[present]
             owners[codes] = clusters
             if np.array_equal(owners[codes], clusters):
                 n_nested += int(np.count_nonzero(owners >= 0)) - 1

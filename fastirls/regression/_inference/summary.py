@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._iterate.status import CONVERGED, EXACT_FIT
+from ..._ending import CONVERGED, EXACT_FIT
 from .intervals import Inference
 
 _LEAST_WIDTH = 72
@@ -57,11 +57,14 @@ def summarise(result: Any, inference: Inference, level: float) -> Summary:
 
 
 def _table(result: Any, inference: Inference, level: float) -> list[list[str]]:
-    tail, params, is_widened = 50 * (1 - level), result.params, _is_widened(inference)
+    tail = 50 * (1 - level)
+    params = result.params
+    is_widened = _is_widened(inference)
     errors = ["std error", "in tests"] if is_widened else ["std error"]
     statistic = "z" if inference.freedom == np.inf else "t"
     table = [["", "estimate", *errors, statistic, "p-value", f"{tail:.6g}%", f"{100 - tail:.6g}%"]]
-    statistics, pvalues = inference.statistics(params), inference.pvalues(params)
+    statistics = inference.statistics(params)
+    pvalues = inference.pvalues(params)
     intervals = inference.confidence_intervals(params, level)
     for k, name in enumerate(map(_printable, result.names)):
         stderr = inference.stderr[k]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._runtime.warnings import warn
+from ..._ending import Flag, announce
 from ...kernels._passes.row_terms import UNIT, RowTerm
 from .._model.problem import MOST_COLUMNS, Problem, is_wide_sparse
 from .weighted_solve import Factor, WeightedSolve, factor_gram
@@ -48,7 +48,7 @@ def drop_collinear(problem: Problem, factor: Factor, quietly: bool = False) -> P
     if not quietly:
         columns = problem.describe(lost)
         others = "earlier columns" if problem.effects is None else "earlier columns and the absorbed effects"
-        warn(f"{columns} of X: constant or collinear with {others}{cause}; coefficient set to 0")
+        announce(Flag.COLLINEAR, columns=columns, others=others, cause=cause)
     free = problem.free.copy()
     free[lost] = False
     return replace(problem, free=free)

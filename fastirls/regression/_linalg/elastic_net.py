@@ -54,7 +54,9 @@ class ElasticNet:
 
     def minimise(self, misfit: np.ndarray, start: np.ndarray) -> np.ndarray:
         """The change from `start` to the minimum. Their sum is exactly 0 where the minimum is."""
-        x, change, misfit = start * self._norms, np.zeros(len(start)), misfit.copy()
+        x = start * self._norms
+        change = np.zeros(len(start))
+        misfit = misfit.copy()
         signs = np.ones(len(x)) if self._is_smooth else np.sign(x)
         noise = 64 * _EPSILON * (dnrm2(misfit) if len(misfit) else 0.0)
         seen: set[int] = set()
@@ -62,7 +64,8 @@ class ElasticNet:
             self._settle(x, change, misfit, signs)
             gradient = misfit @ self._root
             excess = np.where(signs == 0, np.abs(gradient) - self._threshold * (1 + 1e-11) - noise, 0.0)
-            pattern, n_waiting = hash(signs.tobytes()), int(np.count_nonzero(excess > 0))
+            pattern = hash(signs.tobytes())
+            n_waiting = int(np.count_nonzero(excess > 0))
             if n_waiting == 0 or pattern in seen:  # each round descends, so only rounding brings signs back
                 break
             seen.add(pattern)
@@ -75,7 +78,8 @@ class ElasticNet:
     def freedom(self, x: np.ndarray) -> float:
         """The effective number of parameters at the minimum x: the trace of the hat matrix."""
         active = np.flatnonzero(x)
-        columns, ridge = self._root[:, active], self._ridge[active]
+        columns = self._root[:, active]
+        ridge = self._ridge[active]
         if not ridge.any():
             return float(min(columns.shape))
         if len(active) > len(columns):
@@ -90,7 +94,9 @@ class ElasticNet:
     def _settle(self, x: np.ndarray, change: np.ndarray, misfit: np.ndarray, signs: np.ndarray) -> None:
         """Minimise in place over the entries that have a sign, and take it from those that reach 0."""
         while len(active := np.flatnonzero(signs)):
-            columns, now, sides = self._root[:, active], x[active], signs[active]
+            columns = self._root[:, active]
+            now = x[active]
+            sides = signs[active]
             move = self._newton(columns, misfit, now, self._threshold[active] * sides, self._ridge[active])
             crosses = ((now + move) * sides <= 0) & (not self._is_smooth)
             if (stuck := crosses & (now == 0)).any():
@@ -135,7 +141,8 @@ class ElasticNet:
         if len(now) > len(columns) > 0 and np.abs(offset).max() <= 1e4 * (np.abs(now).max() + np.abs(misfit).max()):
             basis, upper = _dual_factors(columns / ridge)
             return np.asarray(basis @ solve_triangular(upper, misfit + columns @ offset, trans="T") / ridge - offset)
-        upper, move = _upper(columns, ridge), np.zeros(len(now))
+        upper = _upper(columns, ridge)
+        move = np.zeros(len(now))
         for _ in range(2):  # the second round wins back the digits that the normal equations lose
             gradient = (misfit - columns @ move) @ columns - slopes - ridge**2 * (now + move)
             move += cho_solve((upper, False), gradient, check_finite=False)

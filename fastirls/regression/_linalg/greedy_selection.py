@@ -35,7 +35,8 @@ class Pursuit:
 
         The step's length is infinite if the set of columns changed.
         """
-        problem, support = self.solve.problem, np.flatnonzero(model[1:])
+        problem = self.solve.problem
+        support = np.flatnonzero(model[1:])
         self.solve.weights[:] = weights
         self.solve.step(model, RowTerm(GIVEN))
         scores = np.where(model[1:] == 0, np.abs(self.solve.scores[1:]), 0.0)
@@ -44,7 +45,8 @@ class Pursuit:
         tried = np.argsort(-scores)[:n_tried]
         columns = np.concatenate([support, tried[scores[tried] > 0]])
 
-        entries, narrow = np.append(0, 1 + columns), WeightedSolve(problem.on_columns(columns))
+        entries = np.append(0, 1 + columns)
+        narrow = WeightedSolve(problem.on_columns(columns))
         narrow.weights[:] = weights
         start = model[entries]
         step = narrow.step(start, RowTerm(GIVEN))
@@ -70,12 +72,15 @@ def _pruned(model: np.ndarray, factor: Factor, last: int, most: int, price: floa
     Returns the refitted model, and the root of the rise in its sum of squares.
     """
     peaks = np.abs(factor.root).max(1, initial=0.0)
-    values, root, losses = model[factor.columns] / peaks, factor.root / peaks[:, None], [0.0]
+    values = model[factor.columns] / peaks
+    root = factor.root / peaks[:, None]
+    losses = [0.0]
     beyond = factor.columns > last
     if beyond.any():  # the root is triangular, so its leading block is that of the leading columns
         rotated = np.linalg.solve(root[np.ix_(beyond, beyond)], values[beyond])
         values -= root[:, beyond] @ rotated
-        values[beyond], root[:, beyond] = 0, 0
+        values[beyond] = 0
+        root[:, beyond] = 0
         losses.extend(rotated)
     left = ~beyond & (factor.columns > 0)
     while left.any():
@@ -88,7 +93,9 @@ def _pruned(model: np.ndarray, factor: Factor, last: int, most: int, price: floa
         response = root @ direction
         values -= values[j] / errors[j] * response
         root -= np.outer(response, direction)
-        values[j], root[j], left[j] = 0, 0, False
+        values[j] = 0
+        root[j] = 0
+        left[j] = False
         losses.append(costs[j])
     pruned = np.zeros(len(model))
     pruned[factor.columns] = values * peaks

@@ -41,7 +41,8 @@ class DiagonalSolve(WeightedSolve):
             self.optimism = max(self.optimism, weighted_norm(rotated, None) / effect)
 
     def _measure_columns(self) -> None:
-        problem, weights = self.problem, self.problem.counted(self.weights)
+        problem = self.problem
+        weights = self.problem.counted(self.weights)
         squares = problem.rows.column_squares(problem.frame, weights)
         if len(vast := np.flatnonzero(~np.isfinite(squares))):
             raise ValueError(f"{problem.describe(vast)} of X: the squares overflow float64; remove the largest values")
@@ -61,7 +62,8 @@ class Directions:
 
     def following(self, gradient: np.ndarray, change: np.ndarray, unit: float) -> np.ndarray:
         """From a gradient and its preconditioned step. Any fixed `unit` of y keeps their product in range."""
-        gradient, direction = gradient / unit, change
+        gradient = gradient / unit
+        direction = change
         if self._last is not None:
             last_gradient, last_direction, last_fall = self._last
             conjugate = change + max((gradient - last_gradient) @ change / last_fall, 0.0) * last_direction
@@ -74,7 +76,8 @@ def with_few_suspects(problem: Problem) -> Problem:
     """For finding far rows in wide X: hide the reach of all but the columns that reach furthest beyond their bulk."""
     if problem.rows.d <= MOST_SEARCHED:
         return problem
-    ordered, reach = problem.sample.ordered, problem.survey.reach
+    ordered = problem.sample.ordered
+    reach = problem.survey.reach
     low, middle, high = ordered[:, np.array([1, 2, 3]) * ordered.shape[1] // 4].T
     ratios = np.nan_to_num(reach / np.minimum(high - middle, middle - low), nan=0.0, posinf=0.0)
     suspects = np.argsort(-ratios)[:_MOST_SUSPECTS]

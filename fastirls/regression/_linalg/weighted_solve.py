@@ -73,8 +73,10 @@ class WeightedSolve:
     """Takes weighted least-squares steps. After each, its vectors belong to the model it started from."""
 
     def __init__(self, problem: Problem, penalty: Penalty = NO_PENALTY) -> None:
-        self.problem, self.penalty = problem, penalty
-        self.residuals, self.weights = np.empty_like(problem.y), np.ones_like(problem.y)
+        self.problem = problem
+        self.penalty = penalty
+        self.residuals = np.empty_like(problem.y)
+        self.weights = np.ones_like(problem.y)
         self.gram = self.gradient = self.totals = self._diagonal = np.empty(0)
         self._net: ElasticNet | None = None
         self._has_swept = False
@@ -100,7 +102,9 @@ class WeightedSolve:
         if problem.effects is not None:
             return self._absorbing(problem.effects, model, gradient, gram, reuse, strength, share)
         if with_gram:
-            self.gram, self._diagonal, reuse = gram, gram.diagonal(), factor_gram(problem, gram)
+            self.gram = gram
+            self._diagonal = gram.diagonal()
+            reuse = factor_gram(problem, gram)
         return self._solved(model, gradient, reuse, strength, share)
 
     def _solved(
@@ -130,8 +134,10 @@ class WeightedSolve:
         share: float,
     ) -> Step:
         """The slopes' step on the demeaned columns (Frisch, Waugh and Lovell), and then the effects'."""
-        problem, width = self.problem, len(self.problem.free)
-        weights, within = self._present_weights(), None if factor is None else factor.within
+        problem = self.problem
+        width = len(self.problem.free)
+        weights = self._present_weights()
+        within = None if factor is None else factor.within
         if within is None:
             within = Within(problem, effects, weights)
             squares = gram.diagonal() if gram.size else problem.rows.column_squares(problem.frame, weights)
@@ -158,7 +164,8 @@ class WeightedSolve:
     def sweep(self, model: np.ndarray, term: RowTerm, with_gram: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """The pass of a step: renew the residuals and weights, and return the normal equations."""
         problem = self.problem
-        slopes, response = model[: len(problem.free)], problem.response_at(model)
+        slopes = model[: len(problem.free)]
+        response = problem.response_at(model)
         self.gradient, gram, self.totals = problem.rows.sweep(
             problem.frame, response, slopes, term, self.residuals, self.weights, with_gram
         )
@@ -191,7 +198,8 @@ class WeightedSolve:
         problem = self.problem
         if factor is None:
             triangle = self._triangle(within)
-            root, misfit = triangle[:, :-1] * problem.free, share * triangle[:, -1]
+            root = triangle[:, :-1] * problem.free
+            misfit = share * triangle[:, -1]
         else:
             root = np.zeros((len(factor.columns), len(model)))
             root[:, factor.columns] = lapack.dtrtri(factor.root)[0] if len(root) else 0.0
@@ -224,7 +232,8 @@ class WeightedSolve:
         problem = self.problem
         if len(changed) > problem.rows.n // 16 or not self.gram.size:
             return None
-        rows, response = problem.rows.subset(changed), problem.response.take(changed)
+        rows = problem.rows.subset(changed)
+        response = problem.response.take(changed)
         gains = weights[changed] - self.weights[changed]
         gradient, difference, _ = rows.sweep(problem.frame, response, model, RowTerm(GIVEN), np.empty(0), gains, True)
         gram = self.gram + difference
@@ -232,7 +241,8 @@ class WeightedSolve:
         factor = factor_gram(problem, gram) if (gram.diagonal() >= self._diagonal / 2).all() else None
         if factor is None:
             return None
-        self.gram, self.weights[changed] = gram, weights[changed]
+        self.gram = gram
+        self.weights[changed] = weights[changed]
         return factor.solve(gradient)
 
 
@@ -265,7 +275,8 @@ def _by_qr(problem: Problem, triangle: np.ndarray, norms: np.ndarray | None) -> 
     That tells a collinear column from one that is merely ill-conditioned. Demeaned columns come with the `norms`
     that they had before.
     """
-    n_rows, size = triangle.shape[0], len(problem.free)
+    n_rows = triangle.shape[0]
+    size = len(problem.free)
     if n_rows == 0:
         return Step(np.zeros(size), 0.0, Factor(np.empty(0, np.intp), np.empty((0, 0)), False))
     if norms is None:
@@ -279,12 +290,14 @@ def _by_qr(problem: Problem, triangle: np.ndarray, norms: np.ndarray | None) -> 
         if rank == n_rows:
             break
         rest = triangle[rank : j + 1, j:]
-        novelty, blend = dnrm2(rest[:, 0]), root[:rank, :rank] @ triangle[:rank, j]
+        novelty = dnrm2(rest[:, 0])
+        blend = root[:rank, :rank] @ triangle[:rank, j]
         if not novelty > rounding[j] + np.abs(blend) @ rounding[columns]:
             continue
         if len(rest) > 1:
             _reflect(rest, novelty)
-        root[:rank, rank], root[rank, rank] = -blend / rest[0, 0], 1 / rest[0, 0]
+        root[:rank, rank] = -blend / rest[0, 0]
+        root[rank, rank] = 1 / rest[0, 0]
         columns.append(int(j))
     rank = len(columns)
     factor = Factor(np.array(columns, np.intp), root[:rank, :rank], False)

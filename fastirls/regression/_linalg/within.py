@@ -18,7 +18,8 @@ class Within:
     """
 
     def __init__(self, problem: Problem, effects: Effects, weights: np.ndarray) -> None:
-        self._problem, self._effects = problem, effects
+        self._problem = problem
+        self._effects = effects
         self.levels = LevelSolver(effects, weights)
         sums = self._sums(problem.rows, problem.frame, weights)
         self.means = self.levels.solve(sums)
@@ -31,7 +32,8 @@ class Within:
 
     def rows(self) -> Rows:
         """The demeaned design, without its first column, in the identity frame."""
-        problem, effects = self._problem, self._effects
+        problem = self._problem
+        effects = self._effects
         return demeaned_rows(problem.rows, problem.frame, effects.codes, effects.loadings, self.means[:, 1:].copy())
 
     def demeaned(self, problem: Problem) -> Problem:
@@ -41,7 +43,8 @@ class Within:
 
     def _sums(self, rows: Rows, frame: Frame, weights: np.ndarray) -> np.ndarray:
         """dummies' W design, a pass for each factor."""
-        effects, values = self._effects, self._effects.loaded(weights)
+        effects = self._effects
+        values = self._effects.loaded(weights)
         if not rows.d:
             return np.zeros((effects.size, 1))
         stops = sorted(span.stop for span in effects.spans)

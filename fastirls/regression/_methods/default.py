@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..._ending import Flag, announce
 from ..._input.options import NanPolicy, Seed, as_generator, check_count, check_number
 from ..._iterate.driver import Callback, Driver
 from ..._runtime.settings import entry_point
-from ..._runtime.warnings import warn
 from ...kernels._passes.evidence import is_doubtful, is_null, make_null
 from ...kernels._passes.noise import CENTRE, CURVATURES, HONEST, LEAST_WIDTH, N_FITTED, SCALE, TAIL, WEIGHTS, WIDTH
 from ...kernels._whole.block import CHANCES, Block
@@ -46,7 +46,8 @@ _KNOTS = np.sinh(np.linspace(-3.5, 3.5, 41))  # in mean distances from the mean 
 
 
 def _method(max_iter: int, tol: float | None) -> Method:
-    max_iter, tol = check_count("max_iter", max_iter), whole_tolerance(tol, 1e-6) / 4
+    max_iter = check_count("max_iter", max_iter)
+    tol = whole_tolerance(tol, 1e-6) / 4
 
     def fit(block: Block, setting: Setting) -> dict[str, Any] | None:
         if not setting.is_alone:
@@ -138,7 +139,8 @@ def robust_regression(
     >>> fit.params.round(1), bool(fit.outliers[:400].all())
     (array([ 5.,  2., -3.]), True)
     """
-    driver, generator = Driver(max_iter, callback, "raise max_iter or tol", progress), as_generator(rng)
+    driver = Driver(max_iter, callback, "raise max_iter or tol", progress)
+    generator = as_generator(rng)
     tol = None if tol is None else check_number("tol", tol, 0, np.inf)
     contamination = None if contamination is None else check_number("contamination", contamination, 0, 0.5)
     options = Options(cov_type, clusters, lags, n_boot, weight_type, absorb)
@@ -168,12 +170,9 @@ def robust_regression(
 
     scale = fit.scale * (verdict.squares / max(verdict.n_honest - problem.n_params, 0.5)) ** 0.5
     inference = _inference(admitted, choice.objective, choice.start, fit, verdict, scale)
-    breakdown = _warn_of_doubts(problem, choice.start, fit, verdict, contamination) if converged else None
+    flags = _warn_of_doubts(problem, choice.start, fit, verdict, contamination) if converged else Flag.NONE
     fit = fit._replace(weights=verdict.fields[0], scale=scale)
-    converged = converged and (contamination is None or breakdown is None)
-    return report(
-        problem, fit, verdict.outliers, n_iter, converged, inference, left_out=start.barred, breakdown=breakdown
-    )
+    return report(problem, fit, verdict.outliers, n_iter, converged, inference, left_out=start.barred, flags=flags)
 
 
 @dataclass
@@ -283,36 +282,19 @@ def _noise_curve(noise: np.ndarray) -> dict[str, Any]:
     return {"knots": knots, "local_scales": local_scales(noise, knots)}
 
 
-def _warn_of_doubts(
-    problem: Problem, start: Start, fit: Fit, verdict: Verdict, contamination: float | None
-) -> str | None:
+def _warn_of_doubts(problem: Problem, start: Start, fit: Fit, verdict: Verdict, contamination: float | None) -> Flag:
     """Warn of all that makes the fit less than sure. Returns why it has broken down, if it has."""
     share = 1 - verdict.n_kept / problem.total
     if fit.scale > 0:
         warn_of_pile(problem)
     if start.rival is not None:
         params = np.array2string(problem.coordinates.to_params(start.rival), precision=4, threshold=12)
-        if is_null(start.noise):
-            warn(
-                f"the fit is ambiguous: it takes the largest residuals for noise, but rejecting them gives params of "
-                f"about {params}; if you know that rows are corrupt, pass contamination"
-            )
-        else:
-            warn(
-                f"the fit is ambiguous: params of about {params} explain half of the rows as well or better; "
-                "list_regression finds every model that has a given share of the rows"
-            )
+        announce(Flag.RIVAL_REJECTS if is_null(start.noise) else Flag.RIVAL_FIT, params=params)
     elif share >= 0.5:
-        return (
-            f"robust_regression has broken down: it rejects {share:.0%} of the rows, and no model fits a majority; "
-            "list_regression finds the models that have smaller shares"
-        )
+        return announce(Flag.NO_MAJORITY, share=share)
     if fit.scale > 0 and not contamination and not warn_of_lost_levels(problem, verdict.outliers):
         rejected = verdict.outliers if start.barred is None else verdict.outliers | start.barred
         warn_of_distinct_group(problem, rejected, fit.residuals)
     if contamination is not None and share > contamination + _SLACK * (contamination / problem.total) ** 0.5:
-        return (
-            f"robust_regression rejects {share:.0%} of the rows, which is more than contamination={contamination:g} "
-            "allows; raise contamination, or check the model"
-        )
-    return None
+        return announce(Flag.OVER_CONTAMINATION, share=share, contamination=contamination)
+    return Flag.NONE

@@ -93,7 +93,8 @@ def lts_regression(
     >>> fit.params.round(1), np.flatnonzero(fit.outliers)
     (array([1., 2.]), array([12, 13, 14]))
     """
-    driver, generator = Driver(max_iter, callback, "raise max_iter or tol", progress), as_generator(rng)
+    driver = Driver(max_iter, callback, "raise max_iter or tol", progress)
+    generator = as_generator(rng)
     share = 0.5 if contamination is None else check_number("contamination", contamination, 0, 0.5)
     tol = None if tol is None else check_number("tol", tol, 0, np.inf)
     reweight = check_flag("reweight", reweight)
@@ -129,8 +130,11 @@ class _Trimming(Objective):
     keeps_factor = True
 
     def __init__(self, problem: Problem, n_kept: float) -> None:
-        self._problem, self._n_kept = problem, n_kept
-        self._cut, self._slack, self._share = 0.0, 0.0, 1.0
+        self._problem = problem
+        self._n_kept = n_kept
+        self._cut = 0.0
+        self._slack = 0.0
+        self._share = 1.0
         self._stretch = 1.0
         self._last: Step | None = None
 
@@ -148,14 +152,16 @@ class _Trimming(Objective):
         return np.array([cut])
 
     def loss(self, solve: WeightedSolve, model: np.ndarray) -> float:
-        problem, cut = self._problem, self._cut
+        problem = self._problem
+        cut = self._cut
         kept = problem.counted(solve.weights)
         excess = float(kept.sum()) - self._n_kept  # rows at the cut, beyond the room for them
         return cut * max((weighted_norm(solve.residuals, kept) / cut) ** 2 - excess, 0.0) ** 0.5
 
     def stretch(self, solve: WeightedSolve, step: Step) -> float:
         """Many rows make the trimmed sum smooth, so that a secant finds the best length."""
-        last, self._last = self._last, step
+        last = self._last
+        self._last = step
         if last is not None and not self._problem.sample.is_whole:
             left = (solve.gradient / last.length) @ (last.change / last.length)  # the share of the slope that remains
             self._stretch = float(np.clip(self._stretch * (1 / (1 - left) if left < 1 else 2.0), 1, _LONGEST))
@@ -168,7 +174,8 @@ class _Trimming(Objective):
 def _descend(
     solve: WeightedSolve, far: np.ndarray | None, model: np.ndarray, n_kept: float, tol: float, reweight: bool
 ) -> Descent:
-    problem, trimming = solve.problem, _Trimming(solve.problem, n_kept)
+    problem = solve.problem
+    trimming = _Trimming(solve.problem, n_kept)
     raw = yield from repair_levels(solve, trimming, lambda start, _: minimise(solve, trimming, start, tol), model, far)
     if raw.scale == 0:
         return raw
@@ -207,7 +214,8 @@ def _inner_moment(cut: float) -> float:
 
 def _raw_scale(problem: Problem, norm: float, n_kept: float) -> float:
     """Unbiased for Gaussian noise."""
-    n, p = problem.total, problem.n_params
+    n = problem.total
+    p = problem.n_params
     # A small sample's best subset fits better than the noise allows. Fitted to simulations with p <= 16, to 4%.
     optimism = 14.07 * (1 - n_kept / n) ** 1.775 * max(p - 0.46, 0) ** 1.285 / n**1.105
     return math.exp(min(optimism, 1.0)) * norm / (max(n_kept - p, 1) * _trimmed_share(n_kept / n)) ** 0.5
@@ -222,7 +230,8 @@ def _reweighted(solve: WeightedSolve, model: np.ndarray, cut: float, n_kept: flo
     """Least squares on the rows near the raw fit."""
     problem = solve.problem
     step = solve.step(model, RowTerm(TRIMMED, (cut, cut, 1.0)))
-    model, counted = model + step.change, problem.counted(solve.weights)
+    model = model + step.change
+    counted = problem.counted(solve.weights)
     freedom = max(float(counted.sum()) - problem.n_params, 1)
     scale = spread = weighted_norm(problem.residuals(model, solve.residuals), counted) / freedom**0.5
     for _ in range(8):  # the cut, in units of the scale that is being corrected for it
@@ -234,7 +243,8 @@ def _reweighted(solve: WeightedSolve, model: np.ndarray, cut: float, n_kept: flo
 def _inference(problem: Problem, fit: Fit, n_kept: float) -> Inference | str:
     def row_scores(rows: Index) -> RowScores:
         """A hard cut has a slope too: minus the cut times the density there."""
-        weights, sizes = fit.weights[rows], np.abs(fit.residuals[rows]) / fit.scale
+        weights = fit.weights[rows]
+        sizes = np.abs(fit.residuals[rows]) / fit.scale
         cut = sizes[problem.counted(weights) > 0].max(initial=_CUT)
         curvatures = weights - cut * (np.abs(sizes - cut) < _CUT_BAND) / (2 * _CUT_BAND)
         return RowScores(np.where(weights > 0, fit.residuals[rows], 0.0), weights, curvatures)
@@ -263,6 +273,8 @@ def _inefficiency(share: float) -> float:
 
     The raw fit places the cut, so a part of its error, `pull`, is passed on.
     """
-    inside, moment = math.erf(_CUT / 2**0.5), _inner_moment(_CUT)
-    raw_moment, pull = share * _trimmed_share(share), 1 - moment / inside
+    inside = math.erf(_CUT / 2**0.5)
+    moment = _inner_moment(_CUT)
+    raw_moment = share * _trimmed_share(share)
+    pull = 1 - moment / inside
     return moment / inside + (inside * pull**2 + 2 * pull * min(moment, raw_moment)) / raw_moment

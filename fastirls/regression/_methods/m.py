@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..._ending import Flag
 from ..._input.options import NanPolicy, Seed, as_generator, check_choice, check_count, check_number
 from ..._iterate.driver import Callback, Driver
 from ..._runtime.settings import entry_point
@@ -39,7 +40,9 @@ _LOSSES = {loss.__name__.lower(): loss() for loss in Loss.__subclasses__() if lo
 
 
 def _method(loss: str | Loss, max_iter: int, tol: float | None) -> Method:
-    loss, max_iter, tol = _as_loss(loss), check_count("max_iter", max_iter), whole_tolerance(tol)
+    loss = _as_loss(loss)
+    max_iter = check_count("max_iter", max_iter)
+    tol = whole_tolerance(tol)
 
     def fit(block: Block, setting: Setting) -> None:
         fit_m(block, *loss._term().arguments(), tol, max_iter, setting.are_windows)
@@ -117,8 +120,10 @@ def m_regression(
     >>> fit.params.round(1), np.flatnonzero(fit.outliers)
     (array([1., 2.]), array([3]))
     """
-    driver, generator = Driver(max_iter, callback, "raise max_iter or tol", progress), as_generator(rng)
-    loss, penalty = _as_loss(loss), Penalty.checked(l1, l2)
+    driver = Driver(max_iter, callback, "raise max_iter or tol", progress)
+    generator = as_generator(rng)
+    loss = _as_loss(loss)
+    penalty = Penalty.checked(l1, l2)
     tol = None if tol is None else check_number("tol", tol, 0, np.inf)
     options = Options(cov_type, clusters, lags, n_boot, weight_type, absorb)
     needs: dict[str, Any] = {"penalised": bool(penalty), "resident": True}
@@ -136,11 +141,11 @@ def m_regression(
     else:
         descent = _descend(solve, loss, model, tol)
     fit, n_iter, converged = drive(driver, problem, descent)
-    breakdown = check_breakdown("m_regression", screened, fit.residuals, generator) if converged else None
+    flags = check_breakdown("m_regression", screened, fit.residuals, generator) if converged else Flag.NONE
 
     inference = PENALISED if penalty else _inference(without_constant_levels(solve.problem), loss, fit, design)
     outliers = distant_rows(problem, fit)
-    return report(problem, fit, outliers, n_iter, converged, inference, left_out=sentinels, breakdown=breakdown)
+    return report(problem, fit, outliers, n_iter, converged, inference, left_out=sentinels, flags=flags)
 
 
 def _as_loss(loss: str | Loss) -> Loss:
@@ -190,7 +195,8 @@ def _objective(solve: WeightedSolve, loss: Loss) -> ScaledLoss:
 
 def _inference(problem: Problem, loss: Loss, fit: Fit, design: Factor) -> Inference | str:
     """The classical covariance is Huber's, with his correction for small samples (1981, section 7.6)."""
-    n, p = problem.total, problem.n_params
+    n = problem.total
+    p = problem.n_params
 
     def refit(drawn: Problem) -> np.ndarray:
         solve = WeightedSolve(drawn)

@@ -49,7 +49,9 @@ def _loss_of(efficiency: float) -> Bisquare:
 
 
 def _method(efficiency: float, max_iter: int, tol: float | None) -> Method:
-    loss, max_iter, tol = _loss_of(efficiency), check_count("max_iter", max_iter), whole_tolerance(tol)
+    loss = _loss_of(efficiency)
+    max_iter = check_count("max_iter", max_iter)
+    tol = whole_tolerance(tol)
 
     def fit(block: Block, setting: Setting) -> None:
         fit_mm(block, loss._term().arguments()[1], setting.seed, tol, max_iter)
@@ -115,7 +117,8 @@ def mm_regression(
     >>> fit.params.round(1), np.flatnonzero(fit.outliers)
     (array([1., 2.]), array([12, 13, 14]))
     """
-    driver, generator = Driver(max_iter, callback, "raise max_iter or tol", progress), as_generator(rng)
+    driver = Driver(max_iter, callback, "raise max_iter or tol", progress)
+    generator = as_generator(rng)
     loss = _loss_of(efficiency)
     tol = None if tol is None else check_number("tol", tol, 0, np.inf)
     options = Options(cov_type, clusters, lags, n_boot, weight_type, absorb)
@@ -149,7 +152,8 @@ def _size(problem: Problem) -> float:
 
 
 def _scale(problem: Problem, model: np.ndarray, residuals: np.ndarray, guess: float) -> float:
-    guess, zero = guess or problem.typical(residuals), 4 * problem.zero(model)
+    guess = guess or problem.typical(residuals)
+    zero = 4 * problem.zero(model)
     return s_scale(residuals, optional(problem.counts), _size(problem), guess, zero) if _size(problem) else 0.0
 
 
@@ -164,7 +168,8 @@ class _NearMinimum(Objective):
     uses_totals = starts_near = True
 
     def __init__(self, loss: Bisquare, is_held: bool) -> None:
-        self._loss, self._is_held = loss, is_held
+        self._loss = loss
+        self._is_held = is_held
 
     def term(self, nuisance: np.ndarray) -> RowTerm:
         return self._loss._term(nuisance[0])._replace(n_totals=N_SUMS)
@@ -172,7 +177,8 @@ class _NearMinimum(Objective):
     def renewed(self, solve: WeightedSolve, model: np.ndarray, nuisance: np.ndarray) -> np.ndarray:
         if self._is_held:
             return nuisance
-        excess, slope = solve.totals[SUM_RHO] - _size(solve.problem) / 6, solve.totals[SUM_PSI_TIMES_T]
+        excess = solve.totals[SUM_RHO] - _size(solve.problem) / 6
+        slope = solve.totals[SUM_PSI_TIMES_T]
         if abs(excess) < _SMALL_MOVE * slope:
             return np.asarray(nuisance * np.exp(excess / slope))
         return np.array([_scale(solve.problem, model, solve.residuals, nuisance[0])])
@@ -197,7 +203,8 @@ def _minimise_loss(
     solve: WeightedSolve, far: np.ndarray | None, first_stage: Fit, loss: Bisquare, tol: float
 ) -> Descent:
     """The M-estimate, with the S-estimate's scale held."""
-    model, scale = first_stage.model, first_stage.scale
+    model = first_stage.model
+    scale = first_stage.scale
     if _has_chosen_minimum(solve.problem):
         return reweight(solve, _NearMinimum(loss, is_held=True), model, tol, np.array([scale]))
     objective = ScaledLoss.held(loss._term, scale)
@@ -206,7 +213,8 @@ def _minimise_loss(
 
 def _inference(problem: Problem, loss: Bisquare, fit: Fit, first_stage: Fit) -> Inference | str:
     """The sandwich for `stderr`. It runs low in small samples, so tests use the larger of it and Huber's."""
-    n_kept, objective = float(problem.counted(fit.weights > 0).sum()), ScaledLoss.held(loss._term, fit.scale)
+    n_kept = float(problem.counted(fit.weights > 0).sum())
+    objective = ScaledLoss.held(loss._term, fit.scale)
     equations = Equations(
         f"MM-regression, {loss}",
         fit.model,

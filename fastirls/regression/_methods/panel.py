@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ..._ending import Flag, announce
 from ..._iterate.driver import Driver
-from ..._runtime.warnings import warn
 from ..._stats.scales import location_and_spread
 from ...kernels._passes.histogram import CUT
 from ...kernels._passes.noise import CENTRE, FLOOR, N_ENTRIES, PILE, PRICE, WIDTH, price, start_noise
@@ -28,7 +28,9 @@ from .._starts.start import Start, pile_of_all_rows
 
 PANEL_TOLERANCE = 1e-3  # standard errors; later steps only move the effects of small levels, and shrink slowly
 _EFFICIENT = Bisquare()
-_LARGE_GROUP, _FEW_ROWS = 0.1, 10  # fewer outliers than this share, or this number, need no remark
+# Fewer outliers than this share, or this number, need no remark.
+_LARGE_GROUP = 0.1
+_FEW_ROWS = 10
 _MOST_NEAR = 0.2  # of the outliers, within twice the cut: tails that fall as slowly as 1 / r put half of them there
 # These were chosen on the accuracy suite's panels.
 _SMALL_FREEDOM = 100  # degrees of freedom, up to which effects raise an outlier's price as dummies do
@@ -107,11 +109,8 @@ def warn_of_lost_levels(problem: Problem, outliers: np.ndarray) -> bool:
         if excess > _LEAST_CORRELATION * (problem.n_present - n_levels) + 4 * (2 * n_levels) ** 0.5:
             lost = np.flatnonzero(rejected > (share + (rejected / sizes.clip(1)).max()) / 2 * sizes)
             names = ", ".join(repr(labels.levels[k]) for k in lost[np.argsort(-rejected[lost])[:5]])
-            warn(
-                f"the fit rejects a distinct group, {share:.0%} of the rows, which gather in {len(lost)} of the "
-                f"{n_levels} levels of {labels.name or 'absorb'}, such as {names}; those levels may be honest, with "
-                "other slopes or more noise, and then need an interaction, a transformed y or precision weights"
-            )
+            facts = {"n_lost": len(lost), "n_levels": n_levels, "factor": labels.name or "absorb", "levels": names}
+            announce(Flag.DISTINCT_LEVELS, share=share, **facts)
             return True
     return False
 
@@ -123,7 +122,4 @@ def _warn_of_rejections(problem: Problem, fit: Fit, outliers: np.ndarray) -> Non
         return
     n_near = n_rejected - problem.counted(distant_rows(problem, fit, 2 * CUT * fit.scale)).sum()
     if n_near > _MOST_NEAR * n_rejected:
-        warn(
-            f"the fit rejects {share:.0%} of the rows, with no gap between them and the rest, so they may be honest; "
-            "if the noise differs between levels, transform y, pass precision weights, or use robust_regression"
-        )
+        announce(Flag.NO_GAP, share=share)

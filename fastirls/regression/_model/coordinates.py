@@ -59,7 +59,8 @@ def choose_coordinates(
     stand_in = (int(constant[0]), float(centre[constant[0]])) if len(constant) and not fit_intercept else None
     reach = survey.reach
     if not fit_intercept and stand_in is None:
-        centre, reach = np.zeros_like(centre), reach + np.abs(centre)
+        reach = reach + np.abs(centre)
+        centre = np.zeros_like(centre)
     gaps = np.abs(ordered[:, :: -(-ordered.shape[1] // 64)] - centre[:, None])
     fine = np.where(gaps > 0, gaps, reach[:, None]).min(1)
     exponents = np.maximum(np.frexp(fine)[1], np.frexp(reach)[1] - _HEADROOM)

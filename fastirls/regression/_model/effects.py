@@ -26,7 +26,8 @@ class Effects:
     def of(cls, factors: list[Labels], loadings: np.ndarray | None) -> "Effects":
         order = sorted(range(len(factors)), key=lambda k: -len(factors[k].levels))
         codes = np.empty((len(factors), len(factors[0].codes)), np.intp)
-        spans, start = {}, 0
+        spans = {}
+        start = 0
         for k, row in zip(order, codes, strict=True):
             spans[k] = slice(start, start + len(factors[k].levels))
             np.add(np.maximum(factors[k].codes, 0), start, out=row)

@@ -18,14 +18,16 @@ from .effects import Effects
 MOST_FACTORISED = 1000  # levels, beyond the largest factor's
 _LEAST_PIVOT = 1e-11  # of the Schur complement, relative to a level's weight; a smaller one is rounding
 _RIDGE = 1e-13  # in the same unit, to settle the rank of a sparse system
-_CG_TOLERANCE, _MOST_CG_STEPS = 1e-12, 500
+_CG_TOLERANCE = 1e-12
+_MOST_CG_STEPS = 500
 
 
 class LevelSolver:
     """Applies a generalised inverse of ``dummies' diag(weights) dummies``. A level without weight gets 0."""
 
     def __init__(self, effects: Effects, weights: np.ndarray) -> None:
-        self._effects, self._n_main = effects, effects.n_main
+        self._effects = effects
+        self._n_main = effects.n_main
         self._n_rest = effects.size - self._n_main
         self.diagonal = effects.sums(weights, effects.loadings)
         self._inverse = np.divide(1, self.diagonal, out=np.zeros(effects.size), where=self.diagonal > 1e-300)
@@ -36,7 +38,8 @@ class LevelSolver:
 
     def _tabulate(self, weights: np.ndarray) -> None:
         """The blocks of the Gram matrix: `cross` of the largest factor with the rest, and `links` among the rest."""
-        main, rest = self._effects.codes[0], self._effects.codes[1:] - self._n_main
+        main = self._effects.codes[0]
+        rest = self._effects.codes[1:] - self._n_main
         shape = self._n_main, self._n_rest
         self._cross: Any = sum(self._table(main, codes, weights, shape) for codes in rest)
         pairs = [self._table(*pair, weights, (shape[1], shape[1])) for pair in itertools.combinations(rest, 2)]
@@ -96,7 +99,8 @@ class LevelSolver:
     def _solve_sparse(self, left: np.ndarray) -> np.ndarray:
         from scipy.sparse import bmat, diags_array, linalg
 
-        cross, inverse = self._cross, self._inverse[: self._n_main]
+        cross = self._cross
+        inverse = self._inverse[: self._n_main]
         padded = np.where(self._inverse > 0, self.diagonal, 1.0)
         block = diags_array(padded[self._n_main :] * (1 + _RIDGE)) + self._links
         unit = np.abs(left).max() or 1.0

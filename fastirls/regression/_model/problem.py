@@ -171,7 +171,8 @@ class Problem:
 
     def on_rows(self, chosen: np.ndarray) -> "Problem":
         """The problem on a copy of a few rows, each counted once. An even part of them is its sample."""
-        rows, (y, _, offset, trials) = self.rows.subset(chosen), self.response.take(chosen)
+        rows = self.rows.subset(chosen)
+        y, _, offset, trials = self.response.take(chosen)
         assert y is not None
         inner = np.arange(0, len(chosen), max(len(chosen) // len(self.sample.y), 1))
         sample = replace(self.sample, indices=inner, X=rows.take(inner), y=y[inner])
@@ -182,7 +183,8 @@ class Problem:
 
     def on_columns(self, columns: np.ndarray) -> "Problem":
         """The problem on a dense copy of a few columns, in the same coordinates. It costs a pass."""
-        sample, frame = self.sample, Frame(self.frame.centre[columns], self.frame.factor[columns])
+        sample = self.sample
+        frame = Frame(self.frame.centre[columns], self.frame.factor[columns])
         return replace(
             self,
             rows=DenseRows(self.rows.columns(columns), self.rows.precision),
@@ -215,7 +217,8 @@ class Problem:
 
 
 def _describe_sample(rows: Rows, y: np.ndarray, drawn: np.ndarray, is_whole: bool) -> Sample:
-    cells, responses = rows.take(drawn), y[drawn]
+    cells = rows.take(drawn)
+    responses = y[drawn]
     ordered = np.array(cells.T, order="C")
     collect(lambda block: ordered[slice(*block)].sort(), row_blocks(rows.d, 40 * len(drawn), multiple=1))
     # Magnitudes at quantiles that are safely outside the half that may be garbage.
@@ -256,9 +259,11 @@ def prepare(
     **needs: Any,
 ) -> Problem:
     """Check the input, and choose coordinates from a sample of it. `prepare_rows` has the needs."""
-    fit_intercept, generator = check_flag("fit_intercept", fit_intercept), as_generator(rng)
+    fit_intercept = check_flag("fit_intercept", fit_intercept)
+    generator = as_generator(rng)
     check_choice("nan_policy", nan_policy, ("raise", "omit"))
-    rows, labels = as_rows(X) if rows is None else rows, column_labels(X)
+    rows = as_rows(X) if rows is None else rows
+    labels = column_labels(X)
     if rows.n == 0:
         raise ValueError("X has no rows")
     responses = row_vector(y, "y", rows)
@@ -300,7 +305,9 @@ def prepare_rows(
         sample = _describe_sample(rows, responses, draw_rows(rows.n, counts, total, size, generator), total <= size)
         return counts, total, sample, choose_centre(sample.ordered)
 
-    given, incomplete, has_all_y = counts, None, bool(np.isfinite(responses).all())
+    given = counts
+    incomplete = None
+    has_all_y = bool(np.isfinite(responses).all())
     counts, total, sample, centre = describe(given)
     is_deferred = resists_leverage and has_all_y and given is None and nan_policy == "raise" and not sample.is_whole
     is_deferred = is_deferred and _is_continuous(sample.ordered, centre)
@@ -360,7 +367,8 @@ def _normalised(counts: np.ndarray | None, n: int, are_copies: bool) -> tuple[np
     """Counts and their sum. Weights that are not copies, or average under 1 and cannot be, are scaled to average 1."""
     if counts is None:
         return None, float(n)
-    total, n_present = float(counts.sum()), int(np.count_nonzero(counts))
+    total = float(counts.sum())
+    n_present = int(np.count_nonzero(counts))
     if n_present == 0:
         raise ValueError("no rows are left to fit: each has a sample_weight of zero or a missing value")
     if are_copies and total >= n_present:

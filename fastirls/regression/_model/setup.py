@@ -43,7 +43,8 @@ def prepare_study(
     the workers, unless an option needs all rows' labels or order. `rows` is X, if that is read already.
     """
     options.check()
-    generator, response = as_generator(rng), (column_labels(y) or (None,))[0]
+    generator = as_generator(rng)
+    response = (column_labels(y) or (None,))[0]
     study = Study(options.cov_type, (), options.lags, options.n_boot, options.weight_type, None, False, response)
     study = study._replace(rng=generator, is_lazy=resident and is_lazy(y))
     rows = rows_for(X, y, resident and options.treats_rows_alone) if rows is None else rows
@@ -126,7 +127,8 @@ def _without_singletons(effects: Effects, problem: Problem, study: Study) -> tup
 
 def _scaled(problem: Problem, study: Study, roots: np.ndarray, absorbs: bool, described: Any) -> tuple[Problem, Study]:
     """Each row times its root, the intercept's column too. Columns are centred first, as they could not be after."""
-    rows, labels = problem.rows, problem.labels
+    rows = problem.rows
+    labels = problem.labels
     with_ones = problem.coordinates.fit_intercept and not absorbs
     may_centre = problem.coordinates.fit_intercept and not isinstance(rows, SparseRows)
     origin = problem.frame.centre * may_centre

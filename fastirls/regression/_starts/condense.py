@@ -19,7 +19,8 @@ from .._linalg.weighted_solve import WeightedSolve
 from .._model.problem import THIN, prepare_rows
 from .leverage import far_rows
 
-_ROUGH, _MOST_STEPS = 0.3, 30
+_ROUGH = 0.3
+_MOST_STEPS = 30
 
 
 class Condensed(NamedTuple):
@@ -45,7 +46,8 @@ def condense(screened: Screened, rng: np.random.Generator) -> Condensed:
         return magnitude_at(residuals, near.counts, near.majority) / NORMAL_MAD
 
     # The design's own factor bounds the curvature, so the steps can begin without another.
-    start, spread = near.flat_model(), np.array([location_and_spread(problem.sample.y)[1]])
+    start = near.flat_model()
+    spread = np.array([location_and_spread(problem.sample.y)[1]])
     descent = reweight(WeightedSolve(near), ScaledLoss(Huber()._term, rescale), start, _ROUGH, spread, factor)
     thin = settle(descent, _MOST_STEPS).copy()
     full = np.flatnonzero(problem.free[1:] & (problem.survey.n_off_centre > THIN * problem.n_present))

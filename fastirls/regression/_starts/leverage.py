@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._runtime.warnings import warn
+from ..._ending import Flag, announce
 from ..._stats.scales import densest_point, weighted_norm
 from ..._storage.resident import least_distinct
 from ...kernels._passes.row_terms import GIVEN, UNIT, RowTerm
@@ -14,7 +14,8 @@ from .._linalg.weighted_solve import WeightedSolve
 from .._model.problem import MOST_COLUMNS, Problem, is_wide_sparse
 
 _GAP = 10.0  # a cell this many times further out than those before it may be garbage
-_SENTINEL_GAP, _ABSURD_GAP = 100.0, 1e9
+_SENTINEL_GAP = 100.0
+_ABSURD_GAP = 1e9
 _MOST_CODES = 3  # in one column
 _MOST_GROUPS = 16
 
@@ -70,11 +71,8 @@ def announced_sentinels(problem: Problem, solver: str) -> np.ndarray | None:
     """`sentinel_rows`, with a warning, for a solver that has no defence against leverage."""
     sentinels, fences = sentinel_rows(problem)
     if sentinels is not None:
-        warn(
-            f"{problem.describe(np.array([1 + fence.column for fence in fences]))} of X: what looks like a "
-            f"missing-value code lies far beyond all other values, in {np.count_nonzero(problem.counted(sentinels))} "
-            f"of the rows; {solver} cannot resist such rows, and leaves them out"
-        )
+        columns = problem.describe(np.array([1 + fence.column for fence in fences]))
+        announce(Flag.SENTINELS, columns=columns, n_rows=np.count_nonzero(problem.counted(sentinels)), solver=solver)
     return sentinels
 
 
@@ -82,7 +80,9 @@ def _find_fences(problem: Problem, gap: float) -> list[Fence]:
     """Fences for the columns where a minority lies beyond a gap. Heavy tails have no gap, and get none."""
     ordered = problem.sample.ordered
     m = ordered.shape[1]
-    low, middle, high = ordered[:, m // 4], ordered[:, m // 2], ordered[:, 3 * m // 4]
+    low = ordered[:, m // 4]
+    middle = ordered[:, m // 2]
+    high = ordered[:, 3 * m // 4]
     reach = problem.survey.reach + high - low
     fences = []
     for j in np.flatnonzero(problem.survey.reach > gap * np.minimum(high - middle, middle - low)):
@@ -151,14 +151,16 @@ def readmit_leverage_rows(sample: Problem, remote: np.ndarray, model: np.ndarray
     """
     sentinels = sentinel_rows(sample)[0]
     waiting = remote.copy() if sentinels is None else remote & ~sentinels
-    solve, band = WeightedSolve(sample), 4 * band + 16 * sample.zero(model)
+    solve = WeightedSolve(sample)
+    band = 4 * band + 16 * sample.zero(model)
     fitted = ~remote & (np.abs(sample.residuals(model)) <= band)
     for n_groups in range(_MOST_GROUPS):
         if not waiting.any():
             break
         solve.weights[:] = fitted
         step = solve.step(model, RowTerm(GIVEN))
-        refit, (columns, root) = model + step.change, (step.factor.columns, step.factor.root)
+        refit = model + step.change
+        columns, root = step.factor.columns, step.factor.root
         residuals = sample.residuals(refit)
         noise = weighted_norm(residuals, solve.weights) / max(fitted.sum() - len(columns), 1) ** 0.5
         rows = np.flatnonzero(waiting)
@@ -167,15 +169,18 @@ def readmit_leverage_rows(sample: Problem, remote: np.ndarray, model: np.ndarray
         agrees = (np.abs(residuals[rows]) <= (3.5 * noise + sample.zero(refit)) * errors) & np.isfinite(errors)
         if np.count_nonzero(agrees) <= (len(rows) / 2 if n_groups == 0 else 0):
             break
-        rows, rotated = rows[agrees], rotated[agrees]
+        rows = rows[agrees]
+        rotated = rotated[agrees]
         direction = rotated[np.argsort(errors[agrees])[len(rows) // 2]]  # the cheapest way to move a typical one
         slopes = rotated @ direction
         movable = np.isfinite(residuals[rows] / slopes)
         if not movable.any():
             break
-        rows, slopes = rows[movable], slopes[movable]
+        rows = rows[movable]
+        slopes = slopes[movable]
         shift, members, _ = densest_point(residuals[rows] / slopes, band / np.abs(slopes), np.ones(len(rows)))
         model = refit
         model[columns] += shift * (root @ direction)
-        fitted[rows[members]], waiting[rows[members]] = True, False
+        fitted[rows[members]] = True
+        waiting[rows[members]] = False
     return model

@@ -32,8 +32,11 @@ from .leverage import far_rows, sentinel_rows
 from .start import default_start
 from .table import REMOTE, make_table
 
-_PAIRS_PER_ROW, _MOST_PAIRS, _MOST_CELLS = 3, 20_000, 4_000_000
-_MOST_ROUNDS, _MOST_HUBER_STEPS = 5, 10
+_PAIRS_PER_ROW = 3
+_MOST_PAIRS = 20_000
+_MOST_CELLS = 4_000_000
+_MOST_ROUNDS = 5
+_MOST_HUBER_STEPS = 10
 _ROUGH = 0.3  # standard errors
 _FEW_MORE = 0.005  # of the rows: if a round rejects no more than these, the next would change little
 # These were chosen on the accuracy suite's panels.
@@ -120,8 +123,10 @@ def draw_pairs(problem: Problem, effects: Effects, rng: np.random.Generator) -> 
     most = min(_MOST_PAIRS, max(search_size(problem.rows.d, problem.rows.n), _MOST_CELLS // max(problem.rows.d, 1)))
     size = min(most, _PAIRS_PER_ROW * len(order))
     first = draw_rows(len(order), counts * (2 * size / counts.sum()), 2 * size, size, rng)
-    level, totals = effects.codes[0, order[first]], np.append(0.0, np.cumsum(counts))
-    start, stop = np.append(0, ends)[level], ends[level]
+    level = effects.codes[0, order[first]]
+    totals = np.append(0.0, np.cumsum(counts))
+    start = np.append(0, ends)[level]
+    stop = ends[level]
     places = totals[start] + rng.random(size) * (totals[stop] - totals[start] - counts[first])
     places += counts[first] * (places >= totals[first])
     second = np.clip(np.searchsorted(totals, places, side="right") - 1, start, stop - 1)
@@ -136,7 +141,9 @@ def paired_problem(
     problem: Problem, effects: Effects, pairs: Pairs, trusted: np.ndarray | None, rng: np.random.Generator
 ) -> tuple[Screened, Within | None, np.ndarray]:
     """The differences of y and of the free columns. Also what was swept out of X, and the effects for y alone."""
-    y, rows, within = problem.y, pairs.rows.ravel(), None
+    y = problem.y
+    rows = pairs.rows.ravel()
+    within = None
     if len(effects.codes) == 1:
         cells = problem.frame.apply(problem.rows.take(rows))[:, 1:]
         means = np.full(effects.size, middle_value(problem.sample.y) * (effects.loadings is None))
@@ -144,7 +151,8 @@ def paired_problem(
         weights = problem.counted(_central_weights(problem, effects) if trusted is None else trusted)
         within = Within(problem, effects, weights)
         means = _response_means(problem, effects, within, weights)
-        y, cells = effects.add_product(-means, y.copy()), within.rows().take(rows)
+        y = effects.add_product(-means, y.copy())
+        cells = within.rows().take(rows)
     X = pairs.differences(*np.split(cells[:, problem.free[1:]], 2))
     differences = pairs.differences(*y[pairs.rows])
     return _screened(DenseRows(X, problem.rows.precision), differences, rng), within, means
@@ -275,7 +283,8 @@ def _centre_levels(
 ) -> np.ndarray:
     """Move each effect of the largest factor to the mode of its level, in place. Returns the new residuals."""
     order, ends = levels
-    residuals, shifts = problem.residuals(model), np.zeros(effects.size)
+    residuals = problem.residuals(model)
+    shifts = np.zeros(effects.size)
     loadings = np.ones(len(order)) if effects.loadings is None else effects.loadings[order]
     counts = loadings if problem.counts is None else loadings * problem.counts[order]
     reach = (Bisquare().c * scale + 16 * problem.zero(model)) / loadings

@@ -54,7 +54,8 @@ def robust_starts(screened: Screened, rng: np.random.Generator) -> list[Candidat
     if is_wide_sparse(screened.problem.rows):
         narrow = condense(screened, rng)
         return [each._replace(model=narrow.lifted(each.model)) for each in robust_starts(narrow.screened, rng)]
-    problem, table = screened.problem, make_table(screened)
+    problem = screened.problem
+    table = make_table(screened)
     finalists = table.finalists(rng, 1)
     return [Candidate(_reaching(problem, table, each[:-1], each[-1]), each[-1] * table.spread) for each in finalists]
 
@@ -76,9 +77,13 @@ def default_start(
         start = default_start(narrow.screened, rng, tol, effort, must_earn, margin)
         rival, shift = (None if each is None else narrow.lifted(each) for each in (start.rival, start.shift))
         return start._replace(model=narrow.lifted(start.model), rival=rival, shift=shift)
-    problem, table = screened.problem, make_table(screened)
-    (p, m), total = table.Z.shape, table.counts.sum()
-    state, rival, rows = np.zeros(N_ENTRIES + p), np.empty(p), np.empty((N_ROWS, (m + 7) // 8 * 8))
+    problem = screened.problem
+    table = make_table(screened)
+    p, m = table.Z.shape
+    total = table.counts.sum()
+    state = np.zeros(N_ENTRIES + p)
+    rival = np.empty(p)
+    rows = np.empty((N_ROWS, (m + 7) // 8 * 8))
     searched = np.empty(m)
     find_ties(table.Z, table.y, table.counts, state, searched)
     if not problem.sample.is_whole:

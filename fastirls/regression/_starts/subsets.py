@@ -20,7 +20,8 @@ from .start import robust_starts
 from .table import rotated_design
 
 _BUDGET = 6e7  # processor cycles for the subsets, roughly, and the most that one kernel call takes
-_FIRST_STEPS, _LAST_STEPS = 2, 200
+_FIRST_STEPS = 2
+_LAST_STEPS = 200
 _OUT_OF_REACH = 1e8  # rows further out than this would take all the digits of the normal equations
 _EXCHANGED = 48  # rows on either side of the trimming that are tried in each other's place
 
@@ -52,7 +53,9 @@ class _Terrain:
 
     def exchanged(self, model: np.ndarray) -> np.ndarray:
         """Swap a kept row for a trimmed one while that lowers the trimmed sum (Hawkins, 1994)."""
-        Z, y, n_kept = self.Z, self.y, int(self.size)
+        Z = self.Z
+        y = self.y
+        n_kept = int(self.size)
         kept, trimmed = np.split(np.argsort(np.abs(y - model @ Z), kind="stable"), [n_kept])
         for _ in range(50 if len(trimmed) else 0):
             values, vectors = np.linalg.eigh(Z[:, kept] @ Z[:, kept].T)
@@ -61,38 +64,47 @@ class _Terrain:
             root = vectors / np.sqrt(values)
             rotated = root.T @ Z
             model = root @ (rotated[:, kept] @ y[kept])
-            errors, leverages = y - model @ Z, np.einsum("ji,ji->i", rotated, rotated)
+            errors = y - model @ Z
+            leverages = np.einsum("ji,ji->i", rotated, rotated)
             leaving = np.argsort(-(errors[kept] ** 2) / (1 - leverages[kept]).clip(1e-9))[:_EXCHANGED]
             joining = np.argsort(errors[trimmed] ** 2 / (1 + leverages[trimmed]))[:_EXCHANGED]
-            i, j = kept[leaving, None], trimmed[joining]
-            cross, stays, adds = rotated[:, i[:, 0]].T @ rotated[:, j], 1 - leverages[i], 1 + leverages[j]
+            i = kept[leaving, None]
+            j = trimmed[joining]
+            cross = rotated[:, i[:, 0]].T @ rotated[:, j]
+            stays = 1 - leverages[i]
+            adds = 1 + leverages[j]
             gains = errors[i] ** 2 * adds - errors[j] ** 2 * stays - 2 * errors[i] * errors[j] * cross
             volumes = stays * adds + cross**2
             gains = np.where(volumes > 1e-8, gains / volumes, 0.0)
             row, column = np.unravel_index(gains.argmax(), gains.shape)
             if not gains[row, column] > 1e-9 * errors[kept] @ errors[kept]:
                 break
-            kept[leaving[row]], trimmed[joining[column]] = j[column], i[row, 0]
+            kept[leaving[row]] = j[column]
+            trimmed[joining[column]] = i[row, 0]
         return model
 
 
 def best_start(screened: Screened, criterion: Criterion, rng: np.random.Generator) -> np.ndarray:
     """The model from which to minimise the criterion on all rows."""
     problem, _, factor = screened
-    candidates, sample = robust_starts(screened, rng), problem.on_sample()
-    models, (p, m) = [each.model for each in candidates], (len(factor.columns), sample.rows.n)
+    candidates = robust_starts(screened, rng)
+    sample = problem.on_sample()
+    models = [each.model for each in candidates]
+    p, m = len(factor.columns), sample.rows.n
     if is_wide_sparse(problem.rows):
         return min(models, key=criterion.of)
     if p == 0 or candidates[0].band <= 16 * problem.zero(models[0]):
         return models[0]
-    origin, unit = models[0], min(candidates[0].band, 1e3 * location_and_spread(sample.y)[1])
+    origin = models[0]
+    unit = min(candidates[0].band, 1e3 * location_and_spread(sample.y)[1])
     root = factor.root * m**0.5
     Z = rotated_design(problem, problem.sample.X, factor.columns, root)
     y = np.clip(sample.residuals(origin) / unit, -1e100, 1e100)
     barred = ~(np.abs(Z).max(0) < _OUT_OF_REACH)
     if screened.far is not None and (sentinels := sentinel_rows(sample)[0]) is not None:
         barred |= sentinels
-    Z[:, barred], y[barred] = 0.0, 1e100
+    Z[:, barred] = 0.0
+    y[barred] = 1e100
     size = criterion.size * m / problem.total
     size = size if criterion.smooth else max(round(size), 1)
     terrain = _Terrain(Z, y, float(size), criterion.smooth, 4 * problem.zero(origin) / unit)

@@ -42,7 +42,8 @@ class Table:
     def finalists(self, rng: np.random.Generator, effort: float, counts: np.ndarray | None = None) -> np.ndarray:
         """The search's best minima, best first. Each row is a model and then its band."""
         # The number of streams follows from the shape alone, so that the thread count changes nothing.
-        n_streams, seed = 2 if self.Z.size > _WORTH_TWO_STREAMS else 1, int(rng.integers(2**62))
+        n_streams = 2 if self.Z.size > _WORTH_TWO_STREAMS else 1
+        seed = int(rng.integers(2**62))
         given = self.Z, self.y, self.counts if counts is None else counts, self.distances, self.intercept, self.zero
 
         def of_stream(stream: int) -> np.ndarray:
@@ -51,7 +52,8 @@ class Table:
 
         if n_streams == 1:
             return of_stream(0)
-        found, distinct = np.vstack(collect(of_stream, range(n_streams))), list[np.ndarray]()
+        found = np.vstack(collect(of_stream, range(n_streams)))
+        distinct = list[np.ndarray]()
         for each in found[np.argsort(found[:, -1], kind="stable")]:
             if all(np.linalg.norm(each[:-1] - other[:-1]) > other[-1] for other in distinct):
                 distinct.append(each)
@@ -72,7 +74,8 @@ def make_table(screened: Screened) -> Table:
 
     chosen: slice | np.ndarray = np.flatnonzero(~remote) if remote.any() else slice(None)
     middle, spread = location_and_spread(sample.y[chosen])
-    root, counts = factor.root * np.count_nonzero(~remote) ** 0.5, np.ones(np.count_nonzero(~remote))
+    root = factor.root * np.count_nonzero(~remote) ** 0.5
+    counts = np.ones(np.count_nonzero(~remote))
     if sample.is_whole and problem.counts is not None:  # the sample repeats rows; the kernels count them instead
         chosen = np.flatnonzero(~remote)[np.unique(sample.indices[chosen], return_index=True)[1]]
         counts = problem.counts[sample.indices[chosen]]

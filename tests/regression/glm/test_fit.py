@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, sparse, stats
 
 from fastirls import ConvergenceWarning, glm, least_squares
-from fastirls.regression._methods.glm.families import FAMILIES
+from fastirls.regression.glm.families import FAMILIES
 
 from .common import TRUTH, draw, table
 

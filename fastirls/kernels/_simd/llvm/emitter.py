@@ -55,7 +55,8 @@ class Emitter:
 
     def load(self, address: Any, lanes: int, mask: Any = None) -> Any:
         """As doubles. Lanes outside the mask are 0, and their memory is not touched."""
-        pointer, wide = self.as_vector(address, lanes), ir.VectorType(DOUBLE, lanes)
+        pointer = self.as_vector(address, lanes)
+        wide = ir.VectorType(DOUBLE, lanes)
         if mask is None:
             value = self.builder.load(pointer, align=1)
         else:
@@ -80,7 +81,10 @@ class Emitter:
 
     def prefetch(self, address: Any) -> None:
         """`address` is an integer."""
-        pointer, read, second_level, data = self.builder.inttoptr(address, cgutils.voidptr_t), 0, 2, 1
+        pointer = self.builder.inttoptr(address, cgutils.voidptr_t)
+        read = 0
+        second_level = 2
+        data = 1
         self.call("llvm.prefetch.p0", ir.VoidType(), pointer, *map(_INDEX, (read, second_level, data)))
 
     def pick(self, first: Any, second: Any, lanes: list[int]) -> Any:
@@ -104,7 +108,9 @@ class Emitter:
     def lane_sums(self, vectors: list[Any]) -> Any:
         """One vector of the lane totals of four."""
         width = vectors[0].type.count
-        add, pick, even = self.builder.fadd, self.pick, list(range(0, width, 2))
+        add = self.builder.fadd
+        pick = self.pick
+        even = list(range(0, width, 2))
         if width == 1:
             return pick(pick(vectors[0], vectors[1], [0, 1]), pick(vectors[2], vectors[3], [0, 1]), [0, 1, 2, 3])
 
@@ -112,7 +118,8 @@ class Emitter:
             lanes = [lane for k in even for lane in (k, width + k)]
             return add(pick(first, second, lanes), pick(first, second, [lane + 1 for lane in lanes]))
 
-        low, high = pair_up(*vectors[:2]), pair_up(*vectors[2:])
+        low = pair_up(*vectors[:2])
+        high = pair_up(*vectors[2:])
         total, *others = (pick(low, high, [k, k + 1, width + k, width + k + 1]) for k in even)
         for other in others:
             total = add(total, other)

@@ -24,7 +24,8 @@ class _Strip(NamedTuple):
 
 def _strips(d: int) -> list[_Strip]:
     """They cover a triangle. Vectors are cut from the last column backwards, so the ragged one has the fewest."""
-    strips, top = [], d
+    strips = []
+    top = d
     while top:
         lanes = min(LANES, 1 << (top - 1).bit_length(), 1 << (d.bit_length() - 1))
         first = max(top - lanes, 0)
@@ -35,13 +36,16 @@ def _strips(d: int) -> list[_Strip]:
 
 def _add_strips(code: Emitter, operands: tuple[Any, ...], strips: list[_Strip], ahead: Any, pace: int) -> None:
     """One loop over the rows, with a register for each strip. It prefetches `pace` bytes for each row."""
-    builder, (X, weights, start, stop, gram) = code.builder, operands
+    builder = code.builder
+    X, weights, start, stop, gram = operands
     index = start.type
     sums = [cgutils.alloca_once_value(builder, ir.VectorType(DOUBLE, strip.lanes)(None)) for strip in strips]
     for row in code.loop(start, stop, 1):
         for line in range(0, pace, _LINE):
             code.prefetch(code.plus(builder.add(ahead, builder.mul(builder.sub(row, start), index(pace))), line))
-        cells, weight, weighted = code.address(X, row), code.load(code.address(weights, row), 1), {}
+        cells = code.address(X, row)
+        weight = code.load(code.address(weights, row), 1)
+        weighted = {}
         for (first, lanes, column, _), total in zip(strips, sums, strict=True):
             if first not in weighted:
                 vector = code.load(builder.gep(cells, [index(first)]), lanes)
@@ -50,15 +54,18 @@ def _add_strips(code: Emitter, operands: tuple[Any, ...], strips: list[_Strip], 
             repeated = code.pick(cell, cell, [0] * lanes)
             builder.store(code.multiply_add(weighted[first], repeated, builder.load(total)), total)
     for (first, lanes, column, n_own), total in zip(strips, sums, strict=True):
-        found, target = builder.load(total), code.address(gram, index(column), index(first))
+        found = builder.load(total)
+        target = code.address(gram, index(column), index(first))
         own = code.pick(found, found.type(None), [*range(n_own), *[lanes] * (lanes - n_own)])
         code.store(builder.fadd(code.load(target, lanes), own), target)
 
 
 def add_outer_products(code: Emitter, X: Any, weights: Any, start: Any, stop: Any, gram: Any) -> None:
     """It has a loop for each width, because only a known number of sums can stay in registers."""
-    builder, index = code.builder, start.type
-    upcoming, n_rows = builder.ptrtoint(code.address(X, stop), index), builder.sub(stop, start)
+    builder = code.builder
+    index = start.type
+    upcoming = builder.ptrtoint(code.address(X, stop), index)
+    n_rows = builder.sub(stop, start)
     done = builder.append_basic_block()
     widths = builder.switch(code.length(gram), done)
     for d in range(1, NARROW + 1):
@@ -67,7 +74,8 @@ def add_outer_products(code: Emitter, X: Any, weights: Any, start: Any, stop: An
         builder.position_at_end(block)
         strips = _strips(d)
         n_loops = -(-len(strips) // (REGISTERS - 4))
-        size, pace = -(-len(strips) // n_loops), -(-d * code.item_size(X).constant // n_loops)
+        size = -(-len(strips) // n_loops)
+        pace = -(-d * code.item_size(X).constant // n_loops)
         for k in range(n_loops):
             ahead = builder.add(upcoming, builder.mul(n_rows, index(k * pace)))
             _add_strips(code, (X, weights, start, stop, gram), strips[k * size :][:size], ahead, pace)
@@ -76,7 +84,8 @@ def add_outer_products(code: Emitter, X: Any, weights: Any, start: Any, stop: An
 
 
 def compare_keys(code: Emitter, bits: Any, low: Any, high: Any, is_under: Any, words: Any) -> None:
-    builder, index = code.builder, low.type
+    builder = code.builder
+    index = low.type
     magnitude, low, high = (code.spread(each, WORD) for each in (index(MAGNITUDE_BITS), low, high))
     for k in code.loop(index(0), code.length(words), 1):
         first = builder.mul(k, index(WORD))
@@ -84,7 +93,8 @@ def compare_keys(code: Emitter, bits: Any, low: Any, high: Any, is_under: Any, w
         for line in range(0, 8 * WORD, _LINE):
             code.prefetch(code.plus(builder.ptrtoint(address, index), _LEAD + line))
         keys = builder.and_(builder.load(code.as_vector(address, WORD), align=1), magnitude)
-        under, over = builder.icmp_signed("<", keys, low), builder.icmp_signed(">", keys, high)
+        under = builder.icmp_signed("<", keys, low)
+        over = builder.icmp_signed(">", keys, high)
         marks = code.as_vector(code.address(is_under, first), WORD)
         builder.store(builder.zext(under, marks.type.pointee), marks, align=1)
         builder.store(builder.not_(builder.bitcast(builder.or_(under, over), index)), code.address(words, k))
@@ -92,11 +102,14 @@ def compare_keys(code: Emitter, bits: Any, low: Any, high: Any, is_under: Any, w
 
 def list_set_bits(code: Emitter, words: Any, first: Any, places: Any, count: Any) -> None:
     """Most words have few bits set, so a fixed number is listed, and a branch is rarely mispredicted."""
-    builder, index = code.builder, first.type
+    builder = code.builder
+    index = first.type
     n_listed = cgutils.alloca_once_value(builder, builder.load(count.data))
     for k in code.loop(index(0), code.length(words), 1):
-        word, start = builder.load(code.address(words, k)), builder.load(n_listed)
-        stop, origin = builder.add(start, builder.ctpop(word)), builder.add(first, builder.mul(k, index(WORD)))
+        word = builder.load(code.address(words, k))
+        start = builder.load(n_listed)
+        stop = builder.add(start, builder.ctpop(word))
+        origin = builder.add(first, builder.mul(k, index(WORD)))
         rest = cgutils.alloca_once_value(builder, word)
         at_least_once = builder.select(builder.icmp_signed("==", start, stop), code.plus(stop, 1), stop)
         for slot in code.loop(start, at_least_once, _LISTED):

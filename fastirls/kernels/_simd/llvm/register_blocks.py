@@ -24,7 +24,8 @@ def add_products(
     ahead: Any,
     pace: Any,
 ) -> None:
-    builder, zero = code.builder, n_rows.type(0)
+    builder = code.builder
+    zero = n_rows.type(0)
     vector = ir.VectorType(DOUBLE, LANES)
     lefts = [code.address(left, zero.type(i)) for i in range(PANEL)]
     rights = [code.address(tile, code.plus(column, j)) for j in range(BREADTH)]
@@ -45,7 +46,8 @@ def add_products(
 
 
 def pack_patch(code: Emitter, X: Any, row: Any, column: Any, centre: Any, factor: Any, tile: Any, slot: Any) -> None:
-    builder, pick = code.builder, code.pick
+    builder = code.builder
+    pick = code.pick
     shift, scale = (code.load(code.address(vector, column), PATCH) for vector in (centre, factor))
     a, b, c, d = (
         builder.fmul(builder.fsub(code.load(code.address(X, code.plus(row, i), column), PATCH), shift), scale)
@@ -53,7 +55,8 @@ def pack_patch(code: Emitter, X: Any, row: Any, column: Any, centre: Any, factor
     )
     for parity in range(2):
         lanes = [parity, 4 + parity, 2 + parity, 6 + parity]
-        top, bottom = pick(a, b, lanes), pick(c, d, lanes)
+        top = pick(a, b, lanes)
+        bottom = pick(c, d, lanes)
         for j, halves in ((parity, [0, 1, 4, 5]), (parity + 2, [2, 3, 6, 7])):
             code.store(pick(top, bottom, halves), code.address(tile, code.plus(column, j), slot))
 

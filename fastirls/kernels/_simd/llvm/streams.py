@@ -30,8 +30,12 @@ class _Walk:
     """Emits a product that sums over one axis, with vectors of `lanes` cells along the same axis or the other."""
 
     def __init__(self, code: Emitter, operands: _Operands, summed: int, along: int, lanes: int) -> None:
-        self._code, self._builder, self._operands = code, code.builder, operands
-        self._summed, self._along, self._lanes = summed, along, lanes
+        self._code = code
+        self._builder = code.builder
+        self._operands = operands
+        self._summed = summed
+        self._along = along
+        self._lanes = lanes
         self._apply = code.builder.fadd if summed == _ROWS else code.builder.fsub
         self._zeros = ir.VectorType(DOUBLE, lanes)(None)
         lengths = code.length(operands.given), code.length(operands.out)
@@ -48,7 +52,8 @@ class _Walk:
             self._sum_across_lines()
 
     def _sum_each_line(self) -> None:
-        code, builder = self._code, self._builder
+        code = self._code
+        builder = self._builder
         for lines in self._groups():
             sums = [cgutils.alloca_once_value(builder, self._zeros) for _ in lines]
             for position, mask in self._positions():
@@ -59,10 +64,8 @@ class _Walk:
             if len(lines) == _GROUP:
                 self._put(totals, lines[0])
             else:  # as a scalar, because LLVM can crash on a shuffle to one lane
-                target, total = (
-                    code.address(self._operands.out, lines[0]),
-                    builder.extract_element(totals, lines[0].type(0)),
-                )
+                target = code.address(self._operands.out, lines[0])
+                total = builder.extract_element(totals, lines[0].type(0))
                 builder.store(self._apply(builder.load(target), total), target)
 
     def _sum_across_lines(self) -> None:
@@ -97,7 +100,9 @@ class _Walk:
             yield self._n_whole, self._rest_mask
 
     def _cells(self, lines: list[Any], position: Any, mask: Any) -> Iterator[Any]:
-        code, builder, (X, start, centre, factor, *_) = self._code, self._builder, self._operands
+        code = self._code
+        builder = self._builder
+        X, start, centre, factor, *_ = self._operands
         for line in lines:
             row, column = (line, position) if self._along == _COLUMNS else (position, line)
             address = code.address(X, builder.add(start, row), column)
@@ -129,7 +134,8 @@ class _Walk:
 
 def _emit_product(code: Emitter, operands: _Operands, summed: int) -> None:
     """Choose the walk by the layout that X's type gives, or else by its strides."""
-    builder, X = code.builder, operands.X
+    builder = code.builder
+    X = operands.X
     if (layout := code.layout(X)) != "A":
         _Walk(code, operands, summed, _COLUMNS if layout == "C" else _ROWS, LANES).emit()
         return

@@ -1,0 +1,157 @@
+"""Fitting the pieces of a layout: by the solver's compiled form where it has one, and otherwise in a plain loop."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..._input.arrays import as_vector
+from ..._input.labels import encode
+from ..._input.options import OptionError
+from ..._runtime.settings import user_code
+from ..._runtime.threads import in_order
+from ..._runtime.warnings import collected
+from .._compiled.plan import MOST_PARAMS, MOST_ROWS, Plan, draw_seed, fit_block
+from .._compiled.single import form_of
+from .._inference.result import RegressionResult
+from .layouts import Layout, Piece
+from .outcomes import Outcomes
+
+Solver = Callable[..., RegressionResult]
+
+_NUMBERS_PER_ROW = "offset", "trials"
+_LABELS_PER_ROW = "clusters", "absorb"
+_SELECTING = ("l1", "l2", "n_nonzero")  # options under which a solver takes fewer rows than parameters
+
+
+class Job:
+    """A solver, its options, and the X that all fits draw their rows from. It pickles, for Dask's workers."""
+
+    def __init__(self, solver: Solver, options: dict[str, Any], X: Any, nan_policy: str) -> None:
+        while isinstance(solver, functools.partial) and not solver.args:
+            options = solver.keywords | options
+            solver = solver.func
+        if not callable(solver):
+            raise TypeError(f"solver must be a function such as fastirls.least_squares, not {solver!r}")
+        parameters = inspect.signature(solver).parameters
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+        if not takes_any and (unknown := options.keys() - parameters.keys()):
+            raise TypeError(f"the solver has no option {min(unknown)!r}")
+        self._solver = solver
+        self._X = X
+        self._options = dict(options)
+        self._per_row = _take_per_row(self._options, X.shape[0])
+        if nan_policy != "raise":
+            self._options["nan_policy"] = nan_policy
+        if "rng" in options and type(options["rng"]) is not int:  # or a fit would depend on those before it
+            self._options["rng"] = draw_seed(options["rng"])
+        self._needs_rows = "n_nonzero" not in parameters and not any(options.get(name) for name in _SELECTING)
+        self._needs_rows &= getattr(solver, "__name__", "") != "sparse_recovery"
+        self.fit_intercept = bool(options.get("fit_intercept", True))
+        self.counts_untyped = options.get("weight_type") is None
+        self.d = X.shape[1]
+        if self.d == 0 and not self.fit_intercept:
+            raise ValueError("X has no columns and fit_intercept is False, so there is nothing to fit")
+        self._plan()  # a bad option fails before any work is done
+
+    def _plan(self) -> Plan | None:
+        form = form_of(self._solver)
+        plan = None if form is None or self._per_row else form.plan(self._options)
+        return plan if self.d + self.fit_intercept <= MOST_PARAMS else None
+
+    def run(self, layout: Layout, advance: Callable[[int], object]) -> Outcomes:
+        """`advance` is told how many more fits are done."""
+        outcomes = Outcomes(layout.n_fits, self.d)
+        plan = self._plan()
+        parts = layout.ranges(self.d + 1)
+
+        def fit_piece(part: range) -> int | ValueError:
+            try:
+                piece = layout.gather(part)
+            except ValueError as error:  # raised in order, so that it names the first cell
+                return error
+            layout.scatter(piece, self._fit_piece(plan, piece, layout.are_windows, outcomes))
+            return len(part)
+
+        def take(done: int | ValueError) -> None:
+            if isinstance(done, ValueError):
+                raise done
+            advance(done)
+
+        if plan is None:  # Python holds the GIL, and a user's solver or callback may not be safe in threads
+            for part in parts:
+                take(fit_piece(part))
+        else:
+            in_order(fit_piece, parts, take)
+        return outcomes
+
+    def _fit_piece(self, plan: Plan | None, piece: Piece, are_windows: bool, outcomes: Outcomes) -> np.ndarray:
+        """Returns the outliers among the piece's responses."""
+        is_taken = isinstance(self._X, np.ndarray) and not isinstance(piece.rows, slice)
+        X = self._X.take(piece.rows, 0) if is_taken and self._X.flags.c_contiguous else self._X[piece.rows]
+        outliers = np.zeros(len(piece.y), bool)
+        waiting = np.arange(len(piece.fits))
+        n_small = 0 if plan is None else int(np.searchsorted(piece.spans[:, 2], MOST_ROWS, "right"))
+        if plan is not None and n_small:
+            cells = X if isinstance(X, np.ndarray) else X.toarray()
+            fitted = fit_block(plan, cells, piece.y, piece.weights, piece.spans[:n_small], are_windows=are_windows)
+            outliers = fitted.outliers
+            deferred = outcomes.add_block(piece.fits[:n_small], fitted)
+            waiting = np.append(deferred, waiting[n_small:])
+        for k in waiting:
+            first, start, length = piece.spans[k]
+            responses = slice(start, start + length)
+            options = {name: values[piece.rows][first : first + length] for name, values in self._per_row.items()}
+            if piece.weights is not None:
+                options["sample_weight"] = piece.weights[responses]
+            found = self._fit_plainly(piece.fits[k], X[first : first + length], piece.y[responses], options, outcomes)
+            own = slice(-1 if are_windows and piece.fits[k] else 0, None)
+            outliers[responses][own] = found[own]
+        if are_windows:  # a window without a fit has no verdict on its last row
+            outliers[-len(piece.fits) :] &= ~np.isnan(outcomes.scale[piece.fits])
+        return outliers
+
+    def _fit_plainly(self, k: int, X: Any, y: np.ndarray, options: dict[str, Any], outcomes: Outcomes) -> np.ndarray:
+        weights = options.get("sample_weight", np.ones(len(y)))
+        present = np.isfinite(y) & (weights > 0) & np.isfinite(X @ np.zeros(self.d))
+        outcomes.n_obs[k] = max(weights[present].sum(), np.count_nonzero(present))
+        if not present.any() or (self._needs_rows and self._has_too_few_rows(X, present)):
+            return np.zeros(len(y), bool)
+        try:
+            with collected() as warnings:
+                fit = user_code(self._solver)(X, y, **self._options, **options)
+        except OptionError:
+            raise
+        except ValueError as error:
+            outcomes.add_refusal(k, error)
+            return np.zeros(len(y), bool)
+        if not isinstance(fit, RegressionResult):
+            raise TypeError(f"solver must return the result of one regression, not {type(fit).__name__}")
+        outcomes.add_fit(k, fit, warnings)
+        return fit.outliers
+
+    def _has_too_few_rows(self, X: Any, present: np.ndarray) -> bool:
+        """Whether the parameters outnumber the rows, and any responses could be fitted."""
+        m = np.count_nonzero(present)
+        if m >= self.d + self.fit_intercept:
+            return False
+        cells = X[np.flatnonzero(present)]
+        cells = np.array(cells if isinstance(cells, np.ndarray) else cells.toarray(), np.float64)
+        cells = cells[1:] - cells[0] if self.fit_intercept else cells
+        sizes = np.abs(cells).max(0, initial=0.0)
+        return not len(cells) or np.linalg.matrix_rank(cells / np.where(sizes > 0, sizes, 1.0)) == len(cells)
+
+
+def _take_per_row(options: dict[str, Any], n: int) -> dict[str, np.ndarray]:
+    """Remove the options that have a value for each row, and return them as arrays from which to pick rows."""
+    per_row = {}
+    for name in _NUMBERS_PER_ROW:
+        if options.get(name) is not None and not np.isscalar(options[name]):
+            per_row[name] = as_vector(options.pop(name), name, n)
+    for name in _LABELS_PER_ROW:
+        if options.get(name) is not None:
+            codes = np.column_stack([labels.codes for labels in encode(options.pop(name), name, n)])
+            per_row[name] = np.where(codes < 0, np.nan, codes)
+    return per_row

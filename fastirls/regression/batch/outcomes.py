@@ -1,0 +1,123 @@
+"""A row of numbers for each fit, and the one warning about all of them."""
+
+import numpy as np
+
+from ..._ending import ENDINGS, Flag, has_converged, status_of
+from ..._runtime.warnings import ConvergenceWarning, warn
+from ...kernels._whole import block as table
+from ...kernels._whole.conclude import PARAMS, STDERR, TEST_STDERR
+from .._compiled.plan import Fitted
+from .._inference.intervals import Inference
+from .._inference.result import RegressionResult
+
+# The flag for each status and each doubt of the kernels.
+_STATUSES = np.array([0, Flag.OUT_OF_STEPS, Flag.FAR_FROM_MAJORITY, Flag.EXACT, 0, Flag.TOO_FEW_ROWS, 0])
+_DOUBTS = {table.PILED: Flag.FLATTENED, table.AMBIGUOUS: Flag.RIVAL_FIT, table.DISTINCT_GROUP: Flag.DISTINCT_GROUP}
+_CYCLING = 100  # steps; a fit that has not settled by then may do so with the general path's acceleration
+_NAMED = 3  # labels for each kind of trouble
+
+
+class Outcomes:
+    """Threads fill different rows. Params have a place for the intercept, whether or not the solver fits one."""
+
+    def __init__(self, n_fits: int, d: int) -> None:
+        self.params, self.stderr, self.test_stderr = np.full((3, n_fits, d + 1), np.nan)
+        self.scale, self.r_squared, self.freedom = np.full((3, n_fits), np.nan)
+        self.n_obs = np.zeros(n_fits)
+        self.n_iter = np.zeros(n_fits, np.int64)
+        self.flags = np.full(n_fits, Flag.TOO_FEW_ROWS.value)
+        self.texts: dict[int, tuple[int, str]] = {}  # for a flag, the first fit that has it and its message
+        self.example: RegressionResult | None = None  # any fit of the general path
+
+    def add_block(self, fits: np.ndarray, fitted: Fitted) -> np.ndarray:
+        """Returns the positions in the block of the tables that it deferred."""
+        facts = fitted.block.facts
+        estimates = fitted.estimates
+        codes = facts[:, table.STATUS]
+        n_params = estimates.shape[2]
+        codes[(codes == table.OUT_OF_STEPS) & (facts[:, table.N_ITER] >= _CYCLING)] = table.DEFERRED
+        self.n_obs[fits] = facts[:, table.TOTAL]
+        if not (is_fitted := codes < table.TOO_FEW_ROWS).all():
+            fits = fits[is_fitted]
+            facts = facts[is_fitted]
+            estimates = estimates[is_fitted]
+        self.params[fits, -n_params:] = estimates[:, PARAMS]
+        self.stderr[fits, -n_params:] = estimates[:, STDERR]
+        self.test_stderr[fits, -n_params:] = estimates[:, TEST_STDERR]
+        self.scale[fits] = facts[:, table.SCALE] * facts[:, table.SPREAD]
+        self.r_squared[fits] = facts[:, table.EXPLAINED]
+        self.freedom[fits] = facts[:, table.FREEDOM]
+        self.n_iter[fits] = facts[:, table.N_ITER]
+        rejects = (facts[:, table.SCALE] == 0) & (facts[:, table.N_OUTLIERS] > 0)
+        flags = _STATUSES[facts[:, table.STATUS].astype(int)] + Flag.EXACT_MAJORITY.value * rejects
+        for bit, flag in _DOUBTS.items():
+            flags += flag.value * (facts[:, table.DOUBTS].astype(int) & bit > 0)
+        self.flags[fits] = flags + Flag.COLLINEAR.value * (facts[:, table.RANK] < n_params)
+        return np.flatnonzero(codes == table.DEFERRED)
+
+    def add_fit(self, k: int, fit: RegressionResult, warnings: list[tuple[int, str]]) -> None:
+        self.example = fit
+        columns = slice(int(not fit.fit_intercept), None)
+        self.params[k, columns] = fit.params
+        if not isinstance(fit._inference, str):
+            inference = Inference(**fit._inference)
+            self.stderr[k, columns] = inference.stderr
+            self.test_stderr[k, columns] = inference.test_stderr
+            self.freedom[k] = inference.freedom
+        self.scale[k] = fit.scale
+        self.r_squared[k] = fit.r_squared
+        self.n_obs[k] = fit.n_obs
+        self.n_iter[k] = fit.n_iter
+        self.flags[k] = Flag.EXACT.value * (fit.scale == 0)
+        for flag, text in warnings:
+            self._note(k, flag or Flag.OTHER, f"a warning; the first: {text}")
+        if status_of(self.flags[k]) != fit.status:  # a user's own solver may have hidden the warning
+            self.flags[k] = next(
+                (flag for flag, entry in ENDINGS.items() if entry.status == fit.status and entry.summary), 0
+            )
+
+    def add_refusal(self, k: int, error: ValueError) -> None:
+        self.flags[k] = 0
+        self._note(k, Flag.REFUSED, str(error))
+
+    def add_part(self, start: int, part: "Outcomes") -> None:
+        """Those of a run of fits that were made elsewhere."""
+        for name, values in vars(part).items():
+            if isinstance(values, np.ndarray):
+                getattr(self, name)[start : start + len(values)] = values
+        for flag, (k, text) in part.texts.items():
+            self._note(start + k, flag, text)
+        self.example = self.example or part.example
+
+    def _note(self, k: int, flag: int, text: str) -> None:
+        self.flags[k] |= int(flag)
+        self.texts[flag] = min(self.texts.get(flag, (k, text)), (k, text))
+
+    def endings(self) -> dict[str, np.ndarray]:
+        """As `ending`, for each fit."""
+        kinds, positions = np.unique(self.flags, return_inverse=True)
+        return {
+            "status": np.array([*map(status_of, kinds)], object)[positions],
+            "converged": np.array([*map(has_converged, kinds)])[positions],
+        }
+
+    def announce(self, labels: np.ndarray) -> None:
+        """Warn once. If the solver refused every table, then the fault is the call's, and its error is raised."""
+        if Flag.REFUSED in self.texts and (self.flags & (Flag.REFUSED | Flag.TOO_FEW_ROWS).value).all():
+            raise ValueError(self.texts[Flag.REFUSED][1])
+        seen = int(np.bitwise_or.reduce(self.flags))
+        kinds: dict[str, int] = {}  # flags that share a line
+        for flag in Flag(seen & ~Flag.EXACT.value):
+            text = ENDINGS[flag].summary or self.texts[flag][1]
+            text = ENDINGS[flag].message.format(error=text) if flag == Flag.REFUSED else text
+            kinds[text] = kinds.get(text, 0) | flag.value
+        if kinds:
+            heading = f"some of the {len(labels):,} fits need a look; `status` says how each ended"
+            lines = [f"{_count(self.flags & flags > 0, labels)}: {text}" for text, flags in kinds.items()]
+            warn("\n  ".join([heading, *lines]), UserWarning if has_converged(seen) else ConvergenceWarning)
+
+
+def _count(mask: np.ndarray, labels: np.ndarray) -> str:
+    fits = np.flatnonzero(mask)
+    named = [*map(repr, labels[fits[:_NAMED]].tolist()), *["..."] * (len(fits) > _NAMED)]
+    return f"{len(fits):,} ({', '.join(named)})"

@@ -1,0 +1,89 @@
+"""Links that allow only some linear predictors, such as the binomial's log. The maximum may lie on their boundary.
+
+Newton's steps jam there. Moving the responses that lie at an end of their range inwards adds a logarithmic barrier to
+the loss, so an interior-point method is a series of ordinary fits in which that move shrinks.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..._runtime.warnings import warn
+from ...kernels._passes.row_terms import RowTerm
+from .._engine.fit import Descent
+from .._linalg.weighted_solve import Step, WeightedSolve
+from .._model.problem import Problem
+from .families import Likelihood
+from .objective import Deviance
+from .rows import linear_predictors
+from .start import mean_response
+from .terms.likelihood import LEAST_CURVATURE
+
+_SHRINKAGE = 0.1  # of the barrier in each stage, and at most of a row's room in each step
+_N_STAGES = 10
+
+
+def _room(problem: Problem, likelihood: Likelihood, eta: np.ndarray) -> np.ndarray:
+    """How far each linear predictor is from the boundary."""
+    room = eta if not likelihood.is_binomial else np.minimum(eta, 1 - eta) if likelihood.link.power else -eta
+    return room if problem.counts is None else np.where(problem.counts > 0, room, np.inf)
+
+
+class _Barrier(Deviance):
+    """Its steps are Newton's. Fisher's weights would hold a row at the boundary that ought to leave it."""
+
+    def __init__(self, problem: Problem, likelihood: Likelihood, tol: float) -> None:
+        super().__init__(problem, likelihood, tol)
+        self.alternates = False
+
+    def term(self, nuisance: np.ndarray) -> RowTerm:
+        term = super().term(nuisance)
+        constants = list(term.constants)
+        constants[LEAST_CURVATURE] = _SHRINKAGE**_N_STAGES
+        return term._replace(constants=tuple(constants))
+
+    def loss(self, solve: WeightedSolve, model: np.ndarray) -> float:
+        self._model = model
+        return super().loss(solve, model)
+
+    def stretch(self, solve: WeightedSolve, step: Step) -> float:
+        """Stop short of the boundary."""
+        problem = solve.problem
+        before, after = (
+            _room(problem, self.likelihood, linear_predictors(problem, model))
+            for model in (self._model, self._model + step.change)
+        )
+        used = np.where(before < np.inf, 1 - after / before, 0.0).max()
+        return 1.0 if used < 1 - _SHRINKAGE else float((1 - _SHRINKAGE) / used)
+
+
+def descend_within_bounds(
+    solve: WeightedSolve, objective: Deviance, model: np.ndarray, tol: float, nuisance: np.ndarray
+) -> Descent:
+    """Follow the barrier's path for as long as it leads to the boundary."""
+    problem = solve.problem
+    likelihood = objective.likelihood
+    at_end = (problem.y == 0) | ((problem.y == 1) & likelihood.is_binomial)
+    if likelihood.link.power < 0 or likelihood.family.power == 0 or not problem.counted(at_end).any():
+        return (yield from objective.descend(solve, model, tol, nuisance))
+    inwards = np.where(at_end, (0.5 - problem.y) if likelihood.is_binomial else mean_response(problem) or 1.0, 0.0)
+    last_room = np.inf
+    for stage in range(1, _N_STAGES + 1):
+        barrier = _SHRINKAGE**stage
+        moved = replace(problem, y=problem.y + barrier * inwards)
+        accuracy = _SHRINKAGE * barrier**0.5
+        steps = _Barrier(moved, likelihood, accuracy).descend(
+            WeightedSolve(moved, solve.penalty), model, accuracy, nuisance
+        )
+        fit = yield from steps
+        model = fit.model
+        nuisance = np.append(fit.scale, fit.shape)
+        room = _room(problem, likelihood, linear_predictors(problem, model)).min()
+        if room > (1 - _SHRINKAGE) * last_room and stage > 2:
+            return (yield from objective.descend(solve, model, tol, nuisance))
+        last_room = room
+    warn(
+        f"the maximum lies on the boundary: some fitted means are at the end of the range that the "
+        f"{likelihood.link_name} link allows, so the standard errors do not hold; try the default link"
+    )
+    return fit

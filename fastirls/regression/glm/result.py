@@ -1,0 +1,224 @@
+"""What `glm` and `robust_glm` return."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..._input.arrays import check_indexes, is_lazy
+from ..._runtime.settings import entry_point
+from .._inference.result import Predicted, RegressionResult, check_level
+from .._inference.summary import Summary, _printable
+from .families import Likelihood
+from .prediction import response_quantiles
+from .response import per_row
+from .rows import describe
+from .terms.families import EXPECTED, HALF_DEVIANCE, SCORE
+
+
+def _row_field(compute: Callable[["GLMResult"], np.ndarray]) -> Callable[["GLMResult"], np.ndarray]:
+    """A vector that follows from the stored ones, and is lazy if they are."""
+
+    @functools.wraps(compute)
+    def field(self: "GLMResult") -> np.ndarray:
+        residuals: Any = self.residuals
+        if not is_lazy(residuals):
+            return compute(self)
+        blanks: dict[str, Any] = {name: None for name, value in vars(self).items() if is_lazy(value)}
+        of_chunk = functools.partial(_field_of_chunk, replace(self, **blanks), compute.__name__)
+        return residuals.map_blocks(of_chunk, self.linear_predictor, self._trials, meta=np.empty(0))
+
+    return field
+
+
+def _field_of_chunk(bare: "GLMResult", name: str, residuals: np.ndarray, eta: np.ndarray, trials: Any) -> Any:
+    return getattr(replace(bare, residuals=residuals, linear_predictor=eta, _trials=trials), name)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class GLMResult(RegressionResult):
+    """A fitted generalised linear model: a `RegressionResult` whose `params` are on the scale of the link.
+
+    With `trials`, means and residuals are proportions. `r_squared` is ``1 - deviance / null_deviance``, `scale` is
+    the root of the factor that multiplies the family's variance, and `status` may also be "separated".
+
+    Attributes
+    ----------
+    family, link : str
+    linear_predictor, fitted : (n,) array
+        For the rows that were fitted, with their offset and effects; and their means. `residuals` is y less those.
+    deviance_residuals, pearson_residuals : (n,) array
+        Before `sample_weight`, and not divided by `scale`.
+    dispersion : float
+        For the negative binomial, alpha in the variance ``mean + alpha * mean**2``. After `glm`, 1 for the binomial
+        and Poisson families, and otherwise Pearson's estimate. After `robust_glm`, Pearson's estimate on the rows that
+        are kept, also for those two.
+    deviance, null_deviance : float
+        The second is that of the intercept and the offset alone.
+    log_likelihood, aic, bic : float
+        As in R, where an estimated dispersion counts as a parameter. NaN for the Tweedie family, and with sampling
+        weights. After `robust_glm` these and the deviances weigh each row by `weights`, so they compare only fits
+        that keep the same rows.
+    classes : tuple or None
+        If y held two labels other than 0 and 1: the one that stands for 0, and the one whose probability is modelled.
+    """
+
+    __module__ = "fastirls"  # pickles name the public path, which outlives any layout
+
+    family: str
+    link: str
+    linear_predictor: np.ndarray
+    dispersion: float
+    deviance: float
+    null_deviance: float
+    log_likelihood: float
+    classes: tuple[Any, Any] | None
+    _power: float  # Tweedie's
+    _n_estimated: float  # parameters, for the information criteria
+    _trials: np.ndarray | None
+    _has_offset: bool
+    _noise_alpha: float | None = None  # of the law that a robust fit found, which may be wider than the family's
+    _n_outside: int = 0  # rows that it left out for their place in X
+
+    @property
+    def aic(self) -> float:
+        return 2 * self._n_estimated - 2 * self.log_likelihood
+
+    @property
+    def bic(self) -> float:
+        return float(np.log(self.n_obs)) * self._n_estimated - 2 * self.log_likelihood
+
+    @property
+    @_row_field
+    def fitted(self) -> np.ndarray:
+        return self._mean(self.linear_predictor)
+
+    @property
+    @_row_field
+    @entry_point
+    def deviance_residuals(self) -> np.ndarray:
+        return np.asarray(np.sign(self.residuals) * np.sqrt(2 * np.maximum(self._described(HALF_DEVIANCE)[0], 0)))
+
+    @property
+    @_row_field
+    @entry_point
+    def pearson_residuals(self) -> np.ndarray:
+        scores, information = self._described(SCORE, EXPECTED)
+        sizes = np.where(self.residuals == 0, 0.0, np.abs(scores) / np.sqrt(information))
+        return np.asarray(np.sign(self.residuals) * np.where(np.isnan(sizes), np.inf, sizes))
+
+    @entry_point
+    def predict(
+        self, X: ArrayLike, *, offset: ArrayLike | None = None, absorb: Any = None, linear: bool = False
+    ) -> np.ndarray:
+        """Return each row's mean, which for the binomial is a probability; or its `linear` predictor.
+
+        Without `offset` it is 0, which gives a Poisson model's rate for one unit of exposure. X and `absorb` are
+        read as in `RegressionResult.predict`.
+        """
+        eta = self._with_offset(X, self._predicted(X, absorb), offset)
+        return eta if linear else self._mean(eta)
+
+    @entry_point
+    def mean_interval(self, X: ArrayLike, level: float = 0.95, *, offset: ArrayLike | None = None) -> np.ndarray:
+        """Return, as two columns, a confidence interval for each row's mean: that of its linear predictor, mapped."""
+        inference = self._joint_uncertainty()
+        level = check_level(level)
+        predicted = Predicted(*self._fitted_without_effects(X, "mean_interval"), [])
+        ends = self._with_offset(X, predicted, offset)[:, None] + inference.mean_offsets(predicted.rows, level)
+        return np.sort(self._likelihood.nearest_mean(ends), axis=1)
+
+    @entry_point
+    def predict_interval(
+        self,
+        X: ArrayLike,
+        level: float = 0.95,
+        *,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+        trials: ArrayLike | None = None,
+    ) -> np.ndarray:
+        """Return, as two columns, an interval for the response of each new row that is not an outlier.
+
+        The ends are quantiles of the family's law, averaged over the error of the linear predictor. For counts they
+        are whole numbers, so the interval covers at least `level`. A binomial response counts successes in `trials`.
+        """
+        inference = self._uncertainty()
+        level = check_level(level)
+        likelihood = self._likelihood
+        if trials is not None and not likelihood.is_binomial:
+            raise ValueError(f"trials belongs to the binomial family, not to {self.family!r}")
+        if trials is None and self._trials is not None:
+            raise ValueError("the fit had trials, so predict_interval needs those of the new rows")
+        predicted = Predicted(*self._fitted_without_effects(X, "predict_interval"), [])
+        n = predicted.rows.n
+        eta = self._with_offset(X, predicted, offset)
+        errors = inference.mean_errors(predicted.rows)
+        dispersions = np.full(n, self.scale**2) / self._precision_roots(sample_weight, n) ** 2
+        sizes = per_row(1.0 if trials is None else trials, "trials", n)
+        alpha = self.dispersion if likelihood.is_negative_binomial else self._noise_alpha or 0.0
+        return response_quantiles(likelihood, eta, errors, dispersions, alpha, sizes, level, inference.noise_freedom)
+
+    def summary(self, level: float = 0.95) -> Summary:
+        """Return a table of the estimates, which prints as text and shows as HTML in a notebook."""
+        summary = super().summary(level)
+        facts = [*summary.facts.split(", ")[:2], f"deviance {self.deviance:,.6g} (null {self.null_deviance:,.6g})"]
+        facts += [f"AIC {self.aic:,.6g}"] * bool(np.isfinite(self.aic))
+        if self.dispersion != 1:
+            facts.append(f"{'alpha' if self._likelihood.is_negative_binomial else 'dispersion'} {self.dispersion:.4g}")
+        notes = list(summary.notes)
+        if self.classes is not None:
+            failure, success = (_printable(repr(label)) for label in self.classes)
+            notes.append(f"The model gives the probability of {success}, as against {failure}.")
+        if self._n_outside:
+            notes.append(
+                f"Of the outliers, {self._n_outside:,} are left out because they lie apart from the rest in X."
+            )
+        if self._noise_alpha is not None:
+            notes.append("The deviances and the AIC are those of the rows that the fit keeps.")
+        return replace(summary, facts=", ".join(facts), notes=notes)
+
+    @property
+    def _likelihood(self) -> Likelihood:
+        return Likelihood.checked(self.family, self.link, self._power)
+
+    @entry_point
+    def _mean(self, linear: np.ndarray) -> np.ndarray:
+        return np.array(self._likelihood.link.to_mean(linear))
+
+    def _predicted(self, X: Any, absorb: Any, among: np.ndarray | None = None) -> Predicted:
+        """Only the fit's own rows come with `among`, and their offset is known."""
+        predicted = super()._predicted(X, absorb, among)
+        return predicted if among is None else predicted._replace(fitted=self.linear_predictor)
+
+    def _variable(self, X: Any, predicted: Predicted) -> tuple[str, np.ndarray] | None:
+        return None if self._has_offset else super()._variable(X, predicted)
+
+    def _standardised(self) -> np.ndarray:
+        is_widened = self._noise_alpha is not None and self.family in ("poisson", "binomial")
+        spread = self.dispersion**0.5 if is_widened else self.scale
+        return self.deviance_residuals / (spread or 1.0) / (1.0 if self._error_bars is None else self._error_bars)
+
+    def _with_offset(self, X: Any, predicted: Predicted, offset: ArrayLike | None) -> np.ndarray:
+        if offset is None:
+            return predicted.fitted
+        if "offset" in getattr(self, "_design", {}).get("per_row", ()):
+            raise TypeError("this fit reads its offset from the table, so it takes no other")
+        check_indexes(X=X, offset=offset)
+        values = per_row(offset, "offset", predicted.rows.n)
+        if self._nan_policy == "raise" and np.isnan(values).any():
+            raise ValueError(f"offset has a missing value in row {np.isnan(values).argmax()}")
+        return np.asarray(predicted.fitted + values)
+
+    def _described(self, *fields: int) -> tuple[np.ndarray, ...]:
+        likelihood = self._likelihood
+        y = self.fitted + self.residuals
+        y = np.clip(y, 0, 1) if likelihood.is_binomial else y
+        term = likelihood.term(max(self.dispersion, 1e-100) if likelihood.is_negative_binomial else None)
+        return describe(y, self._trials, self.linear_predictor, term, fields)
+
+    def __repr__(self) -> str:
+        return super().__repr__().replace("(params=", f"(family={self.family!r}, link={self.link!r}, params=", 1)

@@ -1,0 +1,1 @@
+"""The compiled row terms of the families and links."""

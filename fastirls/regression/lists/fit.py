@@ -1,0 +1,172 @@
+"""A short list of regressions, when no model has a majority."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..._input.options import NanPolicy, Seed, as_generator, check_min_share, check_number
+from ..._iterate.driver import Driver
+from ..._runtime.settings import entry_point
+from ..._runtime.warnings import warn
+from ..._stats.peaks import LISTED
+from .._ending.report import report
+from .._engine.exact_fit import fit_exactly
+from .._engine.fit import Fit, as_steps, distant_rows
+from .._inference.equations import Equations, Index, RowScores
+from .._inference.intervals import Inference
+from .._inference.result import RegressionResult
+from .._inference.sandwich import infer
+from .._linalg.collinearity import screen
+from .._linalg.weighted_solve import Factor, WeightedSolve
+from .._model.problem import Problem
+from .._model.setup import prepare_study
+from .._model.study import CovType, Options
+from .._starts.leverage import far_rows
+from .mixture import Component, Mixture, least_scale
+from .peeling import peel, search_sample, sized_by_minority
+
+_MOST_COLUMNS = 200
+_EXPLAINED = 0.5  # of the variance: a model that explains less may be a blend of models that the search missed
+
+
+@entry_point
+def list_regression(
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    min_share: float,
+    sample_weight: ArrayLike | None = None,
+    fit_intercept: bool = True,
+    effort: float = 1.0,
+    max_iter: int = 1000,
+    tol: float = 0.1,
+    progress: bool = False,
+    cov_type: CovType | None = None,
+    clusters: Any = None,
+    nan_policy: NanPolicy = "raise",
+    rng: Seed = 0,
+) -> list[RegressionResult]:
+    """Every linear model that at least `min_share` of the rows follow, when none need have a majority.
+
+    This is the list-decodable setting of Charikar, Steinhardt and Valiant (2017); the method is a heuristic.
+    On a sample, it finds the narrowest band that holds enough rows, tests that the residuals peak there, removes
+    those rows and repeats. It then fits all the models together to all rows, as a mixture in which each has its
+    own Gaussian noise and some clutter. No noise level is needed.
+
+    Rows that are merely scattered can form an entry too, with a large `scale` and an `r_squared` near 0. Models
+    whose fitted values lie within about four scales of each other come out as one.
+
+    The search is almost sure to try a model if ``min_share ** len(params)`` is at least 1e-4, and often finds one
+    far beyond that. It warns if it may have missed one. It refuses more than 200 columns.
+
+    Parameters
+    ----------
+    X, y, sample_weight, fit_intercept, max_iter, progress, nan_policy, rng
+        As in `robust_regression`.
+    min_share : float
+        From 0.01 to 1. Shares are estimates, so the list goes down to three quarters of it.
+    effort : float
+        Multiplies the work that the search may do.
+    tol : float
+        Stop when further steps would move no model by more than about this many standard errors.
+    cov_type, clusters
+        As in `least_squares`, but without the bootstrap.
+
+    Returns
+    -------
+    list of RegressionResult
+        The one with the most rows first; empty, with a warning, if there is none. `weights` are the rows' chances
+        of following that model, so their mean is its share. `outliers` marks the rows that are far from it or more
+        likely follow another entry. Standard errors take the other models as known.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> x = rng.uniform(0, 10, 1000)
+    >>> y = np.select([np.arange(1000) < 450, np.arange(1000) < 800], [1 + 2 * x, 20 - x], 5.0)
+    >>> fits = list_regression(x, y + 0.05 * rng.standard_normal(1000), min_share=0.1)
+    >>> np.round([fit.intercept for fit in fits], 1)
+    array([ 1., 20.,  5.])
+    """
+    driver = Driver(max_iter, None, "raise max_iter or tol", progress)
+    generator = as_generator(rng)
+    min_share = check_min_share(min_share)
+    effort = check_number("effort", effort, 0, 1e6, open_low=True)
+    tol = check_number("tol", tol, 0, np.inf)
+    problem = prepare_study(X, y, sample_weight, fit_intercept, nan_policy, generator, Options(cov_type, clusters))
+    if problem.rows.d > _MOST_COLUMNS:
+        raise ValueError(
+            f"X has {problem.rows.d} columns, and the limit of list_regression is {_MOST_COLUMNS}; keep fewer, or use "
+            "robust_regression if one model has a majority"
+        )
+    problem = sized_by_minority(screen(problem, far_rows(problem)).problem, min_share)
+    if problem.n_present <= problem.n_params:
+        raise ValueError(f"X has {problem.n_present} rows, and any so many fit {problem.n_params} parameters exactly")
+
+    sample = search_sample(problem, min_share, generator)
+    components, sure_share = peel(sample, min_share, effort, generator)
+    mixture = Mixture(problem, [_scaled(each, problem.total / sample.total) for each in components])
+    _, n_iter, converged = driver.run(mixture.steps(tol, holds_clutter=sample.total < problem.total))
+
+    n_rows, _, n_clutter = mixture.assign().T
+    listed = [k for k in np.argsort(-n_rows, kind="stable") if n_rows[k] >= LISTED * min_share * problem.total]
+    unclaimed = np.ones(problem.rows.n, bool)
+    strongest = np.zeros(problem.rows.n)
+    for k in listed:
+        np.maximum(strongest, mixture.weights[k], out=strongest)
+    results = []
+    for k in listed:
+        fit = _as_fit(problem, mixture.components[k], mixture.residuals[k], mixture.weights[k])
+        members = unclaimed & (mixture.weights[k] == strongest) & ~distant_rows(problem, fit)
+        unclaimed &= ~members
+        results.append(
+            report(_about(problem, members), fit, ~members, n_iter, converged, _inference(problem, fit, n_rows[k]))
+        )
+
+    clear = sum(n_rows[k] + n_clutter[k] for k, result in zip(listed, results, strict=True) if _is_clear(result))
+    _warn_of_gaps(results, 1 - clear / problem.total, min_share, sure_share)
+    return results
+
+
+def _scaled(component: Component, ratio: float) -> Component:
+    return component._replace(n_rows=ratio * component.n_rows, n_clutter=ratio * component.n_clutter)
+
+
+def _about(problem: Problem, members: np.ndarray) -> Problem:
+    """R squared is summed about a sampled response, which must not be garbage."""
+    indices = problem.sample.indices[members[problem.sample.indices]]
+    return replace(problem, sample=replace(problem.sample, indices=indices)) if len(indices) else problem
+
+
+def _as_fit(problem: Problem, component: Component, residuals: np.ndarray, weights: np.ndarray) -> Fit:
+    if component.scale > 2 * least_scale(problem, component.model):
+        return Fit(component.model, residuals, weights, component.scale, component.factor or Factor.unknown(problem))
+    return Driver(20).run(as_steps(fit_exactly(WeightedSolve(problem), component.model))).state
+
+
+def _inference(problem: Problem, fit: Fit, n_rows: float) -> Inference | str:
+    """A row's score is its weight times its residual, and that weight falls as the residual grows."""
+
+    def row_scores(rows: Index) -> RowScores:
+        weights = fit.weights[rows]
+        residuals = np.where(weights > 0, fit.residuals[rows], 0.0)
+        return RowScores(weights * residuals, weights, weights * (1 - (1 - weights) * (residuals / fit.scale) ** 2))
+
+    equations = Equations("One of a list of regressions", fit.model, row_scores, fit.scale, "sandwich", fit.factor)
+    return infer(problem, equations._replace(rough_factor=fit.factor, n_kept=float(n_rows)))
+
+
+def _is_clear(result: RegressionResult) -> bool:
+    return result.scale == 0 or result.r_squared >= _EXPLAINED
+
+
+def _warn_of_gaps(results: list[RegressionResult], unexplained: float, min_share: float, sure_share: float) -> None:
+    if min_share < min(sure_share, 1) * unexplained:
+        warn(
+            f"{unexplained:.0%} of the rows follow no clear model, and with so many columns the search may miss one "
+            f"that has under {min(sure_share, 1) * unexplained:.0%} of the rows; raise effort, or keep fewer columns"
+        )
+    elif not results:
+        warn(f"no model stands out that {min_share:.0%} of the rows follow; try a smaller min_share")

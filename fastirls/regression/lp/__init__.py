@@ -1,0 +1,1 @@
+"""Lp regression by iteratively reweighted least squares, as the thesis has it."""

@@ -1,0 +1,1 @@
+"""TORRENT and CRR: hard thresholding of the residuals."""

@@ -1,0 +1,234 @@
+"""TORRENT and CRR: least squares and hard thresholding of the residuals, in turn."""
+
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..._ending import Flag, announce
+from ..._input.options import NanPolicy, Seed, as_generator, check_choice, check_number
+from ..._iterate.driver import Callback, Driver, Run
+from ..._runtime.settings import entry_point
+from ..._stats.scales import location_and_spread
+from .._ending.breakdown_check import audit, screen_support
+from .._ending.report import report
+from .._engine.fit import Fit, Iterate, distant_rows
+from .._engine.inliers import mixture_at
+from .._inference.result import RegressionResult
+from .._linalg.collinearity import Screened, screen
+from .._linalg.greedy_selection import checked_sparsity
+from .._linalg.matrix_free import screen_cheaply, with_few_suspects
+from .._model.problem import Problem, initial_model, prepare
+from .._starts.leverage import announced_sentinels, far_rows
+from .._starts.start import plain_start
+from .trimming import Descent, FullyCorrective, Hybrid, Projection, Refit, Sparse, trim
+
+_NO_INFERENCE = "trimming a fixed share of the rows hides the noise's tails; use robust_regression or mm_regression"
+
+
+@entry_point
+def torrent(
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    fit_intercept: bool = True,
+    contamination: float = 0.2,
+    variant: Literal["fc", "gd", "hyb"] = "fc",
+    n_nonzero: int | None = None,
+    init: ArrayLike | None = None,
+    max_iter: int = 200,
+    tol: float = 0.01,
+    callback: Callback | None = None,
+    progress: bool = False,
+    nan_policy: NanPolicy = "raise",
+    rng: Seed = 0,
+) -> RegressionResult:
+    """Trimmed least squares by TORRENT (Bhatia, Jain and Kar, 2015; Algorithm 1 of Gopakumar, 2018).
+
+    It descends on the sum of the smallest ``(1 - contamination) * n`` squared residuals, by keeping
+    those rows, fitting them, and repeating.
+
+    Choose it when only responses are corrupted and their share has a known bound. Overstating the
+    bound costs a little efficiency. Understating it is fatal, and bad leverage can trap the descent;
+    either gives ``converged=False`` and a `ConvergenceWarning`. A step is one to five passes over X.
+
+    Parameters
+    ----------
+    X, y, sample_weight, fit_intercept, callback, progress, nan_policy
+        As in `robust_regression`.
+    contamination : float
+        An upper bound on the corrupted share, in [0, 0.5).
+    variant : {"fc", "gd", "hyb"}
+        How the kept rows are refitted. "fc" solves least squares. "gd" takes one gradient step, and has
+        the memory, the reach and the weaker checks of `gradient_irls`. "hyb" takes gradient steps until
+        fewer than 1% of the rows change sides, and solves from then on.
+    n_nonzero : int, optional
+        The most coefficients that may differ from 0, not counting the intercept. X may then have any
+        number of columns, even more than rows. It needs ``variant="fc"``.
+    init : array, optional
+        Starting `params`. By default, one refit of all but the wildest rows.
+    max_iter : int
+    tol : float
+        Stop when a step moves the fit by less than about this many standard errors.
+    rng : int, numpy.random.Generator or None
+        Draws the sample on which the answer is checked.
+
+    Returns
+    -------
+    RegressionResult
+        Its `weights` are 1 for the kept rows and 0 for the trimmed ones. `outliers` marks only those
+        trimmed rows that are too far out to be noise.
+
+    Examples
+    --------
+    >>> x = np.arange(10.0)
+    >>> y = 1 + 2 * x + [0.1, -0.1, 0, 50, 0.1, 0, -0.1, -70, 0, 0]
+    >>> fit = torrent(x, y, contamination=0.2)
+    >>> fit.params.round(1), np.flatnonzero(fit.outliers)
+    (array([1., 2.]), array([3, 7]))
+    """
+    driver = Driver(max_iter, callback, "raise max_iter or tol", progress)
+    generator = as_generator(rng)
+    contamination = check_number("contamination", contamination, 0, 0.5)
+    tol = check_number("tol", tol, 0, np.inf)
+    check_choice("variant", variant, ("fc", "gd", "hyb"))
+    is_sparse = n_nonzero is not None
+    if is_sparse and variant != "fc":
+        raise ValueError(f"n_nonzero has a refit of its own, so variant must be 'fc', not {variant!r}")
+    data = X, y, sample_weight, fit_intercept, nan_policy, generator
+    problem = prepare(*data, penalised=is_sparse, matrix_free=is_sparse or variant == "gd")
+
+    refit: Refit
+    audited = sentinels = None
+    if is_sparse:
+        suspects = with_few_suspects(problem)
+        far = far_rows(suspects)
+        sentinels = announced_sentinels(suspects, "torrent with n_nonzero")
+        n_kept = _kept_rows(problem, contamination, 0)
+        refit = Sparse(problem.without(sentinels), checked_sparsity(n_nonzero, problem, n_kept))
+        n_kept = min(n_kept, refit.solve.problem.total)
+    elif variant == "gd":
+        problem, audited = screen_cheaply(problem, far := far_rows(with_few_suspects(problem)))
+        refit = Descent(problem)
+        n_kept = _kept_rows(problem, contamination, problem.n_params)
+    else:
+        problem, far, _ = audited = screen(problem, far_rows(problem))
+        refit = Hybrid(problem) if variant == "hyb" else FullyCorrective(problem)
+        n_kept = _kept_rows(problem, contamination, problem.n_params)
+
+    model = _start(refit, far) if init is None else initial_model(problem, init)
+    run = driver.run(trim(refit, model, n_kept, tol), problem.params_of)
+    if is_sparse:
+        support = np.flatnonzero(run.state.model[1:])
+        audited = screen_support(problem, support, generator) if len(support) else None
+    return _conclude("torrent", problem, refit, run, audited, contamination, generator)
+
+
+@entry_point
+def crr(
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    sample_weight: ArrayLike | None = None,
+    fit_intercept: bool = True,
+    contamination: float = 0.2,
+    init: ArrayLike | None = None,
+    max_iter: int = 1000,
+    tol: float = 0.01,
+    callback: Callback | None = None,
+    progress: bool = False,
+    nan_policy: NanPolicy = "raise",
+    rng: Seed = 0,
+) -> RegressionResult:
+    """Consistent robust regression (Bhatia, Jain, Kamalaruban and Kar, 2017).
+
+    It estimates the corruptions as the ``contamination * n`` largest residuals, subtracts them from y,
+    fits least squares to all rows, and repeats. That has the fixed points and the limits of `torrent`.
+    It takes more steps, but they share one factorisation, so each is O(nd). Its authors prove that its
+    error goes to 0 as n grows, if the corruptions are chosen without seeing the data.
+
+    The last steps are TORRENT's, which confirm that the fit has settled. So are all of them if X is very
+    ill-conditioned or has rows far beyond the rest, where the one factorisation would mislead.
+
+    Parameters
+    ----------
+    X, y, sample_weight, fit_intercept, callback, progress, nan_policy
+        As in `robust_regression`.
+    contamination, init, max_iter, tol, rng
+        As in `torrent`.
+
+    Returns
+    -------
+    RegressionResult
+        As from `torrent`.
+
+    Examples
+    --------
+    >>> x = np.arange(10.0)
+    >>> y = 1 + 2 * x + [0.1, -0.1, 0, 50, 0.1, 0, -0.1, -70, 0, 0]
+    >>> crr(x, y, contamination=0.2).params.round(1)
+    array([1., 2.])
+    """
+    driver = Driver(max_iter, callback, "raise max_iter, or use torrent", progress)
+    generator = as_generator(rng)
+    contamination = check_number("contamination", contamination, 0, 0.5)
+    tol = check_number("tol", tol, 0, np.inf)
+    problem = prepare(X, y, sample_weight, fit_intercept, nan_policy, generator)
+    problem, far, _ = screened = screen(problem, far_rows(problem))
+    refit = Projection(problem) if far is None else FullyCorrective(problem)
+    model = _start(refit, far) if init is None else initial_model(problem, init)
+    run = driver.run(trim(refit, model, _kept_rows(problem, contamination, problem.n_params), tol), problem.params_of)
+    return _conclude("crr", problem, refit, run, screened, contamination, generator)
+
+
+def _kept_rows(problem: Problem, contamination: float, n_params: int) -> float:
+    n_trimmed = np.ceil(contamination * problem.total * (1 - 1e-12))  # 0.07 * 100 exceeds 7 in floating point
+    return float(max(problem.total - n_trimmed, min(n_params + 1, problem.total)))
+
+
+def _start(refit: Refit, far: np.ndarray | None) -> np.ndarray:
+    """One refit of all rows but the far ones, and those whose responses would swamp its digits."""
+    if isinstance(refit, Hybrid):
+        refit = refit.descent
+    if isinstance(refit, FullyCorrective):
+        return plain_start(refit.solve, far)
+    problem = refit.solve.problem
+    middle, spread = location_and_spread(problem.sample.y)
+    ordinary = np.abs(problem.y - middle) <= 10 * spread
+    model = problem.flat_model()
+    return model + refit.step(model, ordinary if far is None else ordinary & ~far, 0.0).change
+
+
+def _conclude(
+    name: str,
+    problem: Problem,
+    refit: Refit,
+    run: Run[Iterate],
+    audited: Screened | None,
+    contamination: float,
+    rng: np.random.Generator,
+) -> RegressionResult:
+    (model, factor), n_iter, converged = run
+    solve = refit.solve
+    residuals = problem.residuals(model, solve.residuals)
+    judged = solve.problem.with_support(model) if isinstance(refit, Sparse) else problem
+    mixture = mixture_at(judged, model, residuals)
+    fit = Fit(model, residuals, solve.weights, mixture.scale, factor)
+    flags = _check_trimming(name, audited, fit, contamination, rng) if converged and audited is not None else Flag.NONE
+    outliers = distant_rows(problem, fit, mixture.cutoff) & (fit.weights < 1)
+    return report(problem, fit, outliers, n_iter, converged, _NO_INFERENCE, flags=flags)
+
+
+def _check_trimming(name: str, screened: Screened, fit: Fit, contamination: float, rng: np.random.Generator) -> Flag:
+    """Warn if gross outliers are among the kept rows."""
+    found = audit(screened, fit.residuals, rng)
+    gross = found.gross
+    let_in = np.mean(fit.weights[screened.problem.sample.indices] * gross)
+    if let_in == 0 or (let_in <= 0.005 and found.departure <= 1):
+        return Flag.NONE
+    share = gross.mean()
+    if share <= contamination:
+        return announce(Flag.LOCAL_MINIMUM, solver=name)
+    advised = min(share + 0.05, 0.49)
+    return announce(Flag.UNDER_TRIMMED, solver=name, share=share, contamination=contamination, advised=advised)
