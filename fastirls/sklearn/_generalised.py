@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 import fastirls
 
-from .._ending import has_converged
+from .._ending import Flag, has_converged
 from .._input.arrays import as_vector
 from .._runtime.warnings import ConvergenceWarning, collected, warn
 from ..regression.glm.families import FamilyName, LinkName

@@ -86,7 +86,7 @@ def test_a_rival_that_differs_much_is_named(n):
 def test_more_outliers_than_stated_is_a_breakdown():
     X, y, _ = planted(1000, share=0.3)
     assert robust_regression(X, y, contamination=0.3).converged
-    with pytest.warns(ConvergenceWarning, match="more than contamination=0.1"):
+    with pytest.warns(ConvergenceWarning, match="contamination is 0.1"):
         fit = robust_regression(X, y, contamination=0.1)
     assert fit.status == "broke down" and not fit.converged
     with pytest.raises(ValueError, match="contamination"):
