@@ -18,7 +18,7 @@ LAYERS = [
     {"regression", "estimation", "datasets"},
     {"optimize", "baselines"},
     {"sklearn", "plot", "formula"},
-    {"__main__", "_precompile"},
+    {"__main__", "_precompile", "_migrations"},
 ]
 
 

@@ -1,10 +1,11 @@
 """Pickles that later releases can open."""
 
+import importlib
 from typing import Any, ClassVar
 
 
 class Stored:
-    """States its format in its pickle. When fields change, raise the version, and migrate in `_upgraded`."""
+    """States its format in its pickle. When fields change, raise the version, and add a step to `_migrations`."""
 
     _format_version: ClassVar[int] = 2
 
@@ -19,10 +20,7 @@ class Stored:
                 f"this result was saved in format {version}, but this fastirls reads up to {self._format_version}; "
                 "upgrade it"
             )
-        vars(self).update(self._upgraded(fields, version))
-
-    def _upgraded(self, fields: dict[str, Any], version: int) -> dict[str, Any]:
-        """The fields of a pickle in format `version`, as today's class holds them."""
-        if version < 2:  # format 1 did not say why a fit ended
-            fields["status"] = "converged" if fields["converged"] else "out of steps"
-        return fields
+        if version < self._format_version:
+            # Imported by name, because the migrations know every kind of result, and all of those import this module.
+            importlib.import_module("fastirls._migrations").migrate(self, fields, version)
+        vars(self).update(fields)

@@ -13,7 +13,7 @@ from .._input.missing import incomplete_rows, refuse_missing
 from .._runtime.settings import entry_point
 from .._runtime.stored import Stored
 from .._storage.rows import Frame, Rows
-from ._whitening import Ellipsoid, as_ellipsoid, models_about
+from ._whitening import Ellipsoid, models_about
 
 DISCOUNTED = 0.25  # of its share of the weight: a row with less is an outlier
 
@@ -71,9 +71,6 @@ class MeanResult(WeightedResult):
     def names(self) -> tuple[str, ...]:
         return self._labels or tuple(f"x{j}" for j in range(len(self.mean)))
 
-    def _upgraded(self, fields: dict[str, Any], version: int) -> dict[str, Any]:
-        return {"scores": np.full(len(fields["weights"]), np.nan)} | super()._upgraded(fields, version)
-
     def _new_rows(self, X: Any, nan_policy: str) -> tuple[Rows, np.ndarray]:
         """New data as the fit's columns, and a mask of its rows with a missing cell."""
         X = matched_columns(X, self._labels)
@@ -116,17 +113,6 @@ class CovarianceResult(MeanResult):
         """
         rows, incomplete = self._new_rows(X, self._nan_policy)
         return np.where(incomplete, np.nan, Ellipsoid(*self._ellipsoid).distances(rows, Frame(*self._frame)))
-
-    def _upgraded(self, fields: dict[str, Any], version: int) -> dict[str, Any]:
-        fields = super()._upgraded(fields, version)
-        if "distances" not in fields:
-            mean = fields["mean"]
-            rounding = np.finfo(float).eps * np.abs(mean)
-            fields["distances"] = np.full(len(fields["weights"]), np.nan)
-            fields["_frame"] = (mean, np.ones(len(mean)))
-            fields["_ellipsoid"] = tuple(as_ellipsoid(np.zeros(len(mean)), fields["covariance"], rounding))
-            fields["_nan_policy"] = "raise"
-        return fields
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -10,7 +10,7 @@ import numpy as np
 from .._runtime.warnings import warn
 from ._dependence import dependence, fingerprint
 from ._evaluate import ALL, Evaluator, Labels, Numbers, Values
-from ._expressions import COLUMN, analyse, is_name, label
+from ._expressions import analyse, is_name, label
 from ._matrix import Block, build, count_columns, full_rank_blocks, levels_of
 from ._mistakes import check_carets, check_names, check_spelling, check_text, lacking
 from ._parse import Parsed
@@ -191,25 +191,3 @@ def _check_cells(evaluate: Evaluator, in_terms: list[str], values: dict[str, Val
             if kind_of(evaluate.table[name]) == "text":
                 check_text(name, evaluate.table[name])
         check_spelling(label(expression), found.cells.dropna().unique())
-
-
-def from_format_1(spec: Any, columns: tuple[str, ...], context: dict[str, Any]) -> Design:
-    """Those pickles hold formulaic's `ModelSpec`."""
-
-    def key(factor: Any) -> str:
-        return COLUMN * (factor.eval_method.value == "lookup") + factor.expr
-
-    design = Design(context, roles=dict.fromkeys(columns), state=spec.transform_state)
-    start = 0
-    for term, scoped_terms, names in spec.structure:
-        factors = [factor for factor in term.factors if factor.eval_method.value != "literal"]
-        if not factors:
-            continue
-        design.term_columns[frozenset(map(key, factors))] = list(range(start, start + len(names)))
-        start += len(names)
-        for scoped in scoped_terms:
-            design.blocks.append((scoped.scale, {key(part.factor.factor): part.reduced for part in scoped.factors}))
-        for factor in factors:
-            if known := spec.encoder_state.get(factor.expr, (None, {}))[1].get("categories"):
-                design.levels[key(factor)] = list(known)
-    return design

@@ -61,13 +61,6 @@ class FormulaResult(RegressionResult):
             for term, columns in self._design["term_columns"].items()
         }
 
-    def _upgraded(self, fields: dict[str, Any], version: int) -> dict[str, Any]:
-        if "_spec" in fields:
-            from ._design import from_format_1
-
-            fields["_design"] = vars(from_format_1(*map(fields.pop, ("_spec", "_columns", "_context"))))
-        return super()._upgraded(fields, version)
-
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class FormulaGLMResult(FormulaResult, GLMResult):

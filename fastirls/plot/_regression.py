@@ -23,7 +23,7 @@ _ROUNDING = 1e-9  # of a response that is a fitted value plus a residual, relati
 def fit(
     result: RegressionResult,
     X: ArrayLike,
-    y: ArrayLike | None,
+    y: ArrayLike | None = None,
     *,
     absorb: Any = None,
     ax: "Axes | None" = None,
@@ -31,7 +31,7 @@ def fit(
     """Draw the data and the fit, with the outliers marked: y against X's one variable, or else against the fit.
 
     X, y and `absorb` are those that were fitted; after `fit_formula`, X is its `data`, and a variable may enter
-    through any transforms. With y=None it draws the response as it was fitted, such as ``np.log(y)``. Given the
+    through any transforms. Without y it draws the response as it was fitted, such as ``np.log(y)``. Given the
     column before that transform, it draws the curve in that column's units.
     """
     check_indexes(X=X, y=y)

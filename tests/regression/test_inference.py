@@ -5,6 +5,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import fastirls
+from fastirls import _stackloss
 
 from ..helpers import TRUTH, planted
 
@@ -40,10 +41,47 @@ def test_weights_give_the_standard_errors_of_repeated_rows(name):
     assert_allclose(solver(X, y, sample_weight=counts).stderr, repeated.stderr, rtol=1e-4)
 
 
-@pytest.mark.parametrize(("name", "options", "why"), [("least_squares", {"l1": 1}, "penalt"), ("torrent", {}, "trim")])
-def test_asking_where_there_is_none_says_why(name, options, why):
-    with pytest.raises(ValueError, match=why):
-        getattr(fastirls, name)(*planted()[:2], **options).summary()
+@pytest.mark.parametrize(
+    ("name", "options", "why"),
+    [
+        ("least_squares", {"l1": 1}, "penalt"),
+        ("glm", {"family": "gaussian", "l2": 1}, "penalt"),
+        ("torrent", {}, "trim"),
+    ],
+)
+def test_a_fit_without_errors_shows_its_estimates_and_says_why(name, options, why):
+    X, y, _ = planted(share=0)
+    solver = getattr(fastirls, name)
+    table = pd.DataFrame(X, columns=["a", "b", "dose"])
+    for fit in (
+        solver(table, y, **options),
+        fastirls.fit_formula("y ~ a + b + dose", table.assign(y=y), solver=solver, **options),
+    ):
+        with pytest.raises(ValueError, match=why):
+            _ = fit.stderr
+        summary = fit.summary()
+        assert why in str(summary) and why in summary._repr_html_() and "200 rows" in str(summary)
+        assert summary.table[-1] == ["dose", f"{fit.coef[-1]:.5g}"]
+        frame = fit.to_frame()
+        assert frame.pop("estimate").to_dict() == dict(zip(fit.names, fit.params, strict=True))
+        assert frame.isna().all(axis=None) and why in frame.attrs["note"]
+
+
+def test_a_penalised_batch_shows_its_estimates():
+    X, y, _ = planted(share=0)
+    frame = fastirls.fit_columns(X, np.c_[y, -y], solver=fastirls.least_squares, l1=1).to_frame()
+    assert_allclose(frame["x0"], np.array([1, -1]) * fastirls.least_squares(X, y, l1=1).coef[0])
+    assert frame["x0_stderr"].isna().all()
+
+
+def test_the_tables_of_an_mm_fit_show_the_errors_that_its_tests_use():
+    fit = fastirls.mm_regression(_stackloss.X, _stackloss.y)
+    frame = fit.to_frame()
+    assert_allclose(frame.statistic, frame.estimate / frame.stderr)
+    assert_allclose(frame.pvalue, fit.pvalues)
+    assert (frame.stderr >= fit.stderr).all() and (frame.stderr > 1.05 * fit.stderr).any()
+    printed = np.array([row[1:4] for row in fit.summary().table[1:]], float)
+    assert_allclose(printed, frame[["estimate", "stderr", "statistic"]], rtol=0.005)
 
 
 def test_names_stay_text_in_a_summary():

@@ -39,11 +39,12 @@ class Inference(NamedTuple):
     local_scales: np.ndarray | None = None  # of a new response at the knots, in place of `noise`
     precision_roots: np.ndarray | None = None  # if the responses follow the residuals: what scales those
     caveat: str = ""  # a warning for whoever asks for any of this
+    has_covariance: bool = True  # if not, `root` serves only prediction intervals
 
     @property
     def roots(self) -> list[np.ndarray]:
-        """Of the covariances that tests use."""
-        return [self.noise * root for root in (self.root, self.second_root) if root is not None]
+        """Of the covariances that tests use, in units of `noise`."""
+        return [root for root in (self.root, self.second_root) if root is not None]
 
     def covariance(self) -> np.ndarray:
         """With NaN for the parameters that were not estimated."""
@@ -64,8 +65,9 @@ class Inference(NamedTuple):
         q = len(gaps)
         statistics = []
         for root in self.roots:
-            spreads = row_norms(contrasts @ root)
-            left, values, _ = np.linalg.svd(np.nan_to_num(contrasts @ root / spreads[:, None]), full_matrices=False)
+            projected = contrasts @ (self.noise * root)
+            spreads = row_norms(projected)
+            left, values, _ = np.linalg.svd(np.nan_to_num(projected / spreads[:, None]), full_matrices=False)
             is_clustered = "cluster" in self.detail
             if np.count_nonzero(values > 1e3 * _LEAST_SINGULAR_VALUE) < q or (is_clustered and q > self.freedom):
                 cause = f"too few clusters ({self.detail})" if is_clustered else "a singular covariance"
@@ -78,10 +80,14 @@ class Inference(NamedTuple):
     def confidence_intervals(self, params: np.ndarray, level: float) -> np.ndarray:
         return params[:, None] + np.outer(self.test_stderr, [-1, 1]) * _critical(self.freedom, level)
 
+    def table(self, params: np.ndarray, level: float) -> np.ndarray:
+        """A row for each parameter: its estimate, standard error, statistic, p-value and interval."""
+        tests = [params, self.test_stderr, self.statistics(params), self.pvalues(params)]
+        return np.column_stack([*tests, self.confidence_intervals(params, level)])
+
     def mean_errors(self, rows: Rows) -> np.ndarray:
         """The standard error of each row's linear predictor."""
-        roots = [root for root in (self.root, self.second_root) if root is not None]
-        return np.asarray(self.noise * np.sqrt(np.max([_leverages(rows, root) for root in roots], axis=0)))
+        return np.asarray(self.noise * np.sqrt(np.max([_leverages(rows, root) for root in self.roots], axis=0)))
 
     def mean_offsets(self, rows: Rows, level: float) -> np.ndarray:
         """The two ends of the interval for each row's linear predictor, less that predictor."""

@@ -1,6 +1,5 @@
 """What a regression solver returns."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from ..._ending import CONVERGED, EXACT_FIT, Status
 from ..._input.arrays import as_rows, as_vector, column_labels, is_lazy, is_table, select_columns
+from ..._input.columns import matched_columns
 from ..._input.labels import Labels, encode
 from ..._input.missing import incomplete_rows, refuse_missing
 from ..._input.options import check_number
@@ -74,8 +74,8 @@ class RegressionResult(Stored):
         The kind of standard error: "classical", "HC0" to "HC3", "sandwich", "cluster", "HAC" or "bootstrap".
     stderr, pvalues : array
         Aligned with `params`, and NaN for a collinear column. Where a fit has no valid inference, these,
-        and the methods for tests, intervals and tables, raise a ValueError that says why. They warn if the fit
-        ran out of steps or broke down.
+        and the methods for tests and intervals, raise a ValueError that says why; `summary` and `to_frame` then
+        show the estimates alone. All of them warn if they give errors for a fit that ran out of steps or broke down.
     """
 
     __module__ = "fastirls"  # pickles name the public path, which outlives any layout
@@ -193,19 +193,25 @@ class RegressionResult(Stored):
 
     def summary(self, level: float = 0.95) -> Summary:
         """Return a table of the estimates, which prints as text and shows as HTML in a notebook."""
-        return summarise(self, self._uncertainty(), check_level(level))
+        inference = None if self.cov_type is None else self._uncertainty()
+        return summarise(self, inference, check_level(level))
 
     def to_frame(self, level: float = 0.95) -> Any:
         """Return a pandas data frame with a row for each of `names`.
 
-        Its columns are estimate, stderr, statistic, pvalue, lower and upper.
+        Its columns are estimate, stderr, statistic, pvalue, lower and upper. The errors are those that the tests
+        use, which after `mm_regression` can exceed the attribute `stderr`. Where a fit has no valid inference, all
+        but the estimates are NaN, and the frame's ``attrs["note"]`` says why.
         """
-        inference = self._uncertainty()
-        params = self.params
-        lower, upper = inference.confidence_intervals(params, check_level(level)).T
-        columns = {"estimate": params, "stderr": inference.stderr, "statistic": inference.statistics(params)}
-        columns |= {"pvalue": inference.pvalues(params), "lower": lower, "upper": upper}
-        return require("pandas", "formula").DataFrame(columns, index=list(self.names))
+        level = check_level(level)
+        columns = ["estimate", "stderr", "statistic", "pvalue", "lower", "upper"]
+        frame = require("pandas", "formula").DataFrame(np.nan, list(self.names), columns)
+        if self.cov_type is None:
+            frame["estimate"] = self.params
+            frame.attrs["note"] = f"no standard errors: {self._inference}"
+        else:
+            frame[:] = self._uncertainty().table(self.params, level)
+        return frame
 
     def _uncertainty(self) -> Inference:
         if isinstance(self._inference, str):
@@ -225,7 +231,7 @@ class RegressionResult(Stored):
 
     def _joint_uncertainty(self) -> Inference:
         inference = self._uncertainty()
-        if inference.cov_type == "sandwich" and inference.second_root is None:
+        if not inference.has_covariance:
             raise ValueError("this result was saved by a release that kept no covariance for its errors; fit it again")
         return inference
 
@@ -292,12 +298,11 @@ class RegressionResult(Stored):
 
     def _read(self, X: Any, among: np.ndarray | None) -> tuple[Any, dict[str, Any]]:
         """New data as the fit's columns, and the options that they hold by name. Every method reads X by this."""
+        options = {}
         labels = column_labels(X) if self.effects and is_table(X) else None
-        if labels is None or not set(self._factors) <= set(labels):
-            return matched_columns(X, self._labels), {}
-        return matched_columns(X, self._labels), {
-            "absorb": select_columns(X, [labels.index(str(name)) for name in self._factors])
-        }
+        if labels is not None and set(self._factors) <= set(labels):
+            options["absorb"] = select_columns(X, [labels.index(str(name)) for name in self._factors])
+        return matched_columns(X, self._labels), options
 
     def _fitted(self, X: Any, nan_policy: str) -> tuple[Rows, np.ndarray]:
         rows = as_rows(X)
@@ -316,17 +321,6 @@ class RegressionResult(Stored):
         """Lazy vectors are computed, since their graphs hold X and would need this release to run."""
         return {name: value.compute() if is_lazy(value) else value for name, value in super().__getstate__().items()}
 
-    def _upgraded(self, fields: dict[str, Any], version: int) -> dict[str, Any]:
-        fields = super()._upgraded(fields, version)
-        if version < 2:
-            inference = fields["_inference"]
-            fields["n_obs"] = int(np.isfinite(fields["residuals"]).sum())
-            if not isinstance(inference, str):
-                fields["n_obs"] = inference["n_rows"]
-                kinds = {"MM": "sandwich", "Qu": "HC0"}  # by the start of the method's title
-                inference["cov_type"] = kinds.get(inference["method"][:2], "classical")
-        return fields
-
     def __repr__(self) -> str:
         shown = [f"{name!r}: {value:.6g}" for name, value in zip(self.names[:8], self.params, strict=False)]
         params = ", ".join(shown + ["..."] * (len(self.params) > 8))
@@ -342,21 +336,6 @@ def check_level(level: float) -> float:
     if level <= _LIKELY_ALPHA:
         warn(f"level={level:g} asks for an interval that covers {level:.0%}; for alpha={level:g}, pass {1 - level:g}")
     return level
-
-
-def matched_columns(X: Any, names: tuple[str, ...] | None) -> Any:
-    """New data with the columns of a fit, if both have names."""
-    labels = column_labels(X) if is_table(X) else None
-    if labels is None or names is None or labels == names:
-        return X
-    given = Counter(labels)
-    needed = Counter(names)
-    if missing := [name for name in needed if name not in given]:
-        raise ValueError(f"X lacks the columns {missing}; columns are matched by their names in the fit")
-    if repeated := [name for name in needed if needed[name] > 1 or given[name] > 1]:
-        raise ValueError(f"the column names {repeated} are repeated, so X must keep the fit's column order")
-    positions = {name: j for j, name in enumerate(labels)}
-    return select_columns(X, [positions[name] for name in names])
 
 
 def warn_of_doubtful_weights() -> None:

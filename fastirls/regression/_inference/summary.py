@@ -48,46 +48,68 @@ class Summary:
         )
 
 
-def summarise(result: Any, inference: Inference, level: float) -> Summary:
-    title = inference.method + ("" if result._response is None else f"; response: {_printable(result._response)}")
+def summarise(result: Any, inference: Inference | None, level: float) -> Summary:
+    """Without `inference`, the table has only the estimates."""
+    if inference is None:
+        title = "Regression"
+        table = [["", "estimate"]]
+        table += [[_printable(name), f"{value:.5g}"] for name, value in zip(result.names, result.params, strict=True)]
+        notes = [f"No standard errors: {result._inference}."]
+    else:
+        title = inference.method
+        table = _table(result, inference, level)
+        notes = _notes_on_errors(result, inference)
+    if result._response is not None:
+        title += f"; response: {_printable(result._response)}"
     n_outliers = int(np.count_nonzero(result.outliers))
-    facts = [f"{inference.n_rows:,.10g} rows", _count(n_outliers, "outlier"), f"scale {result.scale:.4g}"]
-    facts += [f"R-squared {result.r_squared:.3f}"] * bool(np.isfinite(result.r_squared))
-    return Summary(title, ", ".join(facts), _table(result, inference, level), _notes(result, inference))
+    n_rows = result.n_obs if inference is None else inference.n_rows
+    facts = f"{n_rows:,.10g} rows, {_count(n_outliers, 'outlier')}, scale {result.scale:.4g}"
+    if np.isfinite(result.r_squared):
+        facts += f", R-squared {result.r_squared:.3f}"
+    return Summary(title, facts, table, notes + _notes_on_fit(result))
 
 
 def _table(result: Any, inference: Inference, level: float) -> list[list[str]]:
     tail = 50 * (1 - level)
-    params = result.params
-    is_widened = _is_widened(inference)
-    errors = ["std error", "in tests"] if is_widened else ["std error"]
-    statistic = "z" if inference.freedom == np.inf else "t"
-    table = [["", "estimate", *errors, statistic, "p-value", f"{tail:.6g}%", f"{100 - tail:.6g}%"]]
-    statistics = inference.statistics(params)
-    pvalues = inference.pvalues(params)
-    intervals = inference.confidence_intervals(params, level)
-    for k, name in enumerate(map(_printable, result.names)):
-        stderr = inference.stderr[k]
+    letter = "z" if inference.freedom == np.inf else "t"
+    table = [["", "estimate", "std error", letter, "p-value", f"{tail:.6g}%", f"{100 - tail:.6g}%"]]
+    for name, row in zip(map(_printable, result.names), inference.table(result.params, level), strict=True):
+        estimate, stderr, statistic, pvalue, low, high = row
         if np.isnan(stderr):
-            table.append([name, f"{params[k]:.5g}", "collinear", *[""] * (len(table[0]) - 3)])
+            table.append([name, f"{estimate:.5g}", "collinear", "", "", "", ""])
             continue
-        estimate, low, high = (_number(value, stderr) for value in (params[k], *intervals[k]))
-        shown = [f"{error:#.4g}".rstrip(".") for error in (stderr, inference.test_stderr[k])[: len(errors)]]
-        ratio = f"{statistics[k]:.2f}" if abs(statistics[k]) < 1e5 else f"{statistics[k]:.2g}"
-        chance = "<1e-16" if pvalues[k] < 1e-16 else f"{pvalues[k]:#.2g}"
-        table.append([name, estimate, *shown, ratio, chance, low, high])
+        table.append(
+            [
+                name,
+                _number(estimate, stderr),
+                f"{stderr:#.4g}".rstrip("."),
+                f"{statistic:.2f}" if abs(statistic) < 1e5 else f"{statistic:.2g}",
+                "<1e-16" if pvalue < 1e-16 else f"{pvalue:#.2g}",
+                _number(low, stderr),
+                _number(high, stderr),
+            ]
+        )
     return table
 
 
-def _notes(result: Any, inference: Inference) -> list[str]:
+def _notes_on_errors(result: Any, inference: Inference) -> list[str]:
     kind = inference.cov_type + (f" ({_printable(inference.detail)})" if inference.detail else "")
     tests = f"a t distribution on {round(inference.freedom, 1):,.10g} degrees of freedom"
     notes = [
         f"Standard errors: {kind}.",
         f"Tests and intervals use {tests if inference.freedom < np.inf else 'the normal distribution'}.",
     ]
-    if _is_widened(inference):
-        notes.append('The sandwich runs low in small samples, so they take the classical error if larger: "in tests".')
+    if (inference.test_stderr > inference.stderr).any():
+        notes.append("The sandwich runs low in small samples, so the table has the classical error where it is larger.")
+    if inference.caveat:
+        notes.append(f"Caution: {_printable(inference.caveat)}.")
+    if result.scale == 0:
+        notes.append("The fit is exact, so the standard errors show only rounding.")
+    return notes
+
+
+def _notes_on_fit(result: Any) -> list[str]:
+    notes = []
     if result.effects:
         names = [_printable(name or f"factor {k + 1}") for k, name in enumerate(result._factors)]
         sizes = [_count(len(effects), "level") for effects in result.effects]
@@ -98,17 +120,9 @@ def _notes(result: Any, inference: Inference) -> list[str]:
         notes.append(f"{_count(result._n_omitted, 'row')} omitted for a missing value.")
     if result._n_singletons:
         notes.append(f"{_count(result._n_singletons, 'row')} alone in a level, and not counted.")
-    if inference.caveat:
-        notes.append(f"Caution: {_printable(inference.caveat)}.")
-    if result.scale == 0:
-        notes.append("The fit is exact, so the standard errors show only rounding.")
     if result.status not in (CONVERGED, EXACT_FIT):
         notes.append(f'The fit ended with the status "{result.status}", so none of these numbers can be trusted.')
     return notes
-
-
-def _is_widened(inference: Inference) -> bool:
-    return bool((inference.test_stderr > 1.0005 * inference.stderr).any())
 
 
 def _count(number: int, noun: str) -> str:

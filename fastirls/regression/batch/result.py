@@ -8,11 +8,12 @@ from numpy.typing import ArrayLike
 from scipy.special import stdtr, stdtrit
 
 from ..._input.arrays import as_matrix, check_indexes, column_labels
+from ..._input.columns import matched_columns
 from ..._input.missing import refuse_incomplete
 from ..._runtime.extras import require
 from ..._runtime.settings import entry_point
 from ..._runtime.stored import Stored
-from .._inference.result import check_level, matched_columns, warn_of_doubtful_weights
+from .._inference.result import check_level, warn_of_doubtful_weights
 from ..glm.families import Likelihood
 from .groups import encode_groups
 
