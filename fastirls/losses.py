@@ -18,15 +18,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._input.options import check_number
-from ._runtime.jit import frozen
-from ._runtime.threads import collect
+from ._stats.scales import loss_fields
 from .kernels._passes import row_terms
-from .kernels._passes.row_terms import derivatives
+from .kernels._passes.losses import RHO, SLOPE, WEIGHT
 
 __all__ = ["Bisquare", "Cauchy", "Hampel", "Huber", "Loss", "Welsch"]
-
-_WEIGHT, _RHO, _SLOPE = range(3)  # rho is in the kernels' units
-_STRETCH = 2**16
 
 LossName = Literal["huber", "bisquare", "hampel", "cauchy", "welsch"]
 
@@ -47,7 +43,7 @@ class Loss:
     def rho(self, u: ArrayLike) -> np.ndarray:
         """Return the loss."""
         with np.errstate(over="ignore"):
-            return self._evaluate(u, _RHO) * self._term().constants[0] ** 2
+            return self._evaluate(u, RHO) * self._term().constants[0] ** 2
 
     def psi(self, u: ArrayLike) -> np.ndarray:
         """Return the derivative of `rho`: a row's pull on the fit."""
@@ -56,11 +52,11 @@ class Loss:
 
     def psi_derivative(self, u: ArrayLike) -> np.ndarray:
         """Return the derivative of `psi`; at a corner, the one on the side of 0."""
-        return self._evaluate(u, _SLOPE)
+        return self._evaluate(u, SLOPE)
 
     def weights(self, u: ArrayLike) -> np.ndarray:
         """Return ``psi(u) / u``, from 0 to 1: a row's weight in a least-squares step."""
-        return self._evaluate(u, _WEIGHT)
+        return self._evaluate(u, WEIGHT)
 
     @property
     def efficiency(self) -> float:
@@ -105,21 +101,12 @@ class Loss:
         unit, *others = vars(self).values()
         return row_terms.RowTerm(self._KIND, (unit * scale, *(constant / unit for constant in others)))
 
-    def _evaluate(self, u: ArrayLike, function: int) -> np.ndarray:
-        """One of the kernel's three functions, a stretch at a time so that the other two stay in the cache."""
+    def _evaluate(self, u: ArrayLike, field: int) -> np.ndarray:
+        """One of the kernels' functions. Their rho is in units of the first constant's square."""
         u = np.asarray(u, np.float64)
-        flat = frozen(u.ravel())
-        out = np.empty(u.size)
-        constants = self._term().arguments()
-
-        def fill(start: int) -> None:
-            part = flat[start : start + _STRETCH]
-            values = np.empty((3, len(part)))
-            derivatives(*constants, part, *values)
-            out[start : start + _STRETCH] = np.where(np.isnan(part), np.nan, values[function])
-
-        collect(fill, range(0, u.size, _STRETCH))
-        return out.reshape(u.shape)[()]
+        (values,) = loss_fields(u.ravel(), self._term(), (field,))
+        values[np.isnan(u).ravel()] = np.nan
+        return values.reshape(u.shape)[()]
 
 
 @dataclass(frozen=True)

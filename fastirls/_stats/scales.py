@@ -1,6 +1,5 @@
 """Order statistics and scales of residuals. `counts` says how often each row occurs; None means once."""
 
-import functools
 import math
 import operator
 from typing import NamedTuple
@@ -14,14 +13,10 @@ from .._storage.resident import is_resident, over_rows
 from ..kernels import hard_threshold
 from ..kernels._passes.histogram import LEAST_BACKGROUND, LEAST_CUT, fit_mixture, tally
 from ..kernels._passes.losses import Moments, fill_fields, sum_moments, sum_squares
-from ..kernels._passes.ranks import rows_between
 from ..kernels._passes.row_terms import RowTerm
-from .selection import narrowed
+from .selection import MANY_ROWS, magnitudes_at
 
 NORMAL_MAD = 0.6744897501960817  # the median magnitude of a standard Gaussian
-_MANY_ROWS = 50_000
-_PROBES = 8192
-_MARGIN = 0.02  # of the rows, on each side of a rank that the probes suggest
 
 
 class Mixture(NamedTuple):
@@ -40,7 +35,7 @@ class Mixture(NamedTuple):
 
 def middle_value(values: np.ndarray) -> float:
     """The upper median."""
-    if len(values) >= _MANY_ROWS and values.min() >= 0:
+    if len(values) >= MANY_ROWS and values.min() >= 0:
         return magnitude_at(values, None, len(values) // 2 + 1)
     return float(np.partition(values, len(values) // 2)[len(values) // 2])
 
@@ -58,67 +53,13 @@ def location_and_spread(values: np.ndarray) -> tuple[float, float]:
 
 def magnitude_at(residuals: np.ndarray, counts: np.ndarray | None, rank: float) -> float:
     """The least magnitude that `rank` rows do not exceed."""
-    if is_resident(residuals, counts):
-        return magnitude_at(*narrowed(residuals, counts, [rank])[0])
-    residuals, counts, rank = _around_rank(residuals, counts, rank)
-    sizes = np.abs(residuals)
-    if counts is None:
-        k = min(max(int(np.ceil(rank)), 1), len(sizes)) - 1
-        sizes.partition(k)
-        return float(sizes[k])
-    sizes = np.fmin(sizes[counts > 0], np.inf)
-    counts = counts[counts > 0]
-    while len(sizes) > 1:
-        half = len(sizes) // 2
-        lower, upper = np.split(np.argpartition(sizes, half), [half])
-        below = counts[lower].sum()
-        side, rank = (lower, rank) if below >= rank else (upper, rank - below)
-        sizes = sizes[side]
-        counts = counts[side]
-    return float(sizes[0])
+    return magnitudes_at(residuals, counts, np.array([rank]))[0]
 
 
 def median_magnitude(residuals: np.ndarray, counts: np.ndarray | None, total: float) -> float:
     """The median of abs(residuals), as `np.median` gives it for repeated rows."""
-    nudges = -1e-13 * total, 1e-13 * total
-    if is_resident(residuals, counts):
-        return sum(magnitude_at(*few) / 2 for few in narrowed(residuals, counts, [total / 2 + each for each in nudges]))
-    residuals, counts, rank = _around_rank(residuals, counts, total / 2)
-    return sum(magnitude_at(residuals, counts, rank + nudge) / 2 for nudge in nudges)
-
-
-def _around_rank(
-    residuals: np.ndarray, counts: np.ndarray | None, rank: float
-) -> tuple[np.ndarray, np.ndarray | None, float]:
-    """The same selection among fewer rows: those in a bracket that a sample suggests. All, if the bracket misses."""
-    n = len(residuals)
-    if n < _MANY_ROWS:
-        return residuals, counts, rank
-    probes = (_spread_evenly() * n).astype(np.intp)
-    sizes = np.abs(residuals[probes])
-    copies = None if counts is None else counts[probes]
-    held, share = (_PROBES, rank / n) if copies is None or counts is None else (copies.sum(), rank / counts.sum())
-    if not held > 0:
-        return residuals, counts, rank
-    low = magnitude_at(sizes, copies, (share - _MARGIN) * held) if share > _MARGIN else 0.0
-    high = magnitude_at(sizes, copies, (share + _MARGIN) * held)
-    cells = optional(np.ascontiguousarray(residuals, np.float64))
-    all_copies = optional(counts)
-    blocks = row_blocks(n, 4)
-    below = np.empty(n // 64 + 1)
-    parts = collect(lambda at: rows_between(cells, all_copies, low, high, *blocks[at], below[at:]), range(len(blocks)))
-    inside = np.concatenate(parts)
-    rest = rank - below[: len(blocks)].sum()
-    copies = None if counts is None else counts[inside]
-    if not (low == 0 or rest > 1) or not rest < (len(inside) if copies is None else copies.sum()) - 1:
-        return residuals, counts, rank
-    return residuals[inside], copies, rest
-
-
-@functools.cache
-def _spread_evenly() -> np.ndarray:
-    """Points in [0, 1) that are never in step with periodic data."""
-    return np.sort(np.arange(_PROBES) * 0.6180339887498949 % 1)
+    lower, upper = magnitudes_at(residuals, counts, total * np.array([0.5 - 1e-13, 0.5 + 1e-13]))
+    return lower / 2 + upper / 2
 
 
 def loss_fields(residuals: np.ndarray, term: RowTerm, fields: tuple[int, ...]) -> tuple[np.ndarray, ...]:

@@ -11,10 +11,10 @@ import numpy as np
 
 from .._runtime.blas import serial_blas
 from .._runtime.threads import fold, one_thread
-from ..kernels._passes.row_terms import GIVEN, RowTerm
+from ..kernels._passes.row_terms import GIVEN
 from .dense import DenseRows
 from .precise import add_pairs
-from .rows import Frame, Response, Rows, Sums, Survey, stacked_triangle
+from .rows import Frame, Response, Rows, Sums, Survey, Sweep, stacked_triangle
 
 _CHUNK_CELLS = 2**18
 
@@ -28,6 +28,20 @@ class Part(NamedTuple):
 
 Job = Callable[[Rows], Part]  # must pickle, and hold only its own chunk's stretch of any vector
 Reader = Callable[[Any], Rows]
+
+
+class Share(NamedTuple):
+    """The part of some row indices that lies in one chunk."""
+
+    places: np.ndarray  # among the indices
+    rows: np.ndarray  # in the chunk
+
+
+def split_indices(indices: np.ndarray, spans: list[slice]) -> dict[int, Share]:
+    """By the number of each chunk that has some of these rows."""
+    order = np.argsort(indices, kind="stable")
+    places = np.split(order, np.searchsorted(indices[order], [span.stop for span in spans[:-1]]))
+    return {i: Share(held, indices[held] - spans[i].start) for i, held in enumerate(places) if len(held)}
 
 
 class ChunkedRows(Rows):
@@ -53,35 +67,34 @@ class ChunkedRows(Rows):
 
         return fold(of_chunk, list(jobs), combine or (lambda *_: None))
 
-    def _each(self, job_for: Callable[[slice], Job]) -> dict[int, Job]:
-        return {number: job_for(span) for number, span in enumerate(self.spans)}
+    def _jobs(self, call: Callable[..., Part], *vectors: np.ndarray | None) -> dict[int, Job]:
+        """``call(rows, *stretches)`` for each chunk."""
+        return {
+            number: partial(_on_stretches, call, [None if each is None else each[span] for each in vectors])
+            for number, span in enumerate(self.spans)
+        }
 
     def _vector(self, call: Callable[[Rows], np.ndarray]) -> np.ndarray:
         return self._fill(np.empty(self.n), call)
 
     def _fill(self, out: np.ndarray, call: Callable[[Rows], np.ndarray]) -> np.ndarray:
         """Put the chunks' results one below the other."""
-        jobs = self._each(lambda _: partial(_own, call))
+        jobs = self._jobs(partial(_own, call))
         self._map(jobs, lambda number, values: np.copyto(out[self.spans[number]], values))
         return out
 
     def _total(self, call: Callable[..., Any], *vectors: np.ndarray | None, combine: Any = operator.add) -> Any:
         """Combine ``call(rows, *stretches)`` over the chunks."""
-        return self._map(
-            self._each(lambda span: partial(_shared, call, [_within(each, span) for each in vectors])), None, combine
-        )
+        return self._map(self._jobs(partial(_shared, call), *vectors), None, combine)
 
     def take(self, indices: np.ndarray) -> np.ndarray:
         out = np.empty((len(indices), self.d))
-        order = np.argsort(indices, kind="stable")
-        places = np.split(order, np.searchsorted(indices[order], [span.stop for span in self.spans[:-1]]))
+        parts = split_indices(indices, self.spans)
         jobs: dict[int, Job] = {
-            number: partial(_own, methodcaller("take", indices[held] - self.spans[number].start))
-            for number, held in enumerate(places)
-            if len(held)
+            number: partial(_own, methodcaller("take", part.rows)) for number, part in parts.items()
         }
         if jobs:
-            self._map(jobs, lambda number, cells: out.__setitem__(places[number], cells))
+            self._map(jobs, lambda number, cells: out.__setitem__(parts[number].places, cells))
         return out
 
     def subset(self, indices: np.ndarray) -> Rows:
@@ -104,32 +117,18 @@ class ChunkedRows(Rows):
             out[span] = (0.0 if y is None else y[span]) - origin + slope_part
 
         call = methodcaller("residuals", frame, None, np.append(0.0, model[1:]))
-        self._map(self._each(lambda _: partial(_own, call)), place)
+        self._map(self._jobs(partial(_own, call)), place)
         return out
 
     def add_magnitudes(self, coef: np.ndarray, out: np.ndarray) -> None:
         out += self._vector(partial(_magnitudes, coef))
 
-    def sweep(
-        self,
-        frame: Frame,
-        response: Response,
-        model: np.ndarray,
-        term: RowTerm,
-        residuals: np.ndarray,
-        weights: np.ndarray,
-        with_gram: bool,
-    ) -> Sums:
-        given = weights if term.kind == GIVEN else None
-
-        def job_for(span: slice) -> Job:
-            return partial(sweep_chunk, frame, model, term, with_gram, response.take(span), _within(given, span))
-
+    def sweep(self, sweep: Sweep) -> Sums:
         def place(number: int, vectors: list[np.ndarray]) -> None:
-            for out, values in zip((residuals, weights), vectors, strict=False):
+            for out, values in zip((sweep.residuals, sweep.weights), vectors, strict=False):
                 out[self.spans[number]] = values
 
-        return Sums(*self._map(self._each(job_for), place, both_sums))
+        return Sums(*self._map(self._jobs(*sweep_in_chunks(sweep)), place, both_sums))
 
     def transposed_product(self, frame: Frame, values: np.ndarray) -> np.ndarray:
         return self._total(partial(_method, "transposed_product", frame), values)
@@ -138,12 +137,12 @@ class ChunkedRows(Rows):
         """Each chunk sums only the groups that it holds, so the cost does not grow with chunks times groups."""
         sums = np.zeros((n_groups, self.d + 1))
         groups = {}
-        jobs = {}
+        jobs: dict[int, Job] = {}
         for number, span in enumerate(self.spans):
             groups[number], local = np.unique(codes[span], return_inverse=True)
             jobs[number] = partial(_own, methodcaller("grouped_sums", frame, values[span], local, len(groups[number])))
         parts: dict[int, np.ndarray] = {}
-        self._map(dict(jobs), parts.__setitem__)
+        self._map(jobs, parts.__setitem__)
         for number in sorted(parts):
             sums[groups[number]] += parts[number]
         return sums
@@ -194,16 +193,16 @@ class ConvertedRows(ChunkedRows):
         return self._map_here(jobs, place, combine, lambda span: self._read(self._X[span]))
 
 
-def _within(vector: np.ndarray | None, span: slice) -> np.ndarray | None:
-    return None if vector is None else vector[span]
+def _on_stretches(call: Callable[..., Part], stretches: list[np.ndarray | None], rows: Rows) -> Part:
+    return call(rows, *stretches)
+
+
+def _shared(call: Callable[..., Any], rows: Rows, *stretches: np.ndarray | None) -> Part:
+    return Part(shared=call(rows, *stretches))
 
 
 def _own(call: Callable[[Rows], Any], rows: Rows) -> Part:
     return Part(own=call(rows))
-
-
-def _shared(call: Callable[..., Any], stretches: list[np.ndarray | None], rows: Rows) -> Part:
-    return Part(shared=call(rows, *stretches))
 
 
 def _method(name: str, first: Any, rows: Rows, *stretches: np.ndarray | None, **others: Any) -> Any:
@@ -228,17 +227,15 @@ def both_sums(first: Sums, second: Sums) -> Sums:
     return Sums(*map(operator.add, first, second))
 
 
-def sweep_chunk(
-    frame: Frame,
-    model: np.ndarray,
-    term: RowTerm,
-    with_gram: bool,
-    response: Response,
-    given: np.ndarray | None,
-    rows: Rows,
-) -> Part:
+def sweep_in_chunks(sweep: Sweep) -> tuple[Any, ...]:
+    """A function that sweeps one chunk, and then the vectors whose stretches it takes."""
+    bare = Sweep(sweep.frame, Response(None), sweep.model.copy(), sweep.term, depth=sweep.depth)
+    return partial(_sweep_chunk, bare), sweep.weights if sweep.term.kind == GIVEN else None, *sweep.response
+
+
+def _sweep_chunk(bare: Sweep, rows: Rows, given: np.ndarray | None, *response: np.ndarray | None) -> Part:
     """Its own part is the residuals, and the weights unless they were `given`."""
     residuals = np.empty(rows.n)
     weights = np.empty(rows.n) if given is None else given.copy()
-    sums = rows.sweep(frame, response, model, term, residuals, weights, with_gram)
+    sums = rows.sweep(bare._replace(response=Response(*response), residuals=residuals, weights=weights))
     return Part([residuals, weights] if given is None else [residuals], sums)

@@ -9,17 +9,16 @@ from typing import Any
 import numpy as np
 
 from .._runtime.extras import require
-from ..kernels._passes.row_terms import GIVEN, RowTerm
-from .chunked import ChunkedRows, Job, Reader, both_sums, sweep_chunk
+from ..kernels._passes.row_terms import GIVEN
+from .chunked import ChunkedRows, Job, Reader, both_sums, sweep_in_chunks
 from .dense import DenseRows
 from .recipes import PerChunk, Recipe
 from .resident import Resident, as_input
-from .rows import Frame, Response, Rows, Sums
+from .rows import Frame, Rows, Sums, Sweep
 from .workers import Workers
 
-# In a chunk: a task's overhead at one end, 128 MB at the other.
-_FEWEST_CELLS = 2**13
-_MOST_CELLS = 2**24
+_FEWEST_CELLS = 2**13  # in a chunk: fewer would not repay a task's overhead
+_MOST_CELLS = 2**24  # 128 MB
 # Tasks that mark a data frame's shuffle, by each of Dask's methods. An array's shuffle keeps its order.
 _SHUFFLING = ("zpartd-", "group-taskshuffle-", "group-simpleshuffle-", "shuffle-transfer-", "hash-join-transfer-")
 
@@ -102,21 +101,10 @@ class ResidentRows(DaskRows):
             out[:] = found
         return found if out is None else out
 
-    def sweep(
-        self,
-        frame: Frame,
-        response: Response,
-        model: np.ndarray,
-        term: RowTerm,
-        residuals: np.ndarray,
-        weights: np.ndarray,
-        with_gram: bool,
-    ) -> Sums:
-        is_given = term.kind == GIVEN
-        call = partial(sweep_chunk, frame, model.copy(), term, with_gram)
-        part = self._on_chunks(partial(_swept, call), weights if is_given else None, *response)
+    def sweep(self, sweep: Sweep) -> Sums:
+        part = self._on_chunks(*sweep_in_chunks(sweep))
         filled = []
-        for k, out in enumerate([residuals] if is_given else [residuals, weights]):
+        for k, out in enumerate([sweep.residuals] if sweep.term.kind == GIVEN else [sweep.residuals, sweep.weights]):
             if len(out):
                 filled.append(Recipe(_own_vector, part, k))
                 out[:] = Resident(self.workers, filled[-1], np.empty(0))
@@ -148,10 +136,6 @@ def _column(j: int, rows: Rows) -> np.ndarray:
 
 def _residuals(frame: Frame, model: np.ndarray, rows: Rows, y: np.ndarray | None) -> np.ndarray:
     return rows.residuals(frame, y, model)
-
-
-def _swept(call: Callable[..., Any], rows: Rows, given: np.ndarray | None, *response: np.ndarray | None) -> Any:
-    return call(Response(*response), given, rows)
 
 
 def _own_vector(part: Any, k: int) -> Any:

@@ -7,18 +7,16 @@ import numpy as np
 
 from .._runtime.jit import frozen
 from .._runtime.threads import collect, fold, row_blocks
-from ..kernels._passes import dense as _sweep
+from ..kernels._passes import dense as passes
 from ..kernels._passes import products as _products
-from ..kernels._passes.row_terms import UNIT, RowTerm
+from ..kernels._passes.dense import Depth
 from ..kernels._simd.tiles import gram_blocks, unfold
-from .rows import Frame, Response, Rows, Sums, Survey
+from .rows import Frame, Rows, Sums, Survey, Sweep
 
 _MISS_CYCLES = 60  # to wait for a row that is not in the cache
-# Columns.
-_WIDEST = 8192
-_STRIP = 2048
-_UNUSED = np.empty(0)
-_ABSENT = frozen(_UNUSED)
+_WIDEST = 8192  # columns that are read as whole rows
+_STRIP = 2048  # columns that are read at a time beyond that
+_ABSENT = frozen(np.empty(0))
 
 
 def optional(vector: np.ndarray | None) -> np.ndarray:
@@ -36,9 +34,8 @@ class DenseRows(Rows):
         self._blocks = row_blocks(self.n, 2 * self.d + 4)
 
     def take(self, indices: np.ndarray) -> np.ndarray:
-        is_plain = (
-            self._X.flags.c_contiguous and self._X.dtype == np.float64
-        )  # `take` is faster, but copies any other X
+        # `take` is faster than indexing, but copies any other X.
+        is_plain = self._X.flags.c_contiguous and self._X.dtype == np.float64
         out = np.empty((len(indices), self.d))
 
         def of_block(block: tuple[int, int]) -> None:
@@ -69,42 +66,25 @@ class DenseRows(Rows):
 
     def survey(self, centre: np.ndarray, counts: np.ndarray | None) -> Survey:
         copies = optional(counts)
-        parts = np.array(collect(lambda block: _sweep.survey(self._X, centre, copies, *block), self._blocks))
+        parts = np.array(collect(lambda block: passes.survey(self._X, centre, copies, *block), self._blocks))
         return Survey(parts[:, 0].max(0).view(np.float64), parts[:, 1].sum(0))
 
-    def residuals(
-        self, frame: Frame, y: np.ndarray | None, model: np.ndarray, out: np.ndarray | None = None
-    ) -> np.ndarray:
-        out = np.empty(self.n) if out is None else out
-        self._sweep(frame, Response(y), model, RowTerm(UNIT), _sweep.RESIDUALS, out, _UNUSED)
-        return out
-
     def add_magnitudes(self, coef: np.ndarray, out: np.ndarray) -> None:
-        collect(lambda block: _sweep.add_magnitudes(self._X, coef, block[0], block[1], out), self._blocks)
+        collect(lambda block: passes.add_magnitudes(self._X, coef, *block, out), self._blocks)
 
-    def sweep(
-        self,
-        frame: Frame,
-        response: Response,
-        model: np.ndarray,
-        term: RowTerm,
-        residuals: np.ndarray,
-        weights: np.ndarray,
-        with_gram: bool,
-    ) -> Sums:
+    def sweep(self, sweep: Sweep) -> Sums:
+        frame, response, model, term, residuals, weights, depth = sweep
         p = self.d + 1
-        depth = _sweep.GRAM if with_gram else _sweep.GRADIENT
-        sums = self._sweep(frame, response, model, term, depth, residuals, weights)
-        gram = unfold(sums[p + term.n_totals :], p) if with_gram else _UNUSED
+        kernel = passes.sweep_with(term.evaluate)
+        given = *map(optional, response), np.ascontiguousarray(model), *term.arguments(), term.n_totals, int(depth)
+        blocks = gram_blocks(self.n, p) if depth == Depth.GRAM else self._blocks
+        sums = fold(lambda block: kernel(self._X, *frame, *given, *block, residuals, weights), blocks, operator.iadd)
+        gram = unfold(sums[p + term.n_totals :], p) if depth == Depth.GRAM else np.empty(0)
         return Sums(sums[:p].copy(), gram, sums[p : p + term.n_totals].copy())
-
-    def gram(self, frame: Frame, weights: np.ndarray) -> np.ndarray:
-        model = np.zeros(self.d + 1)
-        return self.sweep(frame, Response(None, weights), model, RowTerm(UNIT), _UNUSED, _UNUSED, True).gram
 
     def transposed_product(self, frame: Frame, values: np.ndarray) -> np.ndarray:
         given = frozen(np.ascontiguousarray(values, np.float64))
-        return fold(lambda b: _sweep.transposed_product(self._X, *frame, given, *b), self._blocks, operator.iadd)
+        return fold(lambda b: passes.transposed_product(self._X, *frame, given, *b), self._blocks, operator.iadd)
 
     def grouped_sums(self, frame: Frame, values: np.ndarray, codes: np.ndarray, n_groups: int) -> np.ndarray:
         values = frozen(values)
@@ -113,7 +93,7 @@ class DenseRows(Rows):
         def of_block(block: tuple[int, int]) -> np.ndarray:
             rows = slice(*block)
             sums = np.zeros((n_groups, self.d + 1))
-            _sweep.add_grouped_sums(self._X[rows], *frame, values[rows], codes[rows], sums)
+            passes.add_grouped_sums(self._X[rows], *frame, values[rows], codes[rows], sums)
             return sums
 
         return fold(of_block, row_blocks(self.n, 2 * self.d + 4, least_rows=8 * n_groups), operator.iadd)
@@ -122,13 +102,13 @@ class DenseRows(Rows):
         if self.d > _WIDEST:
             return _joined(collect(lambda strip: strip.rows.column_squares(strip.frame, weights), self._strips(frame)))
         given = frozen(weights)
-        return fold(lambda block: _sweep.column_squares(self._X, *frame, given, *block), self._blocks, operator.iadd)
+        return fold(lambda block: passes.column_squares(self._X, *frame, given, *block), self._blocks, operator.iadd)
 
     def row_norms(self, frame: Frame) -> np.ndarray:
         if self.d > _WIDEST:
             return fold(lambda strip: strip.rows.row_norms(strip.frame), self._strips(frame), np.hypot)
         out = np.empty(self.n)
-        collect(lambda block: _products.row_norms(self._X, *frame, block[0], block[1], out), self._blocks)
+        collect(lambda block: _products.row_norms(self._X, *frame, *block, out), self._blocks)
         return out
 
     def products(self, frame: Frame, models: np.ndarray) -> np.ndarray:
@@ -149,38 +129,21 @@ class DenseRows(Rows):
             return _products.threaded_products(self._X, *frame, frozen(weights), models, np.empty((0, 0)))
         products = self.products(frame, models)
 
-        def of_strip(strip: _Strip) -> np.ndarray:
+        def of_strip(strip: _ColumnStrip) -> np.ndarray:
             given = *strip.frame, frozen(weights), strip.part(models), products
             return _products.threaded_products(strip.rows._X, *given)
 
         return _joined(collect(of_strip, self._strips(frame)))
 
-    def _strips(self, frame: Frame) -> list["_Strip"]:
+    def _strips(self, frame: Frame) -> list["_ColumnStrip"]:
         """A tile of whole rows would outgrow the cache, and few rows would keep to one thread."""
         spans = [slice(start, start + _STRIP) for start in range(0, self.d, _STRIP)]
-        return [_Strip(DenseRows(self._X[:, each]), Frame(*(v[each] for v in frame)), each.start) for each in spans]
-
-    def _sweep(
-        self,
-        frame: Frame,
-        response: Response,
-        model: np.ndarray,
-        term: RowTerm,
-        depth: int,
-        residuals: np.ndarray,
-        weights: np.ndarray,
-    ) -> np.ndarray:
-        given = *map(optional, response), np.ascontiguousarray(model), *term.arguments(), term.n_totals, depth
-        sweep = _sweep.sweep_with(term.evaluate)
-
-        def of_block(block: tuple[int, int]) -> np.ndarray:
-            return sweep(self._X, *frame, *given, block[0], block[1], residuals, weights)
-
-        blocks = gram_blocks(self.n, self.d + 1) if depth == _sweep.GRAM else self._blocks
-        return fold(of_block, blocks, operator.iadd)
+        return [
+            _ColumnStrip(DenseRows(self._X[:, each]), Frame(*(v[each] for v in frame)), each.start) for each in spans
+        ]
 
 
-class _Strip(NamedTuple):
+class _ColumnStrip(NamedTuple):
     """Neighbouring columns of a wide X."""
 
     rows: DenseRows

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from .chunked import split_indices
 from .recipes import PerChunk, Recipe
 from .workers import Combine, Workers
 
@@ -168,7 +169,7 @@ class Resident(NDArrayOperatorsMixin):
             return np.asarray(self)[_gathered(key)]
         indices = self._indices(key)
         out = np.empty(indices.size, self.dtype)
-        parts = self.workers.split(indices.ravel())
+        parts = split_indices(indices.ravel(), self.workers.spans)
         if parts:
             recipe = Recipe(operator.getitem, self.recipe, PerChunk({i: rows for i, (_, rows) in parts.items()}))
             for (places, _), values in zip(parts.values(), self.workers.run(recipe, None, None, parts)[0], strict=True):
@@ -189,7 +190,7 @@ class Resident(NDArrayOperatorsMixin):
             indices = self._indices(key)
             values = np.broadcast_to(value, indices.shape).ravel()
             nothing = np.empty(0, np.intp)
-            found = self.workers.split(indices.ravel())
+            found = split_indices(indices.ravel(), self.workers.spans)
             places, rows = zip(*(found.get(i, (nothing, nothing)) for i in range(len(self.workers.spans))), strict=True)
             self.recipe = Recipe(_assigned, self.recipe, PerChunk(rows), PerChunk([values[each] for each in places]))
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .._runtime.threads import fold
-from ..kernels._passes.row_terms import RowTerm
+from ..kernels._passes.dense import Depth
+from ..kernels._passes.row_terms import UNIT, RowTerm
 from .precise import add_pairs, precise_product
 
 BLOCK_CELLS = 2**17  # cells that a pass in NumPy copies at a time: a megabyte, to stay near the cache
@@ -47,6 +48,18 @@ class Response(NamedTuple):
 
     def take(self, rows: slice | np.ndarray) -> "Response":
         return Response(*(None if vector is None else vector[rows] for vector in self))
+
+
+class Sweep(NamedTuple):
+    """The arguments of the fused pass. It writes `residuals` and `weights`, unless they are empty."""
+
+    frame: Frame
+    response: Response
+    model: np.ndarray
+    term: RowTerm = RowTerm(UNIT)
+    residuals: np.ndarray = np.empty(0)
+    weights: np.ndarray = np.empty(0)
+    depth: Depth = Depth.GRADIENT
 
 
 class Sums(NamedTuple):
@@ -91,31 +104,12 @@ class Rows(ABC):
         """Summarise the rows that are present."""
 
     @abstractmethod
-    def residuals(
-        self, frame: Frame, y: np.ndarray | None, model: np.ndarray, out: np.ndarray | None = None
-    ) -> np.ndarray:
-        """y - design @ model, where None stands for a y of zeros."""
-
-    @abstractmethod
     def add_magnitudes(self, coef: np.ndarray, out: np.ndarray) -> None:
         """out += abs(X) @ abs(coef)"""
 
     @abstractmethod
-    def sweep(
-        self,
-        frame: Frame,
-        response: Response,
-        model: np.ndarray,
-        term: RowTerm,
-        residuals: np.ndarray,
-        weights: np.ndarray,
-        with_gram: bool,
-    ) -> Sums:
-        """The fused pass: fill `residuals`, update `weights` by the term, and sum the normal equations."""
-
-    @abstractmethod
-    def gram(self, frame: Frame, weights: np.ndarray) -> np.ndarray:
-        """design' diag(weights) design"""
+    def sweep(self, sweep: Sweep) -> Sums:
+        """The fused pass: fill the residuals, update the weights by the term, and sum the normal equations."""
 
     @abstractmethod
     def transposed_product(self, frame: Frame, values: np.ndarray) -> np.ndarray:
@@ -143,6 +137,18 @@ class Rows(ABC):
     @abstractmethod
     def gram_products(self, frame: Frame, weights: np.ndarray, models: np.ndarray) -> np.ndarray:
         """models @ design' diag(weights) design, of shape (k, d + 1), without that matrix."""
+
+    def residuals(
+        self, frame: Frame, y: np.ndarray | None, model: np.ndarray, out: np.ndarray | None = None
+    ) -> np.ndarray:
+        """y - design @ model, where None stands for a y of zeros."""
+        out = np.empty(self.n) if out is None else out
+        self.sweep(Sweep(frame, Response(y), model, residuals=out, depth=Depth.RESIDUALS))
+        return out
+
+    def gram(self, frame: Frame, weights: np.ndarray) -> np.ndarray:
+        """design' diag(weights) design"""
+        return self.sweep(Sweep(frame, Response(None, weights), np.zeros(self.d + 1), depth=Depth.GRAM)).gram
 
     def squared_products(self, frame: Frame, models: np.ndarray) -> np.ndarray:
         """For each row, the sum of the squares of its `products`."""

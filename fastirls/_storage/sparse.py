@@ -10,11 +10,10 @@ from scipy.linalg.blas import dnrm2
 from .._runtime.jit import frozen
 from .._runtime.threads import collect, fold, row_blocks
 from ..kernels._passes import sparse
-from ..kernels._passes.dense import GRADIENT, GRAM, RESIDUALS
-from ..kernels._passes.row_terms import UNIT, RowTerm
+from ..kernels._passes.dense import Depth
 from .dense import optional
 from .precise import add_pairs, precise_product
-from .rows import BLOCK_CELLS, Frame, Response, Rows, Sums, Survey
+from .rows import BLOCK_CELLS, Frame, Rows, Sums, Survey, Sweep
 
 _FILL = 8  # centring a column may multiply its cells by this much
 
@@ -28,7 +27,7 @@ class SparseRows(Rows):
 
     def __init__(self, X: Any) -> None:
         self._matrix = X
-        self._X = frozen(X.indptr), frozen(X.indices), frozen(X.data)
+        self._X = sparse.Csr(frozen(X.indptr), frozen(X.indices), frozen(X.data))
         self.n, self.d = X.shape
         self.precision = float(np.finfo(X.dtype).eps)
         self.row_size = X.nnz / max(self.n, 1) + 1
@@ -64,41 +63,26 @@ class SparseRows(Rows):
         reach = np.maximum(bits.view(np.float64), np.where(n_zeros > 0, np.abs(centre), 0.0))
         return Survey(reach, n_off + n_zeros * (centre != 0))
 
-    def residuals(
-        self, frame: Frame, y: np.ndarray | None, model: np.ndarray, out: np.ndarray | None = None
-    ) -> np.ndarray:
-        out = np.empty(self.n) if out is None else out
-        self._sweep(frame, Response(y), model, RowTerm(UNIT), RESIDUALS, out, np.empty(0))
-        return out
-
     def add_magnitudes(self, coef: np.ndarray, out: np.ndarray) -> None:
-        collect(lambda block: sparse.add_magnitudes(self._X, coef, block[0], block[1], out), self._blocks)
+        collect(lambda block: sparse.add_magnitudes(self._X, coef, *block, out), self._blocks)
 
-    def sweep(
-        self,
-        frame: Frame,
-        response: Response,
-        model: np.ndarray,
-        term: RowTerm,
-        residuals: np.ndarray,
-        weights: np.ndarray,
-        with_gram: bool,
-    ) -> Sums:
+    def sweep(self, sweep: Sweep) -> Sums:
+        frame, response, model, term, residuals, weights, depth = sweep
         p = self.d + 1
-        sums, shift = self._sweep(frame, response, model, term, GRAM if with_gram else GRADIENT, residuals, weights)
+        centring, shift = self._split(frame)
+        kernel = sparse.sweep_with(term.evaluate)
+        model = _shifted_models(model[None], shift)[0]
+        given = *map(optional, response), model, *term.arguments(), term.n_totals, int(depth)
+        blocks = self._blocks_for(2 * self.row_size**2 + 20, self.d**2) if depth == Depth.GRAM else self._blocks
+        sums = fold(lambda block: kernel(self._X, centring, *given, *block, residuals, weights), blocks, operator.iadd)
         gradient = _shifted_sums(sums[None, :p], shift)[0].copy()
         totals = sums[p : p + term.n_totals].copy()
-        if not with_gram:
+        if depth != Depth.GRAM:
             return Sums(gradient, np.empty(0), totals)
         half = sums[p + term.n_totals :].reshape(p, p)
         gram = half + half.T
         np.fill_diagonal(gram, half.diagonal())
         return Sums(gradient, _shifted_sums(_shifted_sums(gram, shift).T, shift), totals)
-
-    def gram(self, frame: Frame, weights: np.ndarray) -> np.ndarray:
-        model = np.zeros(self.d + 1)
-        unused = np.empty(0)
-        return self.sweep(frame, Response(None, weights), model, RowTerm(UNIT), unused, unused, True).gram
 
     def transposed_product(self, frame: Frame, values: np.ndarray) -> np.ndarray:
         return self.grouped_sums(frame, values, np.zeros(self.n, np.intp), 1)[0]
@@ -123,7 +107,7 @@ class SparseRows(Rows):
         centring, shift = self._split(frame)
         out = np.empty(self.n)
         norm = float(dnrm2(shift))
-        collect(lambda b: sparse.row_norms(self._X, centring, shift[1:], norm, b[0], b[1], out), self._blocks)
+        collect(lambda b: sparse.row_norms(self._X, centring, shift[1:], norm, *b, out), self._blocks)
         return out
 
     def products(self, frame: Frame, models: np.ndarray) -> np.ndarray:
@@ -172,30 +156,6 @@ class SparseRows(Rows):
 
         return _shifted_sums(fold(of_block, self._blocks, operator.iadd), shift)
 
-    def _sweep(
-        self,
-        frame: Frame,
-        response: Response,
-        model: np.ndarray,
-        term: RowTerm,
-        depth: int,
-        residuals: np.ndarray,
-        weights: np.ndarray,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        centring, shift = self._split(frame)
-        given = (
-            *map(optional, response),
-            _shifted_models(model[None], shift)[0],
-            *term.arguments(),
-            term.n_totals,
-        )
-
-        def of_block(block: tuple[int, int]) -> np.ndarray:
-            return sparse.sweep_with(term.evaluate)(self._X, centring, *given, depth, *block, residuals, weights)
-
-        blocks = self._blocks_for(2 * self.row_size**2 + 20, self.d**2) if depth == GRAM else self._blocks
-        return fold(of_block, blocks, operator.iadd), shift
-
     def _blocks_for(self, cycles_per_row: float, n_sums: int) -> list[tuple[int, int]]:
         """Row blocks that are each long enough to outweigh adding their sums."""
         return row_blocks(self.n, cycles_per_row, least_rows=int(20 * n_sums / cycles_per_row))
@@ -208,7 +168,7 @@ class SparseRows(Rows):
         centre = np.where(explicit, frame.centre, 0.0)
         slots = np.where(explicit, np.cumsum(explicit) - 1, -1)
         shift = np.append(0.0, (frame.centre - centre) * frame.factor)
-        return (np.flatnonzero(explicit), slots, centre, frame.factor), shift
+        return sparse.Centring(np.flatnonzero(explicit), slots, centre, frame.factor), shift
 
     @functools.cached_property
     def _by_columns(self) -> Any:

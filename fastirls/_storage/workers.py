@@ -52,12 +52,6 @@ class Workers:
         memory = self._client.scheduler_info()["total_memory"]
         return bool(X.nbytes <= (memory or sum(dict(self._client.run(_machine_memory).values()).values())) / 2)
 
-    def split(self, indices: np.ndarray) -> dict[int, tuple[np.ndarray, np.ndarray]]:
-        """For each chunk that has some of these rows: their places among the indices, and their places in it."""
-        order = np.argsort(indices, kind="stable")
-        places = np.split(order, np.searchsorted(indices[order], [span.stop for span in self.spans[:-1]]))
-        return {i: (held, indices[held] - self.spans[i].start) for i, held in enumerate(places) if len(held)}
-
     def run(
         self, own: Recipe | None, shared: Recipe | None, combine: Any = None, numbers: Iterable[int] | None = None
     ) -> tuple[list[Any], Any]:

@@ -1,7 +1,8 @@
-"""Hard thresholding: which k residuals are the smallest in magnitude.
+"""Selection among the magnitudes of a long vector, by the method of Floyd and Rivest.
 
-Magnitudes are compared as integer keys, the bits of a float without its sign. They order as the
-magnitudes do, with NaN last, and a bisection over them ends within 63 counts on every input.
+A sample gives two magnitudes that bracket the wanted rank. One pass marks the rows under the bracket and lists
+those inside it, and `_order` selects among those few. The pass compares integer keys, the bits of a float without
+its sign, which order as the magnitudes do, with NaN last.
 """
 
 from typing import Any
@@ -14,13 +15,13 @@ from numpy.typing import ArrayLike
 from .._runtime.jit import FLAGS, helper, kernel
 from .._runtime.threads import collect, row_blocks
 from ._arguments import real_vector, require_real
+from ._order import select, select_weighted
 from ._simd.host import MAGNITUDE_BITS, WORD
 from ._simd.narrow import compare_keys, list_set_bits
 
-_SAMPLE = 8192
-_SNAP = 8  # halvings between two looks for the keys at the ends of a range
+_SAMPLE = 8192  # rows
 _STRETCH = 4096  # rows scanned between two checks for room
-_K_RANGE = "k must be between 0 and the number of residuals"
+_INFINITY = int(np.float64(np.inf).view(np.int64))  # as a key
 
 
 def hard_threshold(residuals: ArrayLike, k: int) -> np.ndarray:
@@ -47,82 +48,56 @@ def hard_threshold(residuals: ArrayLike, k: int) -> np.ndarray:
     bits = real_vector(residuals, "residuals").view(np.int64)
     if not isinstance(k, int | np.integer):
         raise TypeError(f"k must be an integer, not {k!r}")
-    n = len(bits)
     k = int(k)
-    if not 0 <= k <= n:
-        raise ValueError(f"{_K_RANGE}: got {k} for {n} residuals")
-    mask = np.empty(n, np.bool_)
-    blocks = row_blocks(n, 2)
-
-    def settled(low: int, high: int) -> bool:
-        parts = collect(lambda block: _split(bits, block[0], block[1], low, high, mask), blocks)
-        places, keys = np.hstack(parts)
-        return _settle(places, keys, k, mask)
-
-    if not settled(*_bracket(bits, k)):
-        settled(0, MAGNITUDE_BITS)
+    if not 0 <= k <= len(bits):
+        raise ValueError(f"k must be between 0 and the number of residuals: got {k} for {len(bits)} residuals")
+    mask = np.empty(len(bits), np.bool_)
+    for low, high in bracket(bits, np.empty(0), k / max(len(bits), 1)), (0, MAGNITUDE_BITS):
+        places, keys = split(bits, low, high, mask)
+        if _settle(places, keys, k, mask):
+            break
     return mask
 
 
-@helper
-def _enclose(keys: np.ndarray, rank: int, slack: int) -> tuple[int, int]:
-    """Two keys around that of the given rank, counted from 0, that are equal or enclose at most `slack` keys.
-
-    Counting vectorises and stores nothing, which makes a dozen counts cheaper than one histogram.
-    """
-    low = 0
-    high = MAGNITUDE_BITS
-    n_under = 0
-    n_up_to = len(keys)
-    turn = 0
-    while low < high:
-        is_tight = n_up_to - n_under <= slack
-        if is_tight or turn % _SNAP == 0:  # ties would otherwise take all 63 halvings
-            least = high
-            most = low
-            for i in range(len(keys)):
-                least = min(least, keys[i] if keys[i] >= low else high)
-                most = max(most, keys[i] if keys[i] <= high else low)
-            low = least
-            high = most
-            if is_tight:
-                break
-        middle = low + (high - low) // 2
-        count = 0
-        for i in range(len(keys)):
-            count += keys[i] <= middle
-        if count > rank:
-            high = middle
-            n_up_to = count
-        else:
-            low = middle + 1
-            n_under = count
-        turn += 1
-    return low, high
-
-
-@helper
-def _select(keys: np.ndarray, rank: int) -> int:
-    """The key of the given rank, counted from 0."""
-    return _enclose(keys, rank, 1)[0]
+@kernel
+def key_at(keys: np.ndarray, counts: np.ndarray, rank: float) -> int:
+    """The least key that `rank` rows do not exceed. Empty `counts` stand for ones, and then NaN for infinity."""
+    if not len(keys):
+        raise ValueError("there are no rows to select from")
+    sizes = keys.view(np.float64)
+    scratch = np.empty(2 * len(sizes))
+    if len(counts):
+        size = select_weighted(sizes, counts, rank, scratch)
+    else:
+        size = select(sizes, min(max(int(np.ceil(rank)), 1), len(sizes)) - 1, scratch)
+    return int(np.float64(size).view(np.int64))
 
 
 @kernel
-def _bracket(bits: np.ndarray, k: int) -> tuple[int, int]:
-    """Keys that all but certainly enclose the k-th smallest, judged from a sample."""
+def bracket(bits: np.ndarray, counts: np.ndarray, share: float) -> tuple[int, int]:
+    """Two keys that very likely enclose the quantile at `share`. Empty `counts` stand for ones."""
     n = len(bits)
     size = min(n // 8, _SAMPLE)
     if size < 256:
         return 0, MAGNITUDE_BITS
     keys = np.empty(size, np.int64)
+    copies = np.empty(size if len(counts) else 0)
     for i in range(size):
-        jitter = i * i * 0.6180339887498949  # never in step with periodic data
-        keys[i] = bits[int((i + jitter - int(jitter)) * (n - 1) / size)] & MAGNITUDE_BITS
-    expected = k / n * size
-    margin = 4 * np.sqrt(expected * (1 - k / n)) + 4
-    low = _enclose(keys, int(expected - margin), int(margin / 8))[0] if expected > margin else 0
-    high = _enclose(keys, int(expected + margin), int(margin / 8))[1] if expected + margin < size else MAGNITUDE_BITS
+        jitter = i * i * 0.6180339887498949  # by the golden ratio, so never in step with periodic data
+        row = int((i + jitter - int(jitter)) * (n - 1) / size)
+        keys[i] = min(bits[row] & MAGNITUDE_BITS, _INFINITY)
+        if len(counts):
+            copies[i] = counts[row]
+    total = copies.sum() if len(counts) else size
+    margin = 4 * (np.sqrt(size * share * (1 - share)) + 1) / size  # four binomial errors; a miss costs only time
+    low = key_at(keys, copies, (share - margin) * total) if share > margin else 0
+    high = key_at(keys, copies, (share + margin) * total) if share + margin < 1 else MAGNITUDE_BITS
     return low, high
+
+
+def split(bits: np.ndarray, low: int, high: int, mask: np.ndarray) -> np.ndarray:
+    """`_split` over all rows, on all threads."""
+    return np.hstack(collect(lambda block: _split(bits, *block, low, high, mask), row_blocks(len(bits), 2)))
 
 
 @kernel
@@ -150,38 +125,25 @@ def _split(bits: np.ndarray, start: int, stop: int, low: int, high: int, mask: n
         places = near[0, n_before : count[0]]
         keys = near[1, n_before:]
         for i in range(len(places)):
-            keys[i] = bits[np.uint64(places[i])] & MAGNITUDE_BITS
+            keys[i] = min(bits[np.uint64(places[i])] & MAGNITUDE_BITS, _INFINITY + 1)  # so that all NaN tie
     return near[:, : count[0]]
-
-
-@helper
-def _count_marks(mask: np.ndarray) -> int:
-    """Eight at a time: the bytes of a word add up side by side, until one could overflow."""
-    n_whole = len(mask) // 8 * 8
-    words = mask[:n_whole].view(np.int64)
-    total = 0
-    for first in range(0, len(words), 128):
-        part = words[first : first + 128]
-        sums = 0
-        for i in range(len(part)):
-            sums += part[i]
-        for shift in range(0, 64, 8):
-            total += sums >> shift & 255
-    for i in range(n_whole, len(mask)):
-        total += mask[i]
-    return total
 
 
 @kernel
 def _settle(places: np.ndarray, keys: np.ndarray, k: int, mask: np.ndarray) -> bool:
     """Complete the mask from the rows inside the bracket; return False if the bracket missed."""
-    n_wanted = k - _count_marks(mask)
+    n_wanted = k
+    for i in range(len(mask)):
+        n_wanted -= mask[i]
     if n_wanted <= 0 or n_wanted > len(keys):
         return n_wanted == 0
-    limit = _select(keys, n_wanted - 1)
+    limit = key_at(keys, np.empty(0), float(n_wanted))
     n_extra = -n_wanted
     for i in range(len(keys)):
         n_extra += keys[i] <= limit
+    if n_extra < 0:  # the limit is NaN, which `key_at` took for infinity
+        limit += 1
+        n_extra = len(keys) - n_wanted
     for i in range(len(keys)):
         mask[np.uint64(places[i])] = keys[i] <= limit
     last = len(keys)
@@ -199,11 +161,10 @@ def _serial_threshold(residuals: np.ndarray, count: int) -> np.ndarray:
     bits = residuals.view(np.int64)
     k = np.int64(count).item()
     if not 0 <= k <= n:
-        raise ValueError(_K_RANGE)
+        raise ValueError("k must be between 0 and the number of residuals")
     mask = np.empty(n, np.bool_)
-    low, high = _bracket(bits, k)
-    for bounds in (low, high), (0, MAGNITUDE_BITS):
-        near = _split(bits, 0, n, bounds[0], bounds[1], mask)
+    for low, high in bracket(bits, np.empty(0), k / max(n, 1)), (0, MAGNITUDE_BITS):
+        near = _split(bits, 0, n, low, high, mask)
         if _settle(near[0].copy(), near[1].copy(), k, mask):
             break
     return mask

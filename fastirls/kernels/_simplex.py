@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from .._runtime.jit import FLAGS, frozen, kernel
 from .._runtime.threads import fold, row_blocks
 from ._arguments import real_vector, require_real
-from ._select import _select
+from ._order import select
 
 _ROUNDING = 1e-14  # of the sum
 _STRETCH = 2048  # terms that are added up apart, to keep that rounding small
@@ -24,8 +24,6 @@ _SAMPLE = 2048
 _QUICK_PASSES = 10
 _LIKELY_LAST = 0.02  # the sum's error times n: about how many kinks the next step crosses
 _SURE_PASSES = 200  # every other one at least halves a bracket as wide as the cap
-_EMPTY = "cap must be at least 1 / len(v), or no weights can sum to 1"
-_NOT_FINITE = "v must be finite"
 
 
 def project_capped_simplex(v: ArrayLike, cap: float) -> np.ndarray:
@@ -62,7 +60,7 @@ def _project(v: np.ndarray, cap: float) -> np.ndarray:
     n = len(v)
     cap = 1.0 if cap > 1.0 else cap
     if not cap * n >= 1 - _ROUNDING:
-        raise ValueError(_EMPTY)
+        raise ValueError("cap must be at least 1 / len(v), or no weights can sum to 1")
     out = np.empty(n)
     if not _find_shift(v, cap, _guess_shift(v, cap), -np.inf, np.inf, _QUICK_PASSES, out):
         # Flat stretches defeat Newton, or the shift needs more digits than it has. It lies within a cap
@@ -77,7 +75,7 @@ def _project(v: np.ndarray, cap: float) -> np.ndarray:
 def _find_shift(
     v: np.ndarray, cap: float, shift: float, low: float, high: float, n_passes: int, out: np.ndarray
 ) -> bool:
-    """Newton's method, guarded by bisection. Fills `out` for the last shift, and returns whether that is the root."""
+    """Newton's method with bisection. Fills `out` for the last shift, and returns whether that is the root."""
     is_root = False
     error = np.inf
     for turn in range(n_passes):
@@ -85,14 +83,17 @@ def _find_shift(
         is_written = error * len(v) < _LIKELY_LAST
         total, n_free, zero = _tallied(v, shift, cap, out if is_written else out[:0])
         if zero != 0:
-            raise ValueError(_NOT_FINITE)
+            raise ValueError("v must be finite")
         error = abs(total - 1)
         is_root = error <= _ROUNDING
         if is_root and is_written:
             return True
         if is_root:
             break
-        low, high = (shift, high) if total > 1 else (low, shift)
+        if total > 1:
+            low = shift
+        else:
+            high = shift
         proposed = shift + (total - 1) / n_free if n_free else np.nan
         if not low < proposed < high or (turn >= _QUICK_PASSES and turn % 2):
             proposed = low / 2 + high / 2
@@ -153,27 +154,17 @@ def _guess_shift(v: np.ndarray, cap: float) -> float:
         high = max(high, sample[i])
     for _ in range(24):
         middle = low / 2 + high / 2
-        low, high = (
-            (middle, high) if _tally(sample, middle, cap, sample[:0])[0] * len(v) > len(sample) else (low, middle)
-        )
+        if _tally(sample, middle, cap, sample[:0])[0] * len(v) > len(sample):
+            low = middle
+        else:
+            high = middle
     return low
 
 
 @kernel
 def _kth_largest(v: np.ndarray, k: int) -> float:
-    """Counted from 1. The selection works on magnitudes, so it is given the values of one sign."""
-    n_positive = 0
-    for i in range(len(v)):
-        n_positive += v[i] > 0
-    positive = k <= n_positive
-    sizes = np.empty(len(v))
-    count = 0
-    for i in range(len(v)):
-        sizes[count] = abs(v[i])
-        count += (v[i] > 0) == positive
-    keys = sizes.view(np.int64)
-    keys[0] = _select(keys[:count], count - k if positive else k - n_positive - 1)
-    return float(sizes[0] if positive else -sizes[0])
+    """Counted from 1."""
+    return select(v, len(v) - k, np.empty(2 * len(v)))
 
 
 @overload(project_capped_simplex, jit_options=FLAGS, strict=False)
@@ -188,7 +179,7 @@ def _inside_njit(v: Any, cap: Any) -> Any:
 def rescale_capped(weights: np.ndarray, cap: float) -> None:
     """The projection in relative entropy, in place: min(c * weights, cap), with the c that gives sum 1.
 
-    The sum is concave in c, so Newton's method climbs to the root from below.
+    The sum is concave in c, so Newton's method rises to the root from below.
     """
     limit = np.inf
     n_before = -1

@@ -6,7 +6,8 @@ from scipy import special, stats
 
 from fastirls._runtime.jit import frozen
 from fastirls._storage.dense import DenseRows, optional
-from fastirls._storage.rows import Frame, Response
+from fastirls._storage.rows import Frame, Response, Sweep
+from fastirls.kernels._passes.dense import Depth
 from fastirls.kernels._passes.tally import tally
 from fastirls.regression.glm.families import FAMILIES, Likelihood
 from fastirls.regression.glm.terms import likelihood as terms
@@ -24,7 +25,7 @@ def sweep(term, y, eta, trials=None, counts=None):
     working, weights = np.empty((2, len(y)))
     response = Response(y, counts, eta, trials)
     rows = DenseRows(np.empty((len(y), 0)))
-    sums = rows.sweep(Frame.identity(0), response, np.zeros(1), term, working, weights, True)
+    sums = rows.sweep(Sweep(Frame.identity(0), response, np.zeros(1), term, working, weights, Depth.GRAM))
     return working * weights, weights, sums.totals
 
 

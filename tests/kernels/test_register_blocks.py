@@ -2,24 +2,16 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 from fastirls._stats.valleys import groups_at_ends
 from fastirls.kernels._passes.histogram import tally
-from fastirls.kernels._passes.ranks import rows_between
 from fastirls.kernels._small.subsets import S_TUNING, s_scale
 from fastirls.regression.lp.slope import pull
 
 rng = np.random.default_rng(0)
 RESIDUALS, ALONG, COUNTS = rng.standard_t(3, 1000), rng.standard_normal(1000), rng.integers(0, 4, 1000) * 1.0
 SIZES = np.abs(RESIDUALS)
-
-
-def test_rows_between():
-    below = np.empty(1)
-    found = rows_between(RESIDUALS, COUNTS, 0.5, 1.0, 0, 1000, below)
-    assert_array_equal(found, np.flatnonzero((SIZES >= 0.5) & (SIZES <= 1)))
-    assert below[0] == COUNTS[SIZES < 0.5].sum()
 
 
 @pytest.mark.parametrize("p", [0.5, 1.0, 3.0])

@@ -38,7 +38,7 @@ def test_ties_across_blocks_go_to_the_lower_index():
 
 @pytest.mark.parametrize("bracket", [(0, 1), (2**62, 2**62 + 1)])
 def test_a_bracket_that_misses_costs_only_time(monkeypatch, bracket):
-    monkeypatch.setattr(_threshold, "_bracket", lambda bits, k: bracket)
+    monkeypatch.setattr(_threshold, "bracket", lambda *_: bracket)
     residuals = np.random.default_rng(0).standard_normal(5000)
     assert_array_equal(hard_threshold(residuals, 2500), slow_threshold(residuals, 2500))
 

@@ -7,6 +7,7 @@ import pytest
 
 from fastirls import lts_regression, mm_regression, quantile_regression, robust_regression
 from fastirls._storage.dense import DenseRows
+from fastirls.kernels._passes.dense import Depth
 
 from ..helpers import plants_a_group
 
@@ -22,16 +23,18 @@ def table(n, d, seed=0):
 def fit_and_passes(X, y, solver=robust_regression, **options):
     """The fit, and what it asked of all rows, in order."""
     passes, sweep, survey = [], DenseRows.sweep, DenseRows.survey
+    kinds = {Depth.GRAM: "gram", Depth.GRADIENT: "step"}
 
     def spy(method, name):
         def call(rows, *given):
-            passes.extend([name(given)] * (rows.n == len(y)))
+            if rows.n == len(y) and name(given):
+                passes.append(name(given))
             return method(rows, *given)
 
         return call
 
     with (
-        mock.patch.object(DenseRows, "sweep", spy(sweep, lambda given: "gram" if given[-1] else "step")),
+        mock.patch.object(DenseRows, "sweep", spy(sweep, lambda given: kinds.get(given[0].depth))),
         mock.patch.object(DenseRows, "survey", spy(survey, lambda _: "survey")),
     ):
         return solver(X, y, **options), passes

@@ -121,7 +121,7 @@ def test_clusters_cost_one_pass(clusters, monkeypatch):
 
         return counted
 
-    for name in ("_sweep", "grouped_sums", "transposed_product", "squared_products"):
+    for name in ("sweep", "grouped_sums", "transposed_product", "squared_products"):
         monkeypatch.setattr(DenseRows, name, counting(getattr(DenseRows, name)))
     least_squares.__wrapped__(X, y)
     plain = sum(passes)

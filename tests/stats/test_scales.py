@@ -24,8 +24,9 @@ def test_counts_act_as_repeated_rows(seed, share):
 @pytest.mark.parametrize("digits", [0, 12])
 def test_a_rank_among_many_rows(rank, digits):
     residuals = np.random.default_rng(rank).standard_normal(60_001).round(digits)
-    for counts in None, np.ones(60_001):
-        assert magnitude_at(residuals, counts, rank) == np.sort(abs(residuals))[rank - 1]
+    assert magnitude_at(residuals, None, rank) == np.sort(abs(residuals))[rank - 1]
+    for counts in np.ones(60_001, int), np.arange(60_001) % 4, np.where(np.arange(60_001) == 7, 70_000, 1):
+        assert magnitude_at(residuals, 1.0 * counts, rank) == np.sort(abs(residuals).repeat(counts))[rank - 1]
 
 
 @pytest.mark.parametrize("shift", [-0.5, 0])

@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fastirls._input.arrays import as_rows
 from fastirls._stats.scales import loss_fields
-from fastirls._storage.rows import Frame, Response
+from fastirls._storage.rows import Frame, Response, Sweep
+from fastirls.kernels._passes.dense import Depth
 from fastirls.kernels._passes.losses import RHO, SCORE, SLOPE, TILT, WEIGHT
 from fastirls.kernels._passes.row_terms import BISQUARE, CHECK, GIVEN, HUBER, N_SUMS, POWER, TRIMMED, UNIT, RowTerm
 
@@ -108,8 +109,9 @@ def test_sums(case):
 def test_sweep(case, term):
     y, given, offset = case.rng.standard_normal((3, len(case.X)))
     residuals, weights, with_gram = np.empty(len(y)), given.copy(), term.kind != POWER
+    depth = Depth.GRAM if with_gram else Depth.GRADIENT
     gradient, gram, _ = case.rows.sweep(
-        case.frame, Response(y, case.weights, offset), case.models[0], term, residuals, weights, with_gram
+        Sweep(case.frame, Response(y, case.weights, offset), case.models[0], term, residuals, weights, depth)
     )
     expected = (y - offset)[:-1] - case.design @ case.models[0]
     assert_allclose(residuals[:-1], expected, atol=1e-12)
@@ -122,7 +124,9 @@ def test_sweep(case, term):
 def swept(case, term):
     """The sums of a sweep, and the residuals and counts of the rows that are present."""
     y = case.rng.standard_normal(len(case.X))
-    sums = case.rows.sweep(case.frame, Response(y, case.weights), case.models[0], term, *np.empty((2, len(y))), True)
+    sums = case.rows.sweep(
+        Sweep(case.frame, Response(y, case.weights), case.models[0], term, *np.empty((2, len(y))), Depth.GRAM)
+    )
     return sums, y[:-1] - case.design @ case.models[0], case.weights[:-1]
 
 

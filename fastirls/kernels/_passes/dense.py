@@ -4,21 +4,29 @@ The design is [1, (X - centre) * factor], and a model holds one number for each 
 An empty `counts` stands for ones and an empty `y` or `offset` for zeros. Empty outputs are not filled.
 """
 
+import enum
 from collections.abc import Callable
 
 import numpy as np
 
 from ..._runtime.jit import kernel, specialised
-from .._select import MAGNITUDE_BITS
+from .._simd.host import MAGNITUDE_BITS
 from .._simd.register_blocks import PANEL, prefetch
 from .._simd.streams import add_gradient, subtract_product
 from .._simd.tiles import TILE_ROWS, add_gram, clear_unweighted, fetch_tile, memory_of, new_tile, pack, panel_size
 from .products import tile_height
 from .row_terms import FAMILY, apply_counts, start_values
 
-RESIDUALS, GRADIENT, GRAM = range(3)
 _LEAD = 16  # rows
 _NARROW = 8  # shorter rows leave most of a vector empty, and are better transposed
+
+
+class Depth(enum.IntEnum):
+    """How much a sweep computes. Each includes those before it."""
+
+    RESIDUALS = 0
+    GRADIENT = 1
+    GRAM = 2
 
 
 @specialised(kernel)
@@ -49,10 +57,10 @@ def sweep_with(evaluate: Callable[..., None]) -> Callable[..., np.ndarray]:
         """
         d = X.shape[1]
         p = len(model)
-        is_packed = depth == GRAM or d == 1 or (d < _NARROW and X.strides[0] != X.itemsize)
+        is_packed = depth == Depth.GRAM or d == 1 or (d < _NARROW and X.strides[0] != X.itemsize)
         tile = new_tile(p if is_packed else 0, TILE_ROWS)
         scratch = new_tile(0, TILE_ROWS)
-        sums = np.zeros(p + n_totals + (panel_size(p) if depth == GRAM else 0))
+        sums = np.zeros(p + n_totals + (panel_size(p) if depth == Depth.GRAM else 0))
         gradient = sums[1:p]
         totals = sums[p : p + n_totals]
         panels = sums[p + n_totals :]
@@ -70,7 +78,7 @@ def sweep_with(evaluate: Callable[..., None]) -> Callable[..., np.ndarray]:
             else:
                 subtract_product(X, first, centre, factor, coef, values)
             fetch_tile(residuals, first + TILE_ROWS)
-            if depth == RESIDUALS:
+            if depth == Depth.RESIDUALS:
                 continue
             row_weights = weights[first : first + n_rows] if len(weights) else scratch[2, :n_rows]
             scores = scratch[0, :n_rows]
@@ -81,7 +89,7 @@ def sweep_with(evaluate: Callable[..., None]) -> Callable[..., np.ndarray]:
                 add_gradient(cells.T, 0, None, None, scores, gradient)
             else:
                 add_gradient(X, first, centre, factor, scores, gradient)
-            if depth == GRAM:
+            if depth == Depth.GRAM:
                 n_undefined = 0
                 for i in range(n_rows):
                     tile[0, i] = 1.0

@@ -51,7 +51,8 @@ def peel_singletons(codes: np.ndarray, copies: np.ndarray, n_levels: int) -> np.
                 members[codes[factor, i]] ^= i
     waiting = np.empty(n_levels, np.int64)
     found = np.empty((2, n_levels), np.int64)
-    n_waiting = n_found = 0
+    n_waiting = 0
+    n_found = 0
     for level in range(n_levels):
         if sizes[level] == 1:
             waiting[n_waiting] = level

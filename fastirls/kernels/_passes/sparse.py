@@ -5,28 +5,38 @@ Column numbers are unsigned, which spares Numba's test for negative indices.
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from ..._runtime.jit import helper, kernel, specialised
-from .._select import MAGNITUDE_BITS
+from .._simd.host import MAGNITUDE_BITS
 from .._simd.tiles import TILE_ROWS
-from .dense import GRAM, RESIDUALS
+from .dense import Depth
 from .row_terms import apply_counts, start_values
 
-Csr = tuple[np.ndarray, np.ndarray, np.ndarray]  # where each row starts, and each entry's column and value
-Centring = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # centred, their slots or -1, centre, factor
+
+class Csr(NamedTuple):
+    starts: np.ndarray  # of each row's entries
+    columns: np.ndarray
+    values: np.ndarray
+
+
+class Centring(NamedTuple):
+    centred: np.ndarray  # columns
+    slots: np.ndarray  # each column's place among those, or -1
+    centre: np.ndarray
+    factor: np.ndarray
 
 
 @helper
 def _new_tile(X: Csr, centring: Centring, start: int, stop: int) -> Csr:
     """Room for the design's entries in any one tile of rows."""
-    starts = X[0]
     most = 0
     for first in range(start, stop, TILE_ROWS):
-        most = max(most, starts[min(first + TILE_ROWS, stop)] - starts[first])
-    size = most + TILE_ROWS * len(centring[0])
-    return np.zeros(TILE_ROWS + 1, np.uint64), np.empty(size, np.uint32), np.empty(size)
+        most = max(most, X.starts[min(first + TILE_ROWS, stop)] - X.starts[first])
+    size = most + TILE_ROWS * len(centring.centred)
+    return Csr(np.zeros(TILE_ROWS + 1, np.uint64), np.empty(size, np.uint32), np.empty(size))
 
 
 @helper
@@ -41,7 +51,8 @@ def _pack(X: Csr, centring: Centring, first: int, n_rows: int, tile: Csr) -> Non
         for i in range(n_rows + 1):
             ends[i] = starts[first + i] - starts[first]
         for entry in range(len(indices)):
-            j = columns[entry] = np.uint32(indices[entry])
+            j = np.uint32(indices[entry])
+            columns[entry] = j
             values[entry] = cells[entry] * factor[j]
         return
     size = 0
@@ -120,7 +131,7 @@ def sweep_with(evaluate: Callable[..., None]) -> Callable[..., np.ndarray]:
     ) -> np.ndarray:
         """As the dense sweep, but at depth GRAM the sums end with half of design' W design, row after row."""
         p = len(model)
-        height = p if depth == GRAM else 0
+        height = p if depth == Depth.GRAM else 0
         sums = np.zeros(p + n_totals + height * p)
         totals = sums[p : p + n_totals]
         half = sums[p + n_totals :].reshape(height, p)
@@ -136,13 +147,13 @@ def sweep_with(evaluate: Callable[..., None]) -> Callable[..., np.ndarray]:
             start_values(kind, y[first:], offset[first:], model[0], values)
             for i in range(n_rows):
                 values[i] -= scores[i]
-            if depth == RESIDUALS:
+            if depth == Depth.RESIDUALS:
                 continue
             row_weights = weights[first : first + n_rows] if len(weights) else scratch[3, :n_rows]
             evaluate(kind, constants, y[first:], trials[first:], values, counts[first:], row_weights, scores, totals)
             sums[0] += apply_counts(counts[first:], row_weights, scores, counted)
             _add_transposed(tile, scores, sums[1:p])
-            if depth == GRAM:
+            if depth == Depth.GRAM:
                 _add_half_gram(tile, counted, half)
         return sums
 
@@ -220,7 +231,8 @@ def row_norms(
     X: Csr, centring: Centring, shift: np.ndarray, shift_norm: float, start: int, stop: int, out: np.ndarray
 ) -> None:
     """The length of each row of the design less `shift`, without its 1. No square overflows or underflows."""
-    ends, columns, values = tile = _new_tile(X, centring, start, stop)
+    tile = _new_tile(X, centring, start, stop)
+    ends, columns, values = tile
     for first in range(start, stop, TILE_ROWS):
         part = out[first : min(first + TILE_ROWS, stop)]
         _pack(X, centring, first, len(part), tile)
@@ -239,7 +251,8 @@ def row_norms(
 @kernel
 def quadratic_forms(X: Csr, centring: Centring, form: np.ndarray, start: int, stop: int, out: np.ndarray) -> None:
     """x' form x for each row x of the design. The form is symmetric, and has no negative eigenvalue."""
-    ends, columns, values = tile = _new_tile(X, centring, start, stop)
+    tile = _new_tile(X, centring, start, stop)
+    ends, columns, values = tile
     for first in range(start, stop, TILE_ROWS):
         part = out[first : min(first + TILE_ROWS, stop)]
         _pack(X, centring, first, len(part), tile)
@@ -257,7 +270,8 @@ def quadratic_forms(X: Csr, centring: Centring, form: np.ndarray, start: int, st
 @kernel
 def add_grouped_sums(X: Csr, centring: Centring, values: np.ndarray, codes: np.ndarray, sums: np.ndarray) -> None:
     """Add each row of the design, times its value, to the row of `sums` that its code names."""
-    ends, columns, cells = tile = _new_tile(X, centring, 0, len(values))
+    tile = _new_tile(X, centring, 0, len(values))
+    ends, columns, cells = tile
     for first in range(0, len(values), TILE_ROWS):
         n_rows = min(TILE_ROWS, len(values) - first)
         _pack(X, centring, first, n_rows, tile)

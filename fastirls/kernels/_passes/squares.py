@@ -25,9 +25,4 @@ def explained_sums(
         first += shares[i] * z
         second += shares[i] * z * z
         left += shares[i] * miss * miss
-    sums = np.empty(4)
-    sums[0] = total
-    sums[1] = first
-    sums[2] = second
-    sums[3] = left
-    return sums
+    return np.array((total, first, second, left))

@@ -9,7 +9,8 @@ import numpy as np
 from ..._runtime.jit import helper, kernel
 from .._linalg import factorise, solve
 from .._passes.row_terms import BISQUARE, weigh
-from .._select import MAGNITUDE_BITS, _select
+from .._select import key_at
+from .._simd.host import MAGNITUDE_BITS
 from .._simd.streams import subtract_product
 
 S_TUNING = 1.54764  # the bisquare's constant at which rho, scaled to a maximum of 1, has a Gaussian mean of 1/2
@@ -52,7 +53,7 @@ def _trim(residuals: np.ndarray, n_kept: int, keys: np.ndarray, weights: np.ndar
     bits = residuals.view(np.int64)
     for i in range(len(bits)):
         keys[i] = bits[i] & MAGNITUDE_BITS
-    limit = _select(keys, n_kept - 1)
+    limit = key_at(keys, np.empty(0), float(n_kept))
     n_tied = n_kept
     total = 0.0
     for i in range(len(bits)):

@@ -11,6 +11,8 @@ from scipy.linalg import lapack, solve_triangular
 from scipy.linalg.blas import dnrm2
 
 from ..._stats.scales import weighted_norm
+from ..._storage.rows import Sweep
+from ...kernels._passes.dense import Depth
 from ...kernels._passes.row_terms import GIVEN, RowTerm
 from .._model.effects import Effects
 from .._model.problem import MOST_COLUMNS, ROUNDING, Problem
@@ -166,9 +168,9 @@ class WeightedSolve:
         problem = self.problem
         slopes = model[: len(problem.free)]
         response = problem.response_at(model)
-        self.gradient, gram, self.totals = problem.rows.sweep(
-            problem.frame, response, slopes, term, self.residuals, self.weights, with_gram
-        )
+        depth = Depth.GRAM if with_gram else Depth.GRADIENT
+        sweep = Sweep(problem.frame, response, slopes, term, self.residuals, self.weights, depth)
+        self.gradient, gram, self.totals = problem.rows.sweep(sweep)
         if not self._has_swept:
             problem.check_residuals(self.residuals)
             self._has_swept = True
@@ -235,7 +237,9 @@ class WeightedSolve:
         rows = problem.rows.subset(changed)
         response = problem.response.take(changed)
         gains = weights[changed] - self.weights[changed]
-        gradient, difference, _ = rows.sweep(problem.frame, response, model, RowTerm(GIVEN), np.empty(0), gains, True)
+        gradient, difference, _ = rows.sweep(
+            Sweep(problem.frame, response, model, RowTerm(GIVEN), weights=gains, depth=Depth.GRAM)
+        )
         gram = self.gram + difference
         # Subtracting rows that dominate a column would cancel what the others hold.
         factor = factor_gram(problem, gram) if (gram.diagonal() >= self._diagonal / 2).all() else None

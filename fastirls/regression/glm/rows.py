@@ -10,7 +10,7 @@ from ..._runtime.threads import collect, row_blocks
 from ..._storage.dask import ResidentRows
 from ..._storage.dense import DenseRows, optional
 from ..._storage.resident import each_row, is_resident, over_rows
-from ..._storage.rows import Frame, Response, Survey
+from ..._storage.rows import Frame, Response, Survey, Sweep
 from ...kernels._passes.row_terms import RowTerm
 from .._model.problem import Problem
 from .terms.likelihood import describe_rows
@@ -43,8 +43,7 @@ def totals_at(response: Response, term: RowTerm, intercept: float = 0.0) -> np.n
 def _totals(*vectors: Any, term: RowTerm, intercept: float) -> np.ndarray:
     response = Response(*vectors)
     rows = no_columns(len(optional(response.y)))
-    unused = np.empty(0)
-    return rows.sweep(Frame.identity(0), response, np.array([intercept]), term, unused, unused, False).totals
+    return rows.sweep(Sweep(Frame.identity(0), response, np.array([intercept]), term)).totals
 
 
 def no_columns(n: int) -> DenseRows:
