@@ -48,6 +48,18 @@ class Flag(enum.IntFlag):
     LOW_ROWS_REJECTED = enum.auto()
     NO_GAP = enum.auto()
     LIGHT_ROWS_REJECTED = enum.auto()
+    TOO_MANY_OUTLIERS = enum.auto()
+    GROUP_KEPT = enum.auto()
+    EXCESS_VARIANCE = enum.auto()
+    CORRELATED_COLUMNS = enum.auto()
+    NO_SIGNAL = enum.auto()
+    DIVERGED = enum.auto()
+    STALLED = enum.auto()
+    PLATEAU = enum.auto()
+    TIED_COMPONENTS = enum.auto()
+    SINGULAR = enum.auto()
+    GROUP_CUT = enum.auto()
+    EMPTY_LIST = enum.auto()
     OTHER = enum.auto()
 
 
@@ -88,6 +100,9 @@ ENDINGS = {
         "no convergence; raise max_iter or tol",
         "no convergence in max_iter={max_iter} iterations; {advice}",
     ),
+    Flag.TIED_COMPONENTS: Entry(
+        OUT_OF_STEPS, "", "the components did not converge, as their variances nearly tie; try fewer"
+    ),
     Flag.FAR_FROM_MAJORITY: Entry(
         BROKE_DOWN,
         _BROKE,
@@ -125,6 +140,49 @@ ENDINGS = {
     ),
     Flag.ILL_CONDITIONED: Entry(
         BROKE_DOWN, _BROKE, "A is too ill-conditioned to meet A x = b to tol; rescale its columns, or raise tol"
+    ),
+    Flag.TOO_MANY_OUTLIERS: Entry(
+        BROKE_DOWN,
+        "",
+        "{n_outliers} of {n_rows} rows, with {share:.1%} of the weight, are outliers; {advice}, unless the inliers "
+        "themselves have heavy tails or fall into groups",
+    ),
+    Flag.GROUP_KEPT: Entry(
+        BROKE_DOWN, "", "too many rows lie apart in groups, so some were kept and are part of the fit; {advice}"
+    ),
+    Flag.EXCESS_VARIANCE: Entry(
+        BROKE_DOWN,
+        "",
+        "the rows that are left still have too much variance in one direction; {advice}, or check the inliers' "
+        "variance or covariance, which is taken for spherical if none is given",
+    ),
+    Flag.CORRELATED_COLUMNS: Entry(
+        BROKE_DOWN,
+        "",
+        "the rows that are left still have correlated columns, so only groups that lie apart were removed; {advice}, "
+        "unless the inliers' own columns are correlated",
+    ),
+    Flag.NO_SIGNAL: Entry(
+        BROKE_DOWN,
+        "",
+        "the fit leaves residuals {scale:.2g} times the size of y; unless the noise is that large, raise rank or a "
+        "stated contamination, take more measurements, or check that the matrix is positive semidefinite",
+    ),
+    Flag.DIVERGED: Entry(BROKE_DOWN, "", "the descent diverges; {shorter_steps}"),
+    Flag.STALLED: Entry(
+        BROKE_DOWN, "", "no step lowers the gradient; check that gradients are those of a loss that has a minimum"
+    ),
+    Flag.PLATEAU: Entry(
+        BROKE_DOWN,
+        "",
+        "the descent ran onto a plateau, where the rows that it kept no longer determine x; start nearer the minimum, "
+        "or lower contamination if a few valid rows carry a parameter",
+    ),
+    Flag.SINGULAR: Entry(
+        EXACT_FIT,
+        "",
+        "{columns} of X: constant or collinear in the {n_kept} rows that are kept; they lie on a hyperplane, so the "
+        "covariance is singular, of rank {rank}",
     ),
     Flag.EXACT: Entry(EXACT_FIT, "", ""),
     Flag.EXACT_MAJORITY: Entry(
@@ -212,6 +270,16 @@ ENDINGS = {
         "",
         "the fit takes sample_weight for counts of rows, and rejects {share:.0%} of the rows, mostly those of low "
         "weight; if the weights are 1 / variance, pass weight_type='precision'",
+    ),
+    Flag.GROUP_CUT: Entry(
+        None,
+        "",
+        "{share:.0%} of the rows lie apart and were cut, and in {column} their median is {median:.4g}, against "
+        "{centre:.4g} for the others; if they are a natural group, fit the groups one by one, or try a contamination "
+        "below its share",
+    ),
+    Flag.EMPTY_LIST: Entry(
+        None, "", "no group stands out that holds {min_share:.0%} of the rows; try a smaller min_share"
     ),
     Flag.OTHER: Entry(None, "", ""),  # a warning that is not in this table, such as one about the input
 }

@@ -161,14 +161,16 @@ def descent(quick: bool) -> str:
     return markdown("`robust_gradient_descent`", legend, header, rows)
 
 
-_PRIORS = "OUTLIER_PRICE TAIL_PRICE CLUSTER_ODDS NARROW_ODDS GAUSSIAN_ODDS NARROW VALLEY REMOTE TIGHTEST CELLS_APART"
+_PRIORS = (
+    "OUTLIER_PENALTY TAIL_PENALTY CLUSTER_ODDS NARROW_ODDS GAUSSIAN_ODDS NARROW VALLEY REMOTE TIGHTEST CELLS_APART"
+)
 
 
 def priors(quick: bool) -> str:
     """What the covariance's priors are worth: each is halved and doubled in turn."""
     chosen = tuning_tables(quick)
     attacks = "none", "tight cluster at 3 SD"
-    settings = [("OUTLIER_PRICE", 1.0)]
+    settings = [("OUTLIER_PENALTY", 1.0)]
     for name in _PRIORS.split():
         settings += [(name, 0.5), (name, 2.0)]
     rows = []

@@ -1,140 +1,105 @@
-"""The one ending of every estimator and optimiser: its status, and the warning that goes with it."""
+"""How an estimator or optimiser ends: its bound on the outliers, its flags and its result's fields."""
 
 import math
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._ending import BROKE_DOWN, CONVERGED, OUT_OF_STEPS
+from .._ending import Flag, announce, ending
 from .._input.arrays import describe_columns
-from .._runtime.warnings import ConvergenceWarning, warn
+from .._input.options import check_number
+from .._iterate.driver import Run
 from .._stats.scales import NORMAL_MAD
 from ._input import Table, by_column
-from ._result import DISCOUNTED, discounted
 
-_LARGE_GROUP = 0.1  # of the rows
-_GARBAGE = 500.0  # standard deviations: rows that are farther are not taken for a natural group
+# The values that an unstated `contamination` takes in turn. Starting at the last would triple the share of valid
+# rows that `robust_mean` cuts on the accuracy suite.
+BOUNDS = 0.2, 0.35, 0.49
+DISCOUNTED = 0.25  # of its share of the weight: a row with less is an outlier, by definition
+_OVER_BOUND = Flag.TOO_MANY_OUTLIERS | Flag.GROUP_KEPT | Flag.EXCESS_VARIANCE | Flag.CORRELATED_COLUMNS | Flag.NO_SIGNAL
 
 
-class Finished(Protocol):
+def contamination_bounds(contamination: float | None) -> Sequence[float]:
+    """The bounds to fit with, until the data do not exceed one."""
+    return BOUNDS if contamination is None else [check_number("contamination", contamination, 0, 0.5)]
+
+
+class Outcome(NamedTuple):
+    """What a fit under one bound made of the rows. Nothing has been announced yet, except by the driver."""
+
+    run: Run[Any]
+    weights: np.ndarray
+    outliers: np.ndarray
+    flags: Flag = Flag.NONE
+
     @property
-    def n_iter(self) -> int: ...
+    def exceeds_bound(self) -> bool:
+        return self.run.converged and bool(self.flags & _OVER_BOUND)
 
-    @property
-    def converged(self) -> bool: ...
-
-
-def ending(
-    run: Finished,
-    weights: np.ndarray,
-    present: np.ndarray,
-    contamination: float,
-    complaint: str | None,
-    advice: str = "",
-) -> dict[str, Any]:
-    """A `WeightedResult`'s fields. A `complaint` says how the data contradict `contamination`, and is a warning."""
-    status = OUT_OF_STEPS if not run.converged else BROKE_DOWN if complaint else CONVERGED
-    if status == BROKE_DOWN:
-        warn(f"{complaint}; try a contamination above {contamination:g}{advice}", ConvergenceWarning)
-    return {
-        "weights": weights,
-        "outliers": discounted(weights, present),
-        "converged": status == CONVERGED,
-        "status": status,
-        "n_iter": run.n_iter,
-    }
+    def fields(self, counts: np.ndarray, bound: float, **facts: Any) -> dict[str, Any]:
+        """Announce the flags, and return a `WeightedResult`'s fields."""
+        flags = self.flags if self.run.converged else self.flags & ~_OVER_BOUND
+        for flag in flags & ~Flag.EXACT:
+            announce(
+                flag,
+                n_outliers=np.count_nonzero(self.outliers),
+                n_rows=np.count_nonzero(counts),
+                share=counts[self.outliers].sum() / counts.sum(),
+                advice=f"try a contamination above {bound:g}"
+                if bound < BOUNDS[-1]
+                else "check that a majority is valid",
+                **facts,
+            )
+        flags |= Flag.NONE if self.run.converged else Flag.OUT_OF_STEPS
+        return {"weights": self.weights, "outliers": self.outliers, "n_iter": self.run.n_iter} | ending(flags)
 
 
-def table_ending(
-    table: Table,
-    run: Finished,
-    weights: np.ndarray,
-    distances: Sequence[np.ndarray],
-    contamination: float,
-    complaint: str | None = None,
-    advice: str = "",
-    outliers: np.ndarray | None = None,
-) -> dict[str, Any]:
-    """A `MeanResult`'s fields, apart from the estimate. The rows' `distances`, of one kind or more, give `scores`.
+def judge(table: Table, run: Run[Any], weights: np.ndarray, flags: Flag = Flag.NONE) -> Outcome:
+    """The outliers are the rows with under a quarter of their share of the weight, and too many are flagged.
 
-    Unless the `outliers` are given, they are the rows that lost their weight, and too many are a complaint.
+    Soft weights can spread the discarded mass over more rows than the bound allows, though that mass is
+    within it. Then only the lightest rows are outliers.
     """
-    if outliers is None:
-        outliers = _lost_weight(table, weights, contamination)
-        complaint = complaint or excess_outliers(table, outliers, contamination)
-    fields = ending(run, weights, table.present, contamination, complaint, advice)
-    return fields | {"outliers": outliers, "scores": _scores(table, distances, outliers), "_labels": table.labels}
+    total = table.total
+    allowed = math.ceil(table.contamination * total * (1 - 1e-12))
+    ratios = np.where(table.present, weights * total / table.counts, np.inf)
+    outliers = ratios < DISCOUNTED
+    if table.counts @ outliers > allowed + 1e-9:
+        if ratios[table.present].max() * (total - allowed) <= total * (1 + 1e-9):
+            order = np.argsort(ratios)
+            outliers &= ratios < ratios[order[np.searchsorted(np.cumsum(table.counts[order]), allowed, side="right")]]
+        else:
+            flags = flags or Flag.TOO_MANY_OUTLIERS
+    return Outcome(run, weights, outliers, flags)
 
 
-def ending_with_groups(
-    table: Table,
-    run: Finished,
-    weights: np.ndarray,
-    distances: Sequence[np.ndarray],
-    contamination: float,
-    complaint: str | None,
-) -> dict[str, Any]:
-    """`table_ending` for an estimator that cannot tell a planted group from a natural one, and says if it cut one."""
-    group = _distinct_group(table, weights > 0)
-    advice = f", or fit natural groups one by one: {group}" if group else ""
-    fields = table_ending(table, run, weights, distances, contamination, complaint, advice)
-    if group and fields["converged"]:
-        warn(f"{group}; if they are a natural group, fit the groups one by one, or try a contamination below its share")
-    return fields
+def table_fields(table: Table, outcome: Outcome, distances: Sequence[np.ndarray], **facts: Any) -> dict[str, Any]:
+    """A `MeanResult`'s fields, apart from the estimate. The rows' `distances`, of one kind or more, give `scores`."""
+    fields = outcome.fields(table.counts, table.contamination, **facts)
+    return fields | {"scores": _scores(table, distances, outcome.outliers), "_labels": table.labels}
 
 
-def _distinct_group(table: Table, kept: np.ndarray) -> str | None:
-    """What sets the rows that were cut apart, if they are many, and three quarters lie to one side in a column."""
-    share = round(float(table.counts @ ~kept) / table.total, 2)
-    is_kept = kept[table.sample]
-    if share <= _LARGE_GROUP or is_kept.all() or not is_kept.any():
-        return None
+def announce_cut_group(table: Table, outliers: np.ndarray) -> None:
+    """Warn of a group that may be natural: over a tenth of the rows, three quarters of them to one side in a column."""
+    garbage = 500.0  # standard deviations: rows that are farther are not taken for a natural group
+    share = round(float(table.counts @ outliers) / table.total, 2)
+    is_kept = ~outliers[table.sample]
+    if share <= 0.1 or is_kept.all() or not is_kept.any():
+        return
 
     def compare(_: slice, cells: np.ndarray) -> np.ndarray:
         centre = np.median(cells[is_kept], axis=0)
         lower, median, upper = np.quantile(cells[~is_kept], [0.25, 0.5, 0.75], axis=0, method="nearest")
         deviation = np.hypot.reduce(cells[is_kept] - centre, initial=0) / np.count_nonzero(is_kept) ** 0.5
         gap = np.maximum(lower - centre, centre - upper)
-        return np.array([np.where(deviation > 0, gap / deviation, _GARBAGE * np.sign(gap)), median, centre])
+        return np.array([np.where(deviation > 0, gap / deviation, garbage * np.sign(gap)), median, centre])
 
     gaps, medians, centres = by_column(table.rows, table.sample, compare)
     j = gaps.argmax()
-    if not 0 < gaps[j] <= _GARBAGE:
-        return None
-    return (
-        f"{share:.0%} of the rows lie apart and were cut, and in {describe_columns(table.labels, np.array([j]))} "
-        f"their median is {medians[j]:.4g}, against {centres[j]:.4g} for the others"
-    )
-
-
-def allowed_outliers(total: float, contamination: float) -> int:
-    return math.ceil(contamination * total * (1 - 1e-12))
-
-
-def excess_outliers(table: Table, outliers: np.ndarray, contamination: float) -> str | None:
-    """The complaint if there are more outliers than `contamination` allows."""
-    count = float(table.counts @ outliers)
-    if count <= allowed_outliers(table.total, contamination) + 1e-9:
-        return None
-    share = f"{count / table.total:.1%}" + " of the weight" * (table.sample_weight is not None)
-    return f"{np.count_nonzero(outliers)} of {table.n_present} rows ({share}) are outliers"
-
-
-def _lost_weight(table: Table, weights: np.ndarray, contamination: float) -> np.ndarray:
-    """The rows with under a quarter of their share.
-
-    Soft weights can spread the discarded mass over more rows than `contamination` allows, though that mass is
-    within it. Then only the lightest rows are outliers.
-    """
-    total = table.total
-    allowed = allowed_outliers(total, contamination)
-    ratios = np.where(table.present, weights * total / table.counts, np.inf)
-    outliers = ratios < DISCOUNTED
-    if table.counts @ outliers > allowed and ratios[table.present].max() * (total - allowed) <= total * (1 + 1e-9):
-        order = np.argsort(ratios)
-        outliers &= ratios < ratios[order[np.searchsorted(np.cumsum(table.counts[order]), allowed, side="right")]]
-    return outliers
+    if 0 < gaps[j] <= garbage:
+        column = describe_columns(table.labels, np.array([j]))
+        announce(Flag.GROUP_CUT, share=share, column=column, median=medians[j], centre=centres[j])
 
 
 def _scores(table: Table, distances: Sequence[np.ndarray], outliers: np.ndarray) -> np.ndarray:

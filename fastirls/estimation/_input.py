@@ -30,6 +30,7 @@ class Table(NamedTuple):
     sample: np.ndarray  # ascending indices of some rows, repeated in proportion to their counts
     centre: np.ndarray  # the sample's upper median in each column: one of its cells
     radii: np.ndarray  # each row's distance from the centre; NaN or infinite if it has a missing cell
+    contamination: float  # the bound on the outliers' share that this fit assumes
     sample_weight: np.ndarray | None = None  # as given
 
     @property
@@ -133,7 +134,7 @@ def survey(rows: Rows, counts: np.ndarray, contamination: float, rng: np.random.
         radii = fold_strips(rows, np.arange(rows.n), norms, lambda first, second: np.hypot(first, second))
     else:
         radii = rows.row_norms(Frame(centre, np.ones(rows.d)))
-    return Table(rows, None, counts, present, sample, centre, radii)
+    return Table(rows, None, counts, present, sample, centre, radii, contamination)
 
 
 def fold_strips(
@@ -166,6 +167,7 @@ def draw_among(counts: np.ndarray, size: int, rng: np.random.Generator) -> np.nd
     positive = counts[present]
     if (positive == positive[0]).all():
         return present[draw_rows(len(present), None, len(present), size, rng)]
+    positive = positive / min(positive.mean(), 1)  # light rows that are drawn from alone still count
     total = float(positive.sum())
     size = size if _is_whole(positive) else min(size, 2 * len(present))  # more would only be copies
     return present[draw_rows(len(present), positive, total, size, rng)]

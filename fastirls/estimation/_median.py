@@ -9,7 +9,7 @@ from .._iterate.driver import Callback, Driver, Steps
 from .._runtime.settings import entry_point
 from .._stats.scales import magnitude_at, weighted_norm
 from .._storage.rows import Frame
-from ._ending import table_ending
+from ._ending import Outcome, table_fields
 from ._input import Table, prepare, usual_reach
 from ._result import MeanResult
 
@@ -70,7 +70,7 @@ def geometric_median(
     typical = magnitude_at(distances, table.counts, table.total / 2 + 1e-9)
     outliers = table.present & (distances > usual_reach(typical, table.rows.d))
     distances = np.where(table.present, distances, table.radii)
-    return MeanResult(mean=point, **table_ending(table, run, weights, [distances], 0.5, outliers=outliers))
+    return MeanResult(mean=point, **table_fields(table, Outcome(run, weights, outliers), [distances]))
 
 
 def _weiszfeld(table: Table, point: np.ndarray, tol: float) -> Steps[tuple[np.ndarray, np.ndarray]]:

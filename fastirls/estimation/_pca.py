@@ -6,17 +6,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._input.options import NanPolicy, Seed, as_generator, check_count, check_number
+from .._ending import Flag
+from .._input.options import NanPolicy, Seed, as_generator, check_count
 from .._iterate.driver import Callback, Driver, Steps
 from .._runtime.settings import entry_point
-from .._runtime.warnings import ConvergenceWarning, warn
 from .._stats.valleys import groups_at_ends
 from .._storage.dense import DenseRows
 from .._storage.rows import Frame
 from ._covariance.mixture import FIRST_CLUSTER, edge
 from ._covariance.sample import tied_shares
-from ._covariance.search import final_fit, honest_rows
-from ._ending import ending_with_groups
+from ._covariance.search import final_fit, find_inliers
+from ._ending import announce_cut_group, contamination_bounds, judge, table_fields
 from ._input import Table, by_column, draw_among, fold_strips, prepare, survey
 from ._mean.spectrum import Space, Spectrum, euclidean_space
 from ._result import PCAResult
@@ -35,7 +35,7 @@ _ROUNDING = 1e-6  # of a distance: what its square, less the squares of its part
 class State(NamedTuple):
     kept: np.ndarray
     spectrum: Spectrum
-    complaint: str | None = None
+    flags: Flag
 
 
 @entry_point
@@ -44,7 +44,7 @@ def robust_pca(
     *,
     n_components: int,
     sample_weight: ArrayLike | None = None,
-    contamination: float = 0.2,
+    contamination: float | None = None,
     max_iter: int = 50,
     callback: Callback | None = None,
     progress: bool = False,
@@ -83,23 +83,26 @@ def robust_pca(
     >>> int(fit.components[0].argmax()), int(fit.outliers.sum())
     (0, 10)
     """
-    contamination = check_number("contamination", contamination, 0, 0.5)
     k = check_count("n_components", n_components)
     driver = Driver(max_iter, callback, "try a larger max_iter", progress)
     generator = as_generator(rng)
-    table = prepare(X, sample_weight, nan_policy, contamination, generator)
-    if k > min(table.n_present - 1, table.rows.d):
-        raise ValueError(
-            f"n_components is {k}, but X has {table.n_present} rows and {table.rows.d} columns, "
-            f"so at most {min(table.n_present - 1, table.rows.d)} components"
-        )
-    space = euclidean_space(table, generator)
-    run = driver.run(_steps(table, space, k, contamination), lambda state: _signed(state.spectrum.vectors[:k]))
-    weights = table.shares(run.state.kept)
+    for bound in contamination_bounds(contamination):
+        table = prepare(X, sample_weight, nan_policy, bound, generator)
+        if k > (most := min(table.n_present - 1, table.rows.d)):
+            raise ValueError(
+                f"n_components is {k}, but X has {table.n_present} rows and {table.rows.d} columns, "
+                f"so at most {most} components"
+            )
+        space = euclidean_space(table, generator)
+        run = driver.run(_steps(table, space, k), lambda state: _signed(state.spectrum.vectors[:k]))
+        weights = table.shares(run.state.kept)
+        outcome = judge(table, run, weights, run.state.flags)
+        if not outcome.exceeds_bound:
+            break
+    announce_cut_group(table, outcome.outliers)
     spectrum = run.state.spectrum if space.is_narrow else space.spectrum(weights, k, 1e-8)
     if not spectrum.is_accurate:
-        warn("the components did not converge, as their variances nearly tie; try fewer", ConvergenceWarning)
-        run = run._replace(converged=False)
+        outcome = outcome._replace(flags=outcome.flags | Flag.TIED_COMPONENTS)
     variances = np.maximum(spectrum.values[:k], 0)
     along = space.project(spectrum.offset, spectrum.vectors[:k])
     across = _across(space, spectrum, along, space.distances(spectrum.offset))
@@ -119,11 +122,11 @@ def robust_pca(
         score_distances=within,
         orthogonal_distances=across * unit,
         _nan_policy=nan_policy,
-        **ending_with_groups(table, run, weights, [within, across], contamination, run.state.complaint),
+        **table_fields(table, outcome, [within, across]),
     )
 
 
-def _steps(table: Table, space: Space, k: int, contamination: float) -> Steps[State]:
+def _steps(table: Table, space: Space, k: int) -> Steps[State]:
     """The first fit leaves out the rows of large norm, but only as a start: they are judged like all others.
 
     A fit that outliers have turned leaves honest rows off its span, so those are judged again once it has settled.
@@ -134,7 +137,7 @@ def _steps(table: Table, space: Space, k: int, contamination: float) -> Steps[St
     # A dummy splits the rows into slabs along any axis that it loads on, which its grain blurs again.
     ties = by_column(table.rows, draw_among(table.counts, 256, rng), lambda _, cells: tied_shares(cells))
     units = column_units(table)
-    column_scales = space.frame.factor / limit_steps(table, units, contamination).factor * units.varies
+    column_scales = space.frame.factor / limit_steps(table, units).factor * units.varies
     column_grain = ties * column_scales
     # Mostly zero columns leave most rows at distance 0, though a few steps in one of them are ordinary.
     steps = _STEPS * column_grain * units.mostly_tied
@@ -155,22 +158,22 @@ def _steps(table: Table, space: Space, k: int, contamination: float) -> Steps[St
         across = np.maximum(across, _ROUNDING * (outside * column_scales).max())
         is_ordinary = across < (outside * steps).max()
         left = judged & (is_ordinary | ~_off_span(across, across[usual], across[table.sample], d - n_screened))
-        complaint = None
+        flags = Flag.NONE
         if n_screened:
             grain = np.linalg.norm(spectrum.vectors[:n_screened] * column_grain, axis=1)
-            rejected, complaint = _rejected(along[:n_screened].T, grain, table.counts * judged, k, contamination, rng)
+            rejected, flags = _rejected(along[:n_screened].T, grain, table.counts * judged, k, table.contamination, rng)
             left &= ~rejected
             unrejected &= ~(rejected & judged)
         if 2 * (table.counts @ left) < table.total or np.count_nonzero(left) <= k:
             left = kept
-            complaint = "half of the rows lie far from the components of the others"
+            flags = Flag.GROUP_KEPT
         # Among many rows some always lie on the border, and a few of those cannot turn the components.
         is_settled = bool(np.count_nonzero(left != kept) <= _BORDERLINE * table.n_present)
         if is_settled and not np.array_equal(left, kept):
             kept = left
             spectrum = space.spectrum(table.shares(left), min(k + _SPARE, d), 1e-3)
-        is_retried = is_settled and may_retry and not complaint and (start & unrejected & ~kept).any()
-        yield State(kept, spectrum, complaint), is_settled and not is_retried
+        is_retried = is_settled and may_retry and not flags and (start & unrejected & ~kept).any()
+        yield State(kept, spectrum, flags), is_settled and not is_retried
         may_retry &= not is_retried
         judged = unrejected.copy() if is_retried else left
         kept = left
@@ -229,7 +232,7 @@ def _rejected(
     k: int,
     contamination: float,
     rng: np.random.Generator,
-) -> tuple[np.ndarray, str | None]:
+) -> tuple[np.ndarray, Flag]:
     """The rows that the robust covariance rejects beyond two edges. Nearer ones are often a natural group.
 
     A cluster that would make a large component of its own gets no such benefit of the doubt.
@@ -238,7 +241,7 @@ def _rejected(
     table = survey(DenseRows(coordinates), counts, contamination, rng)
     centre, factor = column_units(table).frame
     frame = Frame(centre, 1 / np.maximum(1 / factor, grain))
-    found = Driver(20).run(honest_rows(table, frame, contamination, rng, grain * frame.factor)).state
+    found = Driver(20).run(find_inliers(table, frame, rng, grain * frame.factor)).state
     kept, _, distances = final_fit(table, frame, found.kept)
     limits = np.full(len(kept), 2 * edge(table.rows.d))
     for label in range(FIRST_CLUSTER, found.labels.max() + 1):  # a cluster goes whole if a quarter is that far
@@ -246,7 +249,7 @@ def _rejected(
             distances[members] = np.maximum(distances[members], np.quantile(distances[members], 0.75, method="lower"))
             if _makes_component(coordinates, counts * members, counts * kept, k):
                 limits[members] = edge(table.rows.d)
-    return ~kept & (distances > limits), found.complaint
+    return ~kept & (distances > limits), found.flags
 
 
 def _makes_component(coordinates: np.ndarray, group: np.ndarray, others: np.ndarray, k: int) -> bool:

@@ -15,8 +15,6 @@ from .._runtime.stored import Stored
 from .._storage.rows import Frame, Rows
 from ._whitening import Ellipsoid, models_about
 
-DISCOUNTED = 0.25  # of its share of the weight: a row with less is an outlier
-
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class WeightedResult(Stored):
@@ -167,8 +165,3 @@ class PCAResult(MeanResult):
         about_mean = Frame(self.mean, np.ones(rows.d))
         coordinates = rows.products(about_mean, models_about(np.zeros(rows.d), self.components)).T
         return np.where(incomplete[:, None], np.nan, coordinates)
-
-
-def discounted(weights: np.ndarray, present: np.ndarray) -> np.ndarray:
-    """A mask of the present rows with under a quarter of an equal share of the weight."""
-    return present & (weights < DISCOUNTED / np.count_nonzero(present))

@@ -58,7 +58,7 @@ def column_units(table: Table) -> Units:
     )
 
 
-def limit_steps(table: Table, units: Units, contamination: float) -> Frame:
+def limit_steps(table: Table, units: Units) -> Frame:
     """The frame for a mean, in which a tied column's unit is at most three times the inliers' radius.
 
     Otherwise a value planted in a constant column would pass for a rare category, and move its mean at will.
@@ -67,7 +67,7 @@ def limit_steps(table: Table, units: Units, contamination: float) -> Frame:
     """
     centre, factor = units.frame
     radii = table.radii[table.sample]
-    radius = np.quantile(radii, 1 - contamination, method="inverted_cdf")
+    radius = np.quantile(radii, 1 - table.contamination, method="inverted_cdf")
     # Where nearly all rows equal the centre, the others set the radius, unless they lie at one distance.
     if len(others := radii[radii > 0]) and others.max() > 1.25 * others.min():
         radius = max(radius, np.quantile(others, 0.25, method="lower"))

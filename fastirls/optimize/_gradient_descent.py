@@ -6,30 +6,26 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._ending import Flag
 from .._input.options import NanPolicy, check_number
 from .._iterate.driver import Callback, Driver, Steps
 from .._runtime.settings import entry_point
-from ..estimation._ending import ending
+from ..estimation._ending import contamination_bounds
 from ._callbacks import PerRow, as_point
-from ._gradient_weights import HEAVY_TAILS, GradientWeights, moments, weighted_mean
+from ._gradient_weights import GradientWeights, moments, weighted_mean
 from ._lbfgs import LBFGS, step_length
 from ._plateau import is_on_plateau
-from ._result import OptimizationResult, failed
+from ._result import OptimizationResult
 
 _ROUNDING = 1e-14  # a gradient under this share of its first size is only rounding, as at an exact fit
 _DIVERGED = 1e12
 _PATIENCE = 15  # steps without a smaller gradient, after which x is taken to be at a kink
-_STUCK = "no step lowers the gradient; check that gradients are those of a loss that has a minimum"
-_PLATEAU = (
-    "the descent ran onto a plateau, where the rows that it kept no longer determine x; start nearer the minimum, "
-    "or lower contamination if a few honest rows carry a parameter"
-)
 
 
 class Iterate(NamedTuple):
     x: np.ndarray
     rows: np.ndarray  # the gradients at x
-    failure: str | None = None
+    flags: Flag
 
 
 @entry_point
@@ -37,7 +33,7 @@ def robust_gradient_descent(
     gradients: Callable[[np.ndarray], ArrayLike],
     x0: ArrayLike,
     *,
-    contamination: float = 0.2,
+    contamination: float | None = None,
     step_size: float | None = None,
     max_iter: int = 1000,
     tol: float = 1e-6,
@@ -87,7 +83,6 @@ def robust_gradient_descent(
     >>> robust_gradient_descent(lambda x: (X @ x - y)[:, None] * X, [0, 0]).x.round(1)
     array([1., 2.])
     """
-    contamination = check_number("contamination", contamination, 0, 0.5)
     tol = check_number("tol", tol, 0, 1)
     if step_size is not None:
         step_size = check_number("step_size", step_size, 0, np.inf, open_low=True)
@@ -95,17 +90,17 @@ def robust_gradient_descent(
     driver = Driver(max_iter, callback, advice, progress)
     start = as_point(x0, "x0")
     per_row = PerRow("gradients", gradients, start.shape, nan_policy)
-    weighting = GradientWeights(per_row, contamination)
-
-    steps = _descend(per_row, start.ravel(), weighting, step_size, tol)
-    run = driver.run(steps, lambda state: state.x.reshape(start.shape).copy())
-    x, rows, failure = run.state
-    present = np.isfinite(rows).all(1) | (nan_policy == "raise")
-    if failure:
-        shared = failed(run, weighting.weights, present, failure)
-    else:
-        shared = ending(run, weighting.weights, present, contamination, weighting.complaint(present), HEAVY_TAILS)
-    return OptimizationResult(x=x.reshape(start.shape), **shared)
+    for bound in contamination_bounds(contamination):
+        weighting = GradientWeights(per_row, bound)
+        steps = _descend(per_row, start.ravel(), weighting, step_size, tol)
+        run = driver.run(steps, lambda state: state.x.reshape(start.shape).copy())
+        x, rows, flags = run.state
+        present = np.isfinite(rows).all(1) | (nan_policy == "raise")
+        outcome = weighting.outcome(run, weighting.weights, present, flags)
+        if not outcome.exceeds_bound:
+            break
+    fields = outcome.fields(present, bound, shorter_steps=f"lower step_size={step_size}, or omit it")
+    return OptimizationResult(x=x.reshape(start.shape), **fields)
 
 
 def _descend(
@@ -148,14 +143,14 @@ def _descend(
             least_share = np.inf
             is_stationary = is_stuck = False
 
-        failure = None
+        flags = Flag.NONE
         if step_size is not None and sizes.max() > _DIVERGED * first_sizes.max():
-            failure = f"the descent diverges; lower step_size={step_size:g}, or omit it"
+            flags = Flag.DIVERGED
         elif is_stuck and not is_stationary:
-            failure = _STUCK
-        elif is_stationary:
-            failure = _PLATEAU if is_on_plateau(gradients, start, x, rows, weighting.weights) else None
-        yield Iterate(x, rows, failure), bool(is_stationary or failure)
+            flags = Flag.STALLED
+        elif is_stationary and is_on_plateau(gradients, start, x, rows, weighting.weights):
+            flags = Flag.PLATEAU
+        yield Iterate(x, rows, flags), bool(is_stationary or flags)
 
 
 def _quasi_newton_step(

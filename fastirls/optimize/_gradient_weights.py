@@ -3,18 +3,21 @@
 While x moves, the rows that are far or in groups are cut. Where it stops, that cut must prove its worth.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy.special import ndtri
 
+from .._ending import Flag
+from .._iterate.driver import Run
 from .._stats.scales import weighted_norm
+from ..estimation._ending import DISCOUNTED, Outcome
 from ..estimation._input import row_medians
 from ..estimation._mean.clusters import group_weights
 from ..estimation._mean.spectral import robust_weights
-from ..estimation._result import discounted
 from ._callbacks import PerRow
 from ._residuals import linear_steps, residual_sizes
 
-HEAVY_TAILS = ", unless the inliers' own gradients have heavy tails"
 _FAR = 5.0  # a row is cut if its gradient is as long as a residual of 5 standard deviations makes it
 _OVERDRAFT = 2.5  # times `contamination` may be cut in groups, so that more corruption than stated shows
 _EARNED = 3.0  # the factor by which a cut must lower the gradients' variance along its own effect
@@ -46,7 +49,7 @@ def weigh_rows(
     columns = _standardised(rows, contamination)
     weights = np.zeros(len(values))
     if is_first and seeks_groups:
-        weights[present] = robust_weights(columns.T, contamination).weights
+        weights[present] = robust_weights(columns.T, contamination).outcome.weights
         return weights
     radii = np.sqrt(np.einsum("ji,ji->i", columns, columns))
     inlier_radius = np.quantile(radii, 1 - contamination, method="inverted_cdf")
@@ -114,16 +117,17 @@ class GradientWeights:
         self._curve: list[np.ndarray] | None = None  # its `linear_steps`
         self._is_soft = False
         self._leverage = _LEVERAGE
-        self._misfit: str | None = None  # how the rows contradict `variance`
+        self._misfit = Flag.NONE  # how the rows contradict `variance`
         self.weights = np.empty(0)
 
-    def complaint(self, present: np.ndarray) -> str | None:
-        """How the rows contradict the options."""
+    def outcome(self, run: Run[Any], weights: np.ndarray, present: np.ndarray, flags: Flag = Flag.NONE) -> Outcome:
+        """Unless the descent has its own `flags`, they say how the rows contradict the options."""
         n = np.count_nonzero(present)
-        n_cut = np.count_nonzero(discounted(self.weights, present))
-        if self._variance is None and n_cut > 1.1 * self._contamination * n + 1:  # a cut takes a few inliers too
-            return f"the gradients of {n_cut} of {n} rows do not fit in with the others"
-        return self._misfit
+        outliers = present & (weights < DISCOUNTED / n)
+        allowed = 1.1 * self._contamination * n + 1  # a cut takes a few inliers too
+        if self._variance is None and np.count_nonzero(outliers) > allowed:
+            flags = flags or Flag.TOO_MANY_OUTLIERS
+        return Outcome(run, weights, outliers, flags or self._misfit)
 
     def readmit(self, x: np.ndarray, rows: np.ndarray) -> bool:
         """Where a descent has stopped, take back for good a cut that took only a tail. Returns whether it did.
@@ -157,8 +161,8 @@ class GradientWeights:
 
     def _fresh(self, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
         if self._variance is not None:
-            fit = robust_weights(rows, self._contamination, self._variance)
-            self._misfit = fit.complaint
+            fit = robust_weights(rows, self._contamination, self._variance).outcome
+            self._misfit = fit.flags
             return fit.weights
         if self._is_final:
             return np.asarray(self.weights * np.isfinite(rows).all(1))

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import cho_factor, cho_solve
 
-from .._ending import BROKE_DOWN, CONVERGED, EXACT_FIT, OUT_OF_STEPS, Status
-from .._input.options import NanPolicy, Seed, as_generator, check_number
+from .._ending import Flag
+from .._input.options import NanPolicy, Seed, as_generator
 from .._iterate.driver import Callback, Driver, Steps
 from .._runtime.settings import entry_point
-from .._runtime.warnings import ConvergenceWarning, warn
 from .._stats.scales import NORMAL_MAD, Mixture, estimate_mixture, magnitude_at, smallest_rows
+from ..estimation._ending import Outcome, contamination_bounds
 from ..estimation._mean.reweighting import most_outliers
 from ..estimation._mean.spectral import robust_weights
 from ..kernels import weighted_gram
@@ -38,7 +38,7 @@ def robust_matrix_sensing(
     y: ArrayLike,
     *,
     rank: int,
-    contamination: float = 0.2,
+    contamination: float | None = None,
     max_iter: int = 1000,
     callback: Callback | None = None,
     progress: bool = False,
@@ -79,7 +79,6 @@ def robust_matrix_sensing(
     >>> robust_matrix_sensing(A, y, rank=1).factor.round(9).T
     array([[1., 2., 3.]])
     """
-    contamination = check_number("contamination", contamination, 0, 0.5)
     driver = Driver(max_iter, callback, "raise it, or check rank", progress)
     generator = as_generator(rng)
     data = Measurements(A, y, rank, nan_policy)
@@ -87,34 +86,25 @@ def robust_matrix_sensing(
     def matrix_of(fit: Fit) -> np.ndarray:
         return np.asarray(fit.factor @ fit.factor.T * data.unit)
 
-    fit, n_iter, converged = driver.run(_steps(data, contamination, generator), matrix_of)
-    outliers = data.present & ~fit.kept
-    status: Status = OUT_OF_STEPS if not converged else CONVERGED if fit.scale else EXACT_FIT
-    if converged and (complaint := _complaint(data, fit, int(outliers.sum()), contamination)):
-        warn(complaint, ConvergenceWarning)
-        status = BROKE_DOWN
+    for bound in contamination_bounds(contamination):
+        run = driver.run(_steps(data, bound, generator), matrix_of)
+        fit = run.state
+        outliers = data.present & ~fit.kept
+        flags = Flag.NONE if fit.scale else Flag.EXACT
+        if fit.scale > _NO_SIGNAL:
+            flags = Flag.NO_SIGNAL
+        elif np.count_nonzero(outliers) > most_outliers(data.n_present, bound):
+            flags = Flag.TOO_MANY_OUTLIERS
+        outcome = Outcome(run, fit.kept / np.count_nonzero(fit.kept), outliers, flags)
+        if not outcome.exceeds_bound:
+            break
     axes, lengths, _ = np.linalg.svd(fit.factor, full_matrices=False)
     signs = np.sign(axes[np.abs(axes).argmax(0), np.arange(rank)])
     return MatrixSensingResult(
         factor=axes * signs * lengths * data.unit**0.5,
         scale=fit.scale * data.response_unit,
-        weights=fit.kept / np.count_nonzero(fit.kept),
-        outliers=outliers,
-        converged=status in (CONVERGED, EXACT_FIT),
-        status=status,
-        n_iter=n_iter,
+        **outcome.fields(data.present, bound, scale=fit.scale),
     )
-
-
-def _complaint(data: Measurements, fit: Fit, n_outliers: int, contamination: float) -> str | None:
-    if fit.scale > _NO_SIGNAL:
-        return (
-            f"the fit leaves residuals {fit.scale:.2g} times the size of y; unless the noise is that large, raise rank "
-            "or contamination, take more measurements, or check that the matrix is positive semidefinite"
-        )
-    if n_outliers > most_outliers(data.n_present, contamination):
-        return f"{n_outliers} of {data.n_present} measurements do not fit; try a contamination above {contamination:g}"
-    return None
 
 
 def _steps(data: Measurements, contamination: float, rng: np.random.Generator) -> Steps[Fit]:
@@ -140,7 +130,7 @@ def _leave_saddle(data: Measurements, contamination: float, rng: np.random.Gener
         image = fit.mean.reshape(basis.shape)
         eigenvalues = np.einsum("jk,jk->k", basis, image)
         basis = np.linalg.qr(image + 0.2 * basis)[0]  # the shift favours positive eigenvalues
-    return basis * np.sqrt(np.maximum(eigenvalues, 0.01)), fit.weights
+    return basis * np.sqrt(np.maximum(eigenvalues, 0.01)), fit.outcome.weights
 
 
 def _trimmed_descent(

@@ -1,20 +1,10 @@
 """What the optimisers return."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from .._ending import BROKE_DOWN
-from .._runtime.warnings import ConvergenceWarning, warn
-from ..estimation._ending import Finished, ending
 from ..estimation._result import WeightedResult
-
-
-def failed(run: Finished, weights: np.ndarray, present: np.ndarray, failure: str) -> dict[str, Any]:
-    """The shared fields of a descent that diverged or stalled, which no other `contamination` need cure."""
-    warn(failure, ConvergenceWarning)
-    return ending(run, weights, present, 0.0, None) | {"converged": False, "status": BROKE_DOWN}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -6,15 +6,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._ending import Flag
 from .._input.options import NanPolicy, Seed, as_generator, check_number
 from .._iterate.driver import Callback, Driver, Steps
 from .._runtime.settings import entry_point
 from .._stats.scales import weighted_norm
-from ..estimation._ending import ending
+from ..estimation._ending import contamination_bounds
 from ._callbacks import PerRow, as_point
-from ._gradient_weights import HEAVY_TAILS, GradientWeights, weigh_rows, weighted_mean
+from ._gradient_weights import GradientWeights, weigh_rows, weighted_mean
 from ._lanczos import top_pair
-from ._result import SecondOrderResult, failed
+from ._result import SecondOrderResult
 
 _DIVERGED = 1e12
 
@@ -30,7 +31,7 @@ class Iterate(NamedTuple):
     x: np.ndarray
     present: np.ndarray
     curvature: float = np.nan
-    diverges: bool = False
+    flags: Flag = Flag.NONE
 
 
 @entry_point
@@ -39,7 +40,7 @@ def robust_second_order(
     hessian_products: Callable[[np.ndarray, np.ndarray], ArrayLike],
     x0: ArrayLike,
     *,
-    contamination: float = 0.2,
+    contamination: float | None = None,
     gradient_lipschitz: float,
     hessian_lipschitz: float,
     gradient_tol: float,
@@ -94,7 +95,6 @@ def robust_second_order(
     >>> abs(fit.x).round(1), round(fit.smallest_curvature)
     (array([1.]), 2)
     """
-    contamination = check_number("contamination", contamination, 0, 0.5)
     given = gradient_lipschitz, hessian_lipschitz, gradient_tol, curvature_tol
     limits = Limits(
         *(check_number(*each, 0, np.inf, open_low=True) for each in zip(Limits._fields, given, strict=True))
@@ -104,24 +104,25 @@ def robust_second_order(
     start = as_point(x0, "x0")
     generator = as_generator(rng)
     per_row = PerRow("gradients", gradients, start.shape, nan_policy)
-    weighting = GradientWeights(per_row, contamination, variance, seeks_curve=False)
     products = PerRow("hessian_products", hessian_products, start.shape, nan_policy)
 
     def least_curvature(x: np.ndarray) -> tuple[float, np.ndarray]:
         products.n = per_row.n
-        return _least_curvature(products, x, contamination, limits, generator)
+        return _least_curvature(products, x, bound, limits, generator)
 
-    steps = _steps(per_row, least_curvature, start.ravel(), weighting, limits, generator)
-    run = driver.run(steps, lambda state: state.x.reshape(start.shape).copy())
-    x, present, curvature, diverges = run.state
-    present = present | (nan_policy == "raise")
-    if diverges:
-        failure = f"the descent diverges; try a gradient_lipschitz above {gradient_lipschitz:g}"
-        shared = failed(run, weighting.weights, present, failure)
-    else:
-        curvature = least_curvature(x)[0] if np.isnan(curvature) else curvature
-        shared = ending(run, weighting.weights, present, contamination, weighting.complaint(present), HEAVY_TAILS)
-    return SecondOrderResult(x=x.reshape(start.shape), smallest_curvature=curvature, **shared)
+    for bound in contamination_bounds(contamination):
+        weighting = GradientWeights(per_row, bound, variance, seeks_curve=False)
+        steps = _steps(per_row, least_curvature, start.ravel(), weighting, limits, generator)
+        run = driver.run(steps, lambda state: state.x.reshape(start.shape).copy())
+        x, present, curvature, flags = run.state
+        present = present | (nan_policy == "raise")
+        outcome = weighting.outcome(run, weighting.weights, present, flags)
+        if not outcome.exceeds_bound:
+            break
+    if not run.converged:
+        curvature = least_curvature(x)[0]
+    fields = outcome.fields(present, bound, shorter_steps=f"try a gradient_lipschitz above {gradient_lipschitz:g}")
+    return SecondOrderResult(x=x.reshape(start.shape), smallest_curvature=curvature, **fields)
 
 
 def _steps(
@@ -142,7 +143,7 @@ def _steps(
         length = weighted_norm(gradient, None)
         least_length = min(least_length, max(length, limits.gradient_tol))
         if length > _DIVERGED * least_length:
-            yield Iterate(x, present, diverges=True), True
+            yield Iterate(x, present, flags=Flag.DIVERGED), True
             return
         if length > limits.gradient_tol:
             x = x - gradient / limits.gradient_lipschitz

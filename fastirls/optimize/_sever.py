@@ -5,12 +5,12 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._input.options import NanPolicy, check_count, check_number
+from .._input.options import NanPolicy, check_count
 from .._iterate.driver import Callback, Driver, Steps
 from .._runtime.settings import entry_point, user_code
-from ..estimation._ending import ending
+from ..estimation._ending import contamination_bounds
 from ._callbacks import PerRow, as_point, check_callable
-from ._gradient_weights import HEAVY_TAILS, GradientWeights
+from ._gradient_weights import GradientWeights
 from ._result import OptimizationResult
 
 
@@ -20,7 +20,7 @@ def sever(
     gradients: Callable[[np.ndarray], ArrayLike],
     *,
     n_samples: int,
-    contamination: float = 0.2,
+    contamination: float | None = None,
     max_iter: int = 50,
     callback: Callback | None = None,
     progress: bool = False,
@@ -40,7 +40,7 @@ def sever(
         As in `robust_gradient_descent`.
     n_samples : int
     max_iter : int
-        The most calls of `fit`.
+        The most calls of `fit`, for each `contamination` that is tried.
 
     Returns
     -------
@@ -58,16 +58,18 @@ def sever(
     array([1., 2.])
     """
     check_callable("fit", fit)
-    contamination = check_number("contamination", contamination, 0, 0.5)
     n = check_count("n_samples", n_samples)
     driver = Driver(max_iter, callback, "raise it, or check that fit minimises the loss behind gradients", progress)
     per_row = PerRow("gradients", gradients, (), nan_policy, n)
-    weighting = GradientWeights(per_row, contamination)
-    run = driver.run(_rounds(user_code(fit), per_row, weighting, np.full(n, 1 / n)), lambda state: state[0].copy())
-    x, weights, rows = run.state
-    present = np.isfinite(rows).all(1) | (nan_policy == "raise")
-    complaint = weighting.complaint(present)
-    return OptimizationResult(x=x, **ending(run, weights, present, contamination, complaint, HEAVY_TAILS))
+    for bound in contamination_bounds(contamination):
+        weighting = GradientWeights(per_row, bound)
+        run = driver.run(_rounds(user_code(fit), per_row, weighting, np.full(n, 1 / n)), lambda state: state[0].copy())
+        x, weights, rows = run.state
+        present = np.isfinite(rows).all(1) | (nan_policy == "raise")
+        outcome = weighting.outcome(run, weights, present)
+        if not outcome.exceeds_bound:
+            break
+    return OptimizationResult(x=x, **outcome.fields(present, bound))
 
 
 def _rounds(

@@ -23,7 +23,7 @@ _FARTHEST = 1e300  # stands for an infinite squared distance, which scikit-learn
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class _Locator(Estimator):
-    contamination: float = 0.2
+    contamination: float | None = None
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Set ``location_``, ``weights_``, ``outliers_``, ``n_iter_`` and ``result_``. `y` is ignored."""
@@ -46,7 +46,7 @@ class RobustMean(_Locator):
 def _covariance(
     X: Any,
     *,
-    contamination: float = 0.2,
+    contamination: float | None = None,
     support_fraction: float | None = None,
     assume_centered: bool = False,
     store_precision: bool = True,

@@ -29,7 +29,7 @@ class RobustPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     n_components: int = 2
     _: KW_ONLY
     whiten: bool = False
-    contamination: float = 0.2
+    contamination: float | None = None
     max_iter: int = 50
     _function = _pca
 

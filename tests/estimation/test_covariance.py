@@ -60,8 +60,9 @@ def test_a_hyperplane_is_named():
 def test_too_few_rows_and_too_many_outliers():
     with pytest.raises(ValueError, match="more rows than columns"):
         robust_covariance(CLEAN[:5])
+    X = make_covariance(2000, 5, contamination=0.4, attack="far")[0]
     with pytest.warns(ConvergenceWarning, match="contamination above"):
-        assert not robust_covariance(make_covariance(2000, 5, contamination=0.4, attack="far")[0]).converged
+        assert not robust_covariance(X, contamination=0.2).converged
 
 
 def public(package, item, *columns):
@@ -95,8 +96,8 @@ def test_heavy_tails_keep_their_variance():
 
 def test_a_natural_group_beyond_contamination_is_kept_and_reported():
     X = public("datasets", "faithful")
-    with pytest.warns(ConvergenceWarning, match="lie apart in groups; the nearest was kept"):
-        assert_allclose(robust_covariance(X).covariance, np.cov(X.T))
+    with pytest.warns(ConvergenceWarning, match="lie apart in groups, so some were kept"):
+        assert_allclose(robust_covariance(X, contamination=0.2).covariance, np.cov(X.T))
 
 
 @given(seed=st.integers(0, 9999), powers=st.lists(st.integers(-50, 50), min_size=4, max_size=4))

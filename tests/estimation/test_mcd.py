@@ -57,3 +57,9 @@ def test_small_gaussian_tables_give_the_determinant_of_the_sample_covariance(rew
     tables = CLEAN[:600].reshape(30, 20, 3)
     ours = [np.linalg.det(mcd_covariance(X, reweight=reweight).covariance) for X in tables]
     assert np.cbrt(ours).mean() == pytest.approx(np.cbrt(np.exp([*map(log_determinant, tables)])).mean(), rel=0.12)
+
+
+def test_one_row_may_hold_nearly_all_the_weight():
+    with pytest.warns(UserWarning, match="singular"):
+        fit = mcd_covariance([[-9999, 7], [-0.4, 7], [-1.5, 7]], sample_weight=[1e6, 2, 0.5])
+    assert_allclose(fit.mean, [-9999, 7])

@@ -68,8 +68,19 @@ def test_bad_weights_are_named(weights, message):
 @pytest.mark.filterwarnings("ignore:.*lie apart and were cut")
 def test_contamination_is_never_exceeded_silently(name, m):
     with pytest.warns(fastirls.ConvergenceWarning, match="contamination above 0.2"):
-        assert ESTIMATORS[name](planted(m=m)).status == "broke down"
+        assert ESTIMATORS[name](planted(m=m), contamination=0.2).status == "broke down"
     assert ESTIMATORS[name](planted(m=m), contamination=0.45).outliers[:m].all()
+
+
+@pytest.mark.parametrize("name", [name for name in ESTIMATORS if name not in ("median", "mcd")])
+@pytest.mark.parametrize("m", [63, 120, 144])
+@pytest.mark.filterwarnings("ignore:.*lie apart and were cut")
+def test_an_unstated_contamination_adapts(name, m):
+    X = planted(m=m)
+    fit = ESTIMATORS[name](X)
+    assert fit.status == "converged"
+    assert_array_equal(fit.outliers, np.arange(300) < m)
+    assert_allclose(fit.mean[:2], X[m:, :2].mean(0), atol=1e-6)
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)

@@ -46,7 +46,7 @@ def test_more_far_rows_than_stated_are_reported():
     X = make_spiked(500, 10, n_nonzero=2, contamination=0)[0]
     X[:200] = 50
     with pytest.warns(ConvergenceWarning, match="contamination above"):
-        assert not robust_sparse_pca(X, n_nonzero=2).converged
+        assert not robust_sparse_pca(X, n_nonzero=2, contamination=0.2).converged
 
 
 @pytest.mark.parametrize("estimator", [robust_sparse_mean, robust_sparse_pca])

@@ -19,8 +19,8 @@ def by_descent(X, y, **options):
     return robust_gradient_descent(squared_loss(X, y), np.zeros(X.shape[1]), **options)
 
 
-def by_sever(X, y):
-    return sever(lambda w: np.linalg.solve(X.T * w @ X, X.T * w @ y), squared_loss(X, y), n_samples=len(y))
+def by_sever(X, y, **options):
+    return sever(lambda w: np.linalg.solve(X.T * w @ X, X.T * w @ y), squared_loss(X, y), n_samples=len(y), **options)
 
 
 both = pytest.mark.parametrize("optimise", [by_descent, by_sever])
@@ -36,11 +36,14 @@ def test_the_error_is_near_that_of_the_inliers_fit(optimise, attack, share, unit
 
 
 @both
-def test_more_corruption_than_stated_is_reported(optimise):
+def test_more_corruption_than_stated_is_reported_and_an_unstated_share_adapts(optimise):
     X, y, _, _ = make_poisoned_regression(3000, 10, contamination=0)
     y[:1000] = -9999
     with pytest.warns(ConvergenceWarning, match="contamination above"):
-        assert not optimise(X, y).converged
+        assert not optimise(X, y, contamination=0.2).converged
+    fit = optimise(X, y)
+    assert fit.converged
+    assert_allclose(fit.x, np.linalg.lstsq(X[1000:], y[1000:])[0], atol=0.01)
 
 
 def fit_glm(optimise, X, y, family):

@@ -42,3 +42,10 @@ def test_sensing_refuses_a_rank_out_of_range_and_reports_a_fit_of_noise():
         robust_matrix_sensing(A, y, rank=7)
     with pytest.warns(ConvergenceWarning):
         assert not robust_matrix_sensing(A, y[::-1], rank=1).converged
+
+
+def test_sensing_adapts_to_an_unstated_share():
+    A, y, matrix, _ = make_matrix_sensing(600, 8, rank=2, contamination=0.4)
+    assert_allclose(robust_matrix_sensing(A, y, rank=2).matrix, matrix, atol=1e-12)
+    with pytest.warns(ConvergenceWarning, match="contamination"):
+        assert robust_matrix_sensing(A, y, rank=2, contamination=0.2).status == "broke down"

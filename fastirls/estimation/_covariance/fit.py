@@ -1,15 +1,20 @@
 """The robust covariance."""
 
+from functools import partial
+
+import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._input.options import NanPolicy, Seed, as_generator, check_number
+from ..._input.options import NanPolicy, Seed, as_generator
 from ..._iterate.driver import Callback, Driver
 from ..._runtime.settings import entry_point
-from .._ending import ending_with_groups
+from ..._storage.rows import Frame
+from .._ending import announce_cut_group, contamination_bounds, judge
+from .._input import Table
 from .._result import CovarianceResult
 from .._standardise import column_units
 from .report import in_units, report, tall_table
-from .search import final_fit, honest_rows
+from .search import Found, final_fit, find_inliers
 
 
 @entry_point
@@ -17,7 +22,7 @@ def robust_covariance(
     X: ArrayLike,
     *,
     sample_weight: ArrayLike | None = None,
-    contamination: float = 0.2,
+    contamination: float | None = None,
     max_iter: int = 50,
     callback: Callback | None = None,
     progress: bool = False,
@@ -42,10 +47,11 @@ def robust_covariance(
         With more rows than columns, and at most 1,000 columns.
     sample_weight, max_iter, progress, nan_policy, rng
         As in `robust_mean`.
-    contamination : float
+    contamination : float, optional
         An upper bound on the corrupted share, in [0, 0.5). If more rows lie apart, the status is "broke down" and a
         `ConvergenceWarning` says so. They are still cut, up to half of all, unless they are a group near enough to
-        be natural. Rows with one bad cell are sought only up to this share.
+        be natural. Rows with one bad cell are sought only up to this share. By default it adapts, as in
+        `robust_mean`.
     callback : function, optional
         Called as ``callback(iteration, covariance)`` after each step, counting from 1.
 
@@ -64,13 +70,19 @@ def robust_covariance(
     array([[1., 0.],
            [0., 9.]])
     """
-    contamination = check_number("contamination", contamination, 0, 0.5)
     driver = Driver(max_iter, callback, "try a larger max_iter", progress)
     generator = as_generator(rng)
-    table = tall_table(X, sample_weight, nan_policy, contamination, generator)
-    frame = column_units(table).frame
-    steps = honest_rows(table, frame, contamination, generator)
-    run = driver.run(steps, lambda found: in_units(final_fit(table, frame, found.kept)[1], frame))
-    kept, ellipsoid, distances = final_fit(table, frame, run.state.kept)
-    fields = ending_with_groups(table, run, table.shares(kept), [distances], contamination, run.state.complaint)
-    return report(table, frame, ellipsoid, distances, nan_policy, fields)
+    for bound in contamination_bounds(contamination):
+        table = tall_table(X, sample_weight, nan_policy, bound, generator)
+        frame = column_units(table).frame
+        run = driver.run(find_inliers(table, frame, generator), partial(_covariance_of, table, frame))
+        kept, ellipsoid, distances = final_fit(table, frame, run.state.kept)
+        outcome = judge(table, run, table.shares(kept), run.state.flags)
+        if not outcome.exceeds_bound:
+            break
+    announce_cut_group(table, outcome.outliers)
+    return report(table, frame, ellipsoid, distances, nan_policy, outcome)
+
+
+def _covariance_of(table: Table, frame: Frame, found: Found) -> np.ndarray:
+    return in_units(final_fit(table, frame, found.kept)[1], frame)

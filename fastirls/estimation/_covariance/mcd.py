@@ -6,17 +6,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import chdtr, chdtri
 
+from ..._ending import Flag
 from ..._input.options import NanPolicy, Seed, as_generator, check_flag, check_number
 from ..._iterate.driver import Callback, Driver, Steps
 from ..._runtime.settings import entry_point
 from ..._storage.rows import Frame
-from .._ending import table_ending
+from .._ending import Outcome
 from .._input import Table
 from .._result import CovarianceResult
 from .._standardise import column_units, not_gross
 from .._whitening import Ellipsoid, fit_ellipsoid
 from .concentration import concentrate, deterministic_starts, elemental_starts, fit_subsets, nearest
-from .mixture import HONEST, SCATTERED, Labelling, climb, fit_metric
+from .mixture import INLIER, SCATTERED, Labelling, fit_metric, run_em
 from .proposals import cores
 from .report import in_units, report, tall_table
 from .sample import Points, Sample, draw_sample
@@ -84,6 +85,8 @@ def mcd_covariance(
     d = table.rows.d
     frame = column_units(table).frame
     live = not_gross(table, table.rows.row_norms(frame), d**0.5)
+    if 2 * (table.counts @ live) < table.total:  # among few rows, the far ones may hold most of the weight
+        live = table.present & ~live
     n = round(table.total, 6)
     h = (n + d + 1) // 2 if share is None else max(n - int(share * n + 1e-9), (n + d + 1) // 2)
     coverage = min(h / float(table.counts @ live), 1.0)  # of the live rows
@@ -102,10 +105,10 @@ def mcd_covariance(
         ellipsoid = _consistent(table, frame, subset, COVERAGE, small_sample_factor(n, d, h, _REWEIGHTED))
         distances = ellipsoid.distances(table.rows, frame)
 
-    complaint = None if share is None else _breakdown(sample, float(points.counts.sum()) / n, share, generator)
-    outliers = table.present & (distances > cutoff(ellipsoid.rank))
-    fields = table_ending(table, run, subset / subset.sum(), [distances], share or 0.0, complaint, outliers=outliers)
-    return report(table, frame, ellipsoid, distances, nan_policy, fields)
+    outcome = Outcome(run, subset / subset.sum(), table.present & (distances > cutoff(ellipsoid.rank)))
+    if share is not None and _is_under_trimmed(sample, float(points.counts.sum()) / n, share, generator):
+        outcome = outcome._replace(flags=Flag.GROUP_KEPT)
+    return report(table._replace(contamination=share or 0.0), frame, ellipsoid, distances, nan_policy, outcome)
 
 
 def cutoff(d: int) -> float:
@@ -179,14 +182,16 @@ def _c_steps(points: Points, subset: np.ndarray, h: float) -> Steps[np.ndarray]:
         last = metric.log_volume
 
 
-def _breakdown(sample: Sample, live_share: float, contamination: float, rng: np.random.Generator) -> str | None:
-    """A complaint if more rows lie apart than were trimmed. They would mask themselves, so the mixture judges."""
+def _is_under_trimmed(sample: Sample, live_share: float, contamination: float, rng: np.random.Generator) -> bool:
+    """Whether more rows lie apart than were trimmed. They would mask themselves, so the mixture judges."""
     share = 0.0
     if (core := next(cores(sample, rng), None)) is not None:
-        state = climb(sample.points, Labelling.start(np.where(core == HONEST, HONEST, SCATTERED)), contamination, set())
+        state = run_em(
+            sample.points, Labelling.start(np.where(core == INLIER, INLIER, SCATTERED)), contamination, set()
+        )
         if state.log_likelihood > -np.inf:
-            share = float(sample.counts @ (state.labels != HONEST) / sample.counts.sum())
+            share = float(sample.counts @ (state.labels != INLIER) / sample.counts.sum())
     m = sample.counts.sum()
     margin = live_share / m if sample.is_whole else 3 * (share / m) ** 0.5
     share = 1 - live_share * (1 - share)
-    return f"{share:.0%} of the rows lie apart from the others" if share >= contamination + margin - 1e-9 > 0 else None
+    return bool(share >= contamination + margin - 1e-9 > 0)

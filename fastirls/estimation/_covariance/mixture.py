@@ -19,12 +19,12 @@ from .._whitening import models_about, squared_lengths, weighted_mean, worst_cel
 from .concentration import RIDGE
 from .sample import Points
 
-HONEST, SCATTERED, BAD_CELL, FIRST_CLUSTER = range(4)  # labels
+INLIER, SCATTERED, BAD_CELL, FIRST_CLUSTER = range(4)  # labels
 FREEDOMS = np.array([4, 6, 10, 20, 50, 1000.0])  # of the t; the last stands for the Gaussian
 
 # The model's priors. `python -m benchmarks.accuracy priors` shows what changing each one does.
-OUTLIER_PRICE = 1.0  # nats for each outlier
-TAIL_PRICE = 50.0  # nats, over the degrees of freedom
+OUTLIER_PENALTY = 1.0  # nats for each outlier
+TAIL_PENALTY = 50.0  # nats, over the degrees of freedom
 CLUSTER_ODDS = 10.0  # the least median log odds of a cluster's rows
 NARROW_ODDS = 5.0  # the same for a narrow cluster beyond an empty valley
 GAUSSIAN_ODDS = 2.0  # and for a large, narrow one beside Gaussian rows, where skew cannot explain it
@@ -51,7 +51,7 @@ class Labelling(NamedTuple):
 
     @classmethod
     def start(cls, labels: np.ndarray) -> "Labelling":
-        return cls(labels.astype(np.intp), 1.0 * (labels == HONEST))
+        return cls(labels.astype(np.intp), 1.0 * (labels == INLIER))
 
 
 class Metric(NamedTuple):
@@ -74,7 +74,7 @@ def fit_metric(points: Points, weights: np.ndarray) -> Metric:
     return Metric(mean, whitener, float(np.log(root.diagonal()).sum()), squares, blur)
 
 
-def climb(points: Points, state: Labelling, contamination: float, seen: set[bytes]) -> Labelling:
+def run_em(points: Points, state: Labelling, contamination: float, seen: set[bytes]) -> Labelling:
     """Refit and relabel in turn, until nothing changes. Stops short at labels that another climb has `seen`."""
     path = set()
     for step in range(_MOST_STEPS):
@@ -112,19 +112,19 @@ def relabel(
     d = points.rows.d
     sizes = np.bincount(labels, counts, FIRST_CLUSTER)
     n = sizes.sum()
-    if sizes[HONEST] < max(n / 2, d + 3) - 1e-9:
+    if sizes[INLIER] < max(n / 2, d + 3) - 1e-9:
         return state._replace(log_likelihood=-np.inf)
     metric = fit_metric(points, counts * state.weights)
     squares, log_volumes = _deleted(metric, left_out * state.weights, float(counts @ state.weights))
-    uncertain = 1 / (1 / FREEDOMS + 1 / max(sizes[HONEST] - d, 1))  # an estimated scatter widens the tails
-    choice, scale = _fit_tails(squares, counts * (labels == HONEST), d, uncertain)
+    uncertain = 1 / (1 / FREEDOMS + 1 / max(sizes[INLIER] - d, 1))  # an estimated scatter widens the tails
+    choice, scale = _fit_tails(squares, counts * (labels == INLIER), d, uncertain)
     log_distances = np.log(squares / (scale * edge(d) ** 2)) / 2
 
-    n_outliers = n - sizes[HONEST]
+    n_outliers = n - sizes[INLIER]
     share = min((n_outliers + 0.5) / (n + 1), max(contamination, 0.5 / n))
-    log_prior = np.log(share / (n_outliers + 1)) - OUTLIER_PRICE  # of a part, for each row that it has
+    log_prior = np.log(share / (n_outliers + 1)) - OUTLIER_PENALTY  # of a part, for each row that it has
     parts = np.full((len(sizes), len(labels)), -np.inf)
-    parts[HONEST] = np.log1p(-share) + log_t(squares, d, uncertain[choice], scale) - log_volumes
+    parts[INLIER] = np.log1p(-share) + log_t(squares, d, uncertain[choice], scale) - log_volumes
     scattered = _scattered(points, metric, labels == SCATTERED, left_out, log_distances, squares, log_volumes)
     parts[SCATTERED] = np.where(log_distances > 0, log_prior + np.log(sizes[SCATTERED] + 1) + scattered, -np.inf)
     if sizes[BAD_CELL]:
@@ -134,7 +134,7 @@ def relabel(
         others = log_t(squares - cell_squares, d - 1, uncertain[choice], scale) - log_volumes
         cells = _bad_cells(columns, np.log(residuals), counts * (labels == BAD_CELL), left_out, d)
         parts[BAD_CELL] = log_prior + others + cells - np.log(4 * cell_squares) / 2
-    price = TAIL_PRICE / FREEDOMS[choice]
+    price = TAIL_PENALTY / FREEDOMS[choice]
     clusters = [label for label in range(FIRST_CLUSTER, len(sizes)) if sizes[label] >= 3]
     variances = np.zeros(len(sizes))
     for label in clusters:
@@ -142,15 +142,15 @@ def relabel(
         density, variances[label] = _cluster(points, metric, members, left_out)
         parts[label] = log_prior + np.log(sizes[label]) + density
         # A cluster's first row has no others to predict it.
-        price += max(members @ (density - np.maximum(scattered, parts[HONEST])) / sizes[label], 0)
+        price += max(members @ (density - np.maximum(scattered, parts[INLIER])) / sizes[label], 0)
 
     chosen = parts.argmax(0)
     log_likelihood = float(counts @ parts.max(0)) - price
     if is_strict or np.array_equal(chosen, labels):
         is_gaussian = choice == len(FREEDOMS) - 1 and metric.blur < 0.5  # ties make light tails too
-        is_narrow = variances <= NARROW * (counts * (labels == HONEST)) @ squares / sizes[HONEST] / d
+        is_narrow = variances <= NARROW * (counts * (labels == INLIER)) @ squares / sizes[INLIER] / d
         for label in clusters:
-            if not _stands(parts[label] - parts[HONEST], counts, chosen == label, d, is_narrow[label], is_gaussian):
+            if not _stands(parts[label] - parts[INLIER], counts, chosen == label, d, is_narrow[label], is_gaussian):
                 chosen[chosen == label] = SCATTERED
                 log_likelihood = np.nan
         if (chosen == BAD_CELL).any() and not _cells_stand(residuals, counts, chosen, contamination):
@@ -159,9 +159,9 @@ def relabel(
     freedom = uncertain[choice]
     blurred = metric.squares + metric.blur
     # At the scale that puts the median where the t has it, since the scatter is only known up to a factor.
-    blurred *= d * fdtri(d, freedom, 0.5) / middle_value(blurred[(labels == HONEST) & (counts > 0)])
+    blurred *= d * fdtri(d, freedom, 0.5) / middle_value(blurred[(labels == INLIER) & (counts > 0)])
     return Labelling(
-        chosen, (chosen == HONEST) * (freedom + d) / (freedom + blurred), log_likelihood, np.exp(log_distances)
+        chosen, (chosen == INLIER) * (freedom + d) / (freedom + blurred), log_likelihood, np.exp(log_distances)
     )
 
 
@@ -192,7 +192,7 @@ def _fit_tails(squares: np.ndarray, counts: np.ndarray, d: int, freedoms: np.nda
     for _ in range(4):
         pulls = heights[:, None] / (freedoms + values / scales)
         scales = (pulls * values).sum(0) / pulls.sum(0) / d
-    choice = int(np.argmax(heights @ log_t(values, d, freedoms, scales) - TAIL_PRICE / FREEDOMS))
+    choice = int(np.argmax(heights @ log_t(values, d, freedoms, scales) - TAIL_PENALTY / FREEDOMS))
     return choice, float(scales[choice])
 
 
@@ -214,9 +214,9 @@ def _bad_cells(
 
 def _cells_stand(residuals: np.ndarray, counts: np.ndarray, labels: np.ndarray, contamination: float) -> bool:
     """Whether the bad cells are more than a skewed column's tail: they are few enough, and lie beyond a valley."""
-    if counts @ (labels != HONEST) > 1.1 * contamination * counts.sum():
+    if counts @ (labels != INLIER) > 1.1 * contamination * counts.sum():
         return False
-    ordered = np.sort(residuals[(counts > 0) & ((labels == HONEST) | (labels == BAD_CELL))])
+    ordered = np.sort(residuals[(counts > 0) & ((labels == INLIER) | (labels == BAD_CELL))])
     return bool(groups_at_ends(ordered, 0.1, CELLS_APART, 1, len(ordered) // 2)[0, 0])
 
 

@@ -8,7 +8,7 @@ from ..._stats.valleys import groups_at_ends
 from .._input import draw_among
 from .._projection_pursuit import far_starts, normalised, skewed_directions
 from .concentration import concentrate, deterministic_starts, nearest
-from .mixture import BAD_CELL, FIRST_CLUSTER, HONEST, REMOTE, SCATTERED, Labelling, fit_metric
+from .mixture import BAD_CELL, FIRST_CLUSTER, INLIER, REMOTE, SCATTERED, Labelling, fit_metric
 from .sample import Sample
 
 _N_SEEDS = 100  # rows that are tried as the centre of a dense spot: one in a 3% cluster with a chance of 95%
@@ -24,14 +24,14 @@ def cores(sample: Sample, rng: np.random.Generator) -> Iterator[np.ndarray]:
         return
     squares = concentrate(sample, deterministic_starts(sample, rng), h, 4)[0]
     for core in nearest(squares, sample.counts, h):
-        yield np.where(core > 0, HONEST, BAD_CELL)
-        yield split(sample, np.where(core > 0, HONEST, SCATTERED))
+        yield np.where(core > 0, INLIER, BAD_CELL)
+        yield split(sample, np.where(core > 0, INLIER, SCATTERED))
 
 
 def split(sample: Sample, labels: np.ndarray) -> np.ndarray:
     """The scattered rows as new clusters, found by halving the largest along its long axis, twice."""
     first = max(labels.max() + 1, FIRST_CLUSTER)
-    white = _white(sample, labels == HONEST)
+    white = _white(sample, labels == INLIER)
     labels = np.where(labels == SCATTERED, first, labels)
     for new in range(first + 1, first + 3):
         members = np.flatnonzero(labels == first + np.bincount(labels, minlength=new)[first:].argmax())
@@ -49,7 +49,7 @@ def fewer_outliers(sample: Sample, state: Labelling) -> Iterator[np.ndarray]:
     """
     scattered = state.labels == SCATTERED
     if scattered.any() and (nearest := state.distances[scattered].min()) < REMOTE:
-        labels = np.where(scattered & (state.distances < 2 * nearest), HONEST, state.labels)
+        labels = np.where(scattered & (state.distances < 2 * nearest), INLIER, state.labels)
         yield labels
         if np.count_nonzero(labels == SCATTERED) >= 3:
             yield split(sample, labels)
@@ -57,7 +57,7 @@ def fewer_outliers(sample: Sample, state: Labelling) -> Iterator[np.ndarray]:
 
 def new_clusters(sample: Sample, state: Labelling, rng: np.random.Generator) -> Iterator[np.ndarray]:
     """The labels of `state`, with some of the honest rows as a new cluster."""
-    honest = state.labels == HONEST
+    honest = state.labels == INLIER
     white = _white(sample, honest)
     chosen = draw_among(sample.counts * honest, len(honest), rng)
     groups = [*_dense_spots(white, chosen, rng), *_beyond_valleys(white, sample.cells, chosen)]

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from ..._ending import EXACT_FIT
+from ..._ending import Flag
 from ..._input.arrays import describe_columns
-from ..._runtime.warnings import warn
 from ..._storage.rows import Frame
+from .._ending import Outcome, table_fields
 from .._input import Table, prepare
 from .._result import CovarianceResult
 from .._whitening import Ellipsoid
@@ -32,22 +32,20 @@ def in_units(ellipsoid: Ellipsoid, frame: Frame) -> np.ndarray:
 
 
 def report(
-    table: Table, frame: Frame, ellipsoid: Ellipsoid, distances: np.ndarray, nan_policy: str, fields: dict[str, Any]
+    table: Table, frame: Frame, ellipsoid: Ellipsoid, distances: np.ndarray, nan_policy: str, outcome: Outcome
 ) -> CovarianceResult:
-    """`fields` are those of `table_ending`."""
     covariance = in_units(ellipsoid, frame)
     underflows = (covariance.diagonal() < 1e-305) & (ellipsoid.covariance.diagonal() > 0)
     if len(lost := np.flatnonzero(underflows | ~np.isfinite(covariance.diagonal()))):
         raise ValueError(f"{describe_columns(table.labels, lost)} of X: the variance is beyond float64; rescale X")
+    columns = ""
     if ellipsoid.rank < table.rows.d:
         spreads = np.sqrt(ellipsoid.covariance.diagonal())
         parts = np.abs(ellipsoid.normals) * np.where(spreads > 0, spreads, 1.0)[:, None]
         columns = describe_columns(table.labels, np.flatnonzero((parts > 1e-3 * parts.max(0)).any(1)))
-        warn(
-            f"{columns} of X: constant or collinear in the {np.count_nonzero(fields['weights'])} rows that are kept; "
-            f"they lie on a hyperplane, so the covariance is singular, of rank {ellipsoid.rank}"
-        )
-        fields = fields | {"status": EXACT_FIT} if fields["converged"] else fields
+        outcome = outcome._replace(flags=outcome.flags | Flag.SINGULAR)
+    n_kept = np.count_nonzero(outcome.weights)
+    fields = table_fields(table, outcome, [distances], columns=columns, n_kept=n_kept, rank=ellipsoid.rank)
     return CovarianceResult(
         mean=frame.centre + ellipsoid.mean / frame.factor,
         covariance=covariance,

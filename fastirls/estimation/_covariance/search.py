@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._ending import Flag
 from ..._iterate.driver import Steps
 from ..._stats.valleys import groups_at_ends
 from ..._storage.rows import Frame
 from .._input import Table
 from .._standardise import not_gross
 from .._whitening import Ellipsoid, fit_ellipsoid
-from .mixture import FIRST_CLUSTER, HONEST, SCATTERED, Labelling, climb, edge, relabel
+from .mixture import FIRST_CLUSTER, INLIER, SCATTERED, Labelling, edge, relabel, run_em
 from .proposals import cores, fewer_outliers, new_clusters
 from .sample import Points, Sample, draw_sample
 
@@ -24,24 +25,23 @@ _APART = 3.0  # standard deviations of the distances, for a group beyond a valle
 
 class Found(NamedTuple):
     labels: np.ndarray  # of the table's rows; an absent one is scattered
-    complaint: str | None = None  # about a group that was too large to cut
+    flags: Flag = Flag.NONE
 
     @property
     def kept(self) -> np.ndarray:
-        return np.asarray(self.labels == HONEST)
+        return np.asarray(self.labels == INLIER)
 
 
 def sample_size(d: int) -> int:
     return max(min(max(3000, 10 * d * d), 2**21 // d), 10 * d)
 
 
-def honest_rows(
-    table: Table, frame: Frame, contamination: float, rng: np.random.Generator, grain: np.ndarray | float = 0.0
-) -> Steps[Found]:
+def find_inliers(table: Table, frame: Frame, rng: np.random.Generator, grain: np.ndarray | float = 0.0) -> Steps[Found]:
     """One step for the first starts, and one for each cluster that is found among the rows that they keep.
 
     `grain` is any that the columns have but do not show, as mixes of tied columns do.
     """
+    contamination = table.contamination
     live = not_gross(table, table.rows.row_norms(frame), table.rows.d**0.5)
     sample = draw_sample(table, frame, live, sample_size(table.rows.d), rng)
     sample = sample._replace(grain=np.hypot(sample.grain, grain))
@@ -50,17 +50,17 @@ def honest_rows(
 
     def best_of(best: Labelling, starts: Iterable[np.ndarray]) -> Labelling:
         for labels in starts:
-            state = climb(points, Labelling.start(labels), contamination, seen)
+            state = run_em(points, Labelling.start(labels), contamination, seen)
             if state.log_likelihood > best.log_likelihood + 0.1:
                 best = state
         return best
 
     def found(state: Labelling) -> Found:
-        labels = np.where(live, HONEST, SCATTERED)
+        labels = np.where(live, INLIER, SCATTERED)
         labels[sample.indices] = state.labels[sample.places]
         return Found(labels)
 
-    best = Labelling.start(np.full(len(sample.cells), HONEST))
+    best = Labelling.start(np.full(len(sample.cells), INLIER))
     best = best_of(best, [best.labels, *cores(sample, rng)])
     while True:
         last = best
@@ -69,13 +69,13 @@ def honest_rows(
             break
         yield found(best), False
 
-    complaint = None
+    flags = Flag.NONE
     total = sample.counts.sum()
     # A cut takes some inliers too, and a sample may hold more than its share of outliers.
     limit = contamination * total + (2 if sample.is_whole else 3) * (contamination * total) ** 0.5
-    while (n_near := _count(sample, near := _clusters(best, NATURAL))) > limit:
-        complaint = complaint or f"{n_near / total:.0%} of the rows lie apart in groups; the nearest was kept"
-        best = climb(points, Labelling.start(np.where(near[0], HONEST, best.labels)), contamination, set())
+    while _count(sample, near := _clusters(best, NATURAL)) > limit:
+        flags = Flag.GROUP_KEPT
+        best = run_em(points, Labelling.start(np.where(near[0], INLIER, best.labels)), contamination, set())
     if best.log_likelihood == -np.inf:
         labels = found(best).labels
     elif sample.is_whole:
@@ -83,7 +83,7 @@ def honest_rows(
     else:
         best = _on_all_rows(table, frame, live, sample, best, contamination)
         labels = np.where(live, _keep_tail(best, table.counts * live).labels, SCATTERED)
-    yield Found(labels, complaint), True
+    yield Found(labels, flags), True
 
 
 def _keep_tail(state: Labelling, counts: np.ndarray) -> Labelling:
@@ -99,7 +99,7 @@ def _keep_tail(state: Labelling, counts: np.ndarray) -> Labelling:
         tail &= state.distances < group[1]
         ordered = ordered[ordered < group[1]]
     is_tail = np.count_nonzero(tail) > _STRAGGLERS and counts @ tail <= _LONGEST_TAIL * counts.sum()
-    return state._replace(labels=np.where(tail & is_tail, HONEST, state.labels))
+    return state._replace(labels=np.where(tail & is_tail, INLIER, state.labels))
 
 
 def _clusters(state: Labelling, reach: float) -> list[np.ndarray]:

@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._ending import Flag
 from ..._iterate.driver import Driver, Steps
 from ..._stats.scales import magnitude_at
 from ..._stats.valleys import groups_at_ends
 from ..._storage.dense import DenseRows
 from ..._storage.rows import Frame
 from ...kernels._eigen import WIDTH
+from .._ending import Outcome, judge
 from .._input import Table, draw_among, survey
 from .._projection_pursuit import far_starts, normalised, skewed_directions
 from .._standardise import column_units, limit_steps, not_gross
@@ -48,15 +50,15 @@ class Look(NamedTuple):
     points: np.ndarray  # a sample of them, along the leading axes (k x m)
 
 
-def group_weights(values: np.ndarray, counts: np.ndarray, contamination: float, rng: np.random.Generator) -> Fit:
+def group_weights(values: np.ndarray, counts: np.ndarray, contamination: float, rng: np.random.Generator) -> Outcome:
     """`mean_without_clusters` on a float64 array in memory, without checks or warnings. A mask serves as counts."""
     table = survey(DenseRows(values), 1.0 * counts, contamination, rng)
-    return mean_without_clusters(table, contamination, Driver(20), rng)
+    return mean_without_clusters(table, Driver(20), rng).outcome
 
 
-def mean_without_clusters(table: Table, contamination: float, driver: Driver, rng: np.random.Generator) -> Fit:
+def mean_without_clusters(table: Table, driver: Driver, rng: np.random.Generator) -> Fit:
     """Standardise the columns, prune the gross rows, then drop groups until none is left."""
-    search = GroupSearch(table, contamination, rng)
+    search = GroupSearch(table, rng)
     space = search.space
 
     def mean_of(look: Look) -> np.ndarray:
@@ -75,15 +77,16 @@ def mean_without_clusters(table: Table, contamination: float, driver: Driver, rn
         along = plain.project(offset, top)[0]
         return [table.radii, np.abs(along - np.median(along[table.sample]))]  # rows that were kept may pull the mean
 
-    look, n_iter, converged = driver.run(search.steps(), mean_of)
+    run = driver.run(search.steps(), mean_of)
+    look = run.state
     mean = mean_of(look)
-    return Fit(mean, table.shares(look.kept), n_iter, converged, search.complaint, distances)
+    return Fit(mean, judge(table, run, table.shares(look.kept), search.flags), distances)
 
 
 class GroupSearch:
     """Drops the groups that lie apart, the furthest first, while enough rows remain."""
 
-    def __init__(self, table: Table, contamination: float, rng: np.random.Generator) -> None:
+    def __init__(self, table: Table, rng: np.random.Generator) -> None:
         units = column_units(table)
         # Gaps this wide are usual among so few values. Even a handful leave none of over two units.
         chance_gap = 10 / np.clip(units.n_untied, 5, table.total)
@@ -91,19 +94,15 @@ class GroupSearch:
         self._grain = np.where(units.varies, grain, 1e-6)
         self._table = table
         self._listed = _listed(table.counts)
-        self._least = table.total - most_outliers(table.total, contamination)
+        self._least = table.total - most_outliers(table.total, table.contamination)
         self._excess = 0.0  # the separation of a group that the last look had to leave in
-        self.space = Space(table.rows, limit_steps(table, units, contamination), rng)
+        self.space = Space(table.rows, limit_steps(table, units), rng)
         self._radii = table.rows.row_norms(self.space.frame)
-        self.complaint: str | None = None
+        self.flags = Flag.NONE
 
     def steps(self) -> Steps[Look]:
         table = self._table
         kept = not_gross(table, self._radii, float(np.linalg.norm(self._grain)))
-        if table.counts @ kept < self._least:
-            self.complaint = (
-                f"{np.count_nonzero(table.present & ~kept)} of {table.n_present} rows lie far from the others"
-            )
         while True:
             look = self._look(kept)
             self._excess = 0.0
@@ -111,11 +110,8 @@ class GroupSearch:
                 kept = self._without(kept, self._to_one_side(look))
                 kept = self._without(kept, self._all_around(look))
             is_last = np.array_equal(kept, look.kept)
-            if is_last and self._excess >= _TOO_MANY_APART and self.complaint is None:
-                self.complaint = (
-                    f"a group of rows lies {self._excess:.3g} standard deviations from the others, but is too large "
-                    "to remove, and is part of the mean"
-                )
+            if is_last and self._excess >= _TOO_MANY_APART:
+                self.flags = Flag.GROUP_KEPT
             yield look, is_last
 
     def _without(self, kept: np.ndarray, groups: Iterator[Group]) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import betaln
 
 from ..._iterate.driver import Driver, Steps
+from .._ending import judge
 from .._input import Table, by_column, fold_strips
 from .._standardise import column_units, is_far, not_gross
 from .reweighting import Fit
@@ -49,8 +50,8 @@ def few_rows_mean(table: Table, driver: Driver) -> Fit:
         return [table.radii, along_top]
 
     gram = fold_strips(rows, indices, products, operator.iadd)
-    kept, n_iter, converged = driver.run(_drop_groups(gram, rows.d, table.n_present), mean_of)
-    return Fit(mean_of(kept), shares(kept), n_iter, converged, None, distances)
+    run = driver.run(_drop_groups(gram, rows.d, table.n_present), mean_of)
+    return Fit(mean_of(run.state), judge(table, run, shares(run.state)), distances)
 
 
 def _centred(gram: np.ndarray) -> np.ndarray:

@@ -2,10 +2,10 @@
 
 from numpy.typing import ArrayLike
 
-from ..._input.options import NanPolicy, Seed, as_generator, check_choice, check_number
+from ..._input.options import NanPolicy, Seed, as_generator, check_choice
 from ..._iterate.driver import Callback, Driver
 from ..._runtime.settings import entry_point
-from .._ending import ending_with_groups, table_ending
+from .._ending import announce_cut_group, contamination_bounds, table_fields
 from .._input import has_few_rows, prepare
 from .._result import MeanResult
 from .clusters import mean_without_clusters
@@ -19,7 +19,7 @@ def robust_mean(
     X: ArrayLike,
     *,
     sample_weight: ArrayLike | None = None,
-    contamination: float = 0.2,
+    contamination: float | None = None,
     covariance: ArrayLike | None = None,
     method: MeanMethod = "auto",
     max_iter: int = 200,
@@ -50,9 +50,10 @@ def robust_mean(
     sample_weight : (n,) array, optional
         Not negative. Small whole numbers count repeated rows; other weights matter only relative to each other.
         `contamination` is then a share of the weight. Among few rows, weights do not affect who is an outlier.
-    contamination : float
+    contamination : float, optional
         An upper bound on the corrupted share, in [0, 0.5). If the data contradict it, the status is "broke down",
-        `converged` is False and a `ConvergenceWarning` says so.
+        `converged` is False and a `ConvergenceWarning` says so. By default it adapts: it is the first of 0.2, 0.35
+        and 0.49 that the data do not contradict. Each of those is a new fit, with its own count of steps.
     covariance : float, (d,) or (d, d) array, optional
         The inliers': a bound on the variance in any direction, the variances of uncorrelated columns, or
         the matrix. pandas labels are matched with those of X.
@@ -84,20 +85,23 @@ def robust_mean(
     >>> bool(fit.outliers[:200].all()), np.allclose(fit.mean, X[200:].mean(0), atol=0.01)
     (True, True)
     """
-    contamination = check_number("contamination", contamination, 0, 0.5)
     check_choice("method", method, tuple(METHODS))
     driver = Driver(max_iter, callback, "try a larger max_iter, or method='auto'", progress)
     generator = as_generator(rng)
-    table = prepare(X, sample_weight, nan_policy, contamination, generator)
-    if covariance is not None or method != "auto":
-        shape = None if covariance is None else as_shape(covariance, table)
-        fit = spectral_mean(table, shape, contamination, method, driver, generator)
-        advice = ", or check covariance" if shape else ", or pass covariance if the inliers are not spherical"
-        fields = table_ending(table, fit, fit.weights, fit.distances(), contamination, fit.complaint, advice)
-    elif has_few_rows(table.n_present, table.rows.d):
-        fit = few_rows_mean(table, driver)
-        fields = table_ending(table, fit, fit.weights, fit.distances(), contamination, fit.complaint)
-    else:
-        fit = mean_without_clusters(table, contamination, driver, generator)
-        fields = ending_with_groups(table, fit, fit.weights, fit.distances(), contamination, fit.complaint)
+    seeks_groups = covariance is None and method == "auto"
+    for bound in contamination_bounds(contamination):
+        table = prepare(X, sample_weight, nan_policy, bound, generator)
+        is_wide = has_few_rows(table.n_present, table.rows.d)
+        if not seeks_groups:
+            shape = None if covariance is None else as_shape(covariance, table)
+            fit = spectral_mean(table, shape, method, driver, generator)
+        elif is_wide:
+            fit = few_rows_mean(table, driver)
+        else:
+            fit = mean_without_clusters(table, driver, generator)
+        if not fit.outcome.exceeds_bound:
+            break
+    fields = table_fields(table, fit.outcome, fit.distances())
+    if seeks_groups and not is_wide:
+        announce_cut_group(table, fit.outcome.outliers)
     return MeanResult(mean=fit.mean, **fields)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._iterate.driver import Steps
+from .._ending import Outcome
 from .._input import Table
 from .spectrum import Space, Spectrum
 
@@ -19,10 +20,7 @@ class Fit(NamedTuple):
     """What each method of the mean returns."""
 
     mean: np.ndarray
-    weights: np.ndarray
-    n_iter: int
-    converged: bool  # within max_iter
-    complaint: str | None  # how the data contradict the options
+    outcome: Outcome
     distances: Callable[[], list[np.ndarray]]  # that show outliers; asking costs a pass
 
 
@@ -46,14 +44,10 @@ def effective_rows(weights: np.ndarray) -> float:
     return float(1 / (weights @ weights))
 
 
-def weight_cap(n: float, contamination: float) -> float:
-    """The weight of each inlier if as many of n rows as `contamination` allows are outliers."""
-    return 1 / (n - int(contamination * n + 1e-9))
-
-
-def row_caps(table: Table, contamination: float, live: np.ndarray) -> Cap:
+def row_caps(table: Table, live: np.ndarray) -> Cap:
     """The caps of the `live` rows. Those that are not live have used up some of `contamination` already."""
-    cap = max(weight_cap(table.total, contamination), 1 / float(table.counts @ live))
+    n_inliers = table.total - int(table.contamination * table.total + 1e-9)
+    cap = 1 / min(n_inliers, float(table.counts @ live))
     return cap if (table.counts[live] == 1).all() else cap * table.counts
 
 

@@ -4,9 +4,11 @@ from typing import Literal
 
 import numpy as np
 
+from ..._ending import Flag
 from ..._iterate.driver import Driver
 from ..._storage.dense import DenseRows
 from ..._storage.rows import Frame
+from .._ending import judge
 from .._input import Table, survey, usual_reach
 from .known_covariance import Shape
 from .reweighting import Fit, Method, UntilBounded, most_outliers, reweigh, row_caps
@@ -33,12 +35,10 @@ def robust_weights(values: np.ndarray, contamination: float, variance: float | N
     rng = np.random.default_rng(0)
     table = survey(DenseRows(values), 1.0 * np.isfinite(values).all(1), contamination, rng)
     shape = None if variance is None else Shape(variance**0.5)
-    return spectral_mean(table, shape, contamination, "auto", Driver(max_iter), rng)
+    return spectral_mean(table, shape, "auto", Driver(max_iter), rng)
 
 
-def spectral_mean(
-    table: Table, shape: Shape | None, contamination: float, method: str, driver: Driver, rng: np.random.Generator
-) -> Fit:
+def spectral_mean(table: Table, shape: Shape | None, method: str, driver: Driver, rng: np.random.Generator) -> Fit:
     """Prune the far rows, then reweigh the others until no direction has more variance than clean data."""
     deviations, whitening = shape or Shape(1.0)
     factor = np.ones(table.rows.d) / deviations
@@ -55,16 +55,15 @@ def spectral_mean(
     unit = float(np.ldexp(1.0, np.frexp(reach)[1]))  # a power of 2 in which no live row's square overflows
     space = Space(table.rows, Frame(table.centre, factor / unit), rng, whitening)
     variance = max(unit**-2, 1e-100) if shape else None
-    rule = UntilBounded(space, METHODS[method], variance, row_caps(table, contamination, live), live)
+    rule = UntilBounded(space, METHODS[method], variance, row_caps(table, live), live)
     steps = reweigh(space, table.shares(live), rule)
-    spectrum, n_iter, converged = driver.run(steps, lambda spectrum: space.mean(spectrum.offset))
+    run = driver.run(steps, lambda spectrum: space.mean(spectrum.offset))
+    spectrum = run.state
 
     def distances() -> list[np.ndarray]:
         return [radii, np.abs(space.project(spectrum.offset, spectrum.vectors[:1])[0])]
 
-    complaint = None
-    if table.counts @ ~live > most_outliers(table.total, contamination):
-        complaint = f"{np.count_nonzero(table.present & ~live)} of {table.n_present} rows lie far from the others"
-    elif converged and not rule.succeeded:
-        complaint = f"the rows that are left still have {rule.excess:.3g} times too much variance in one direction"
-    return Fit(space.mean(spectrum.offset), spectrum.weights, n_iter, converged, complaint, distances)
+    flags = Flag.NONE if rule.succeeded else Flag.EXCESS_VARIANCE
+    if table.counts @ ~live > most_outliers(table.total, table.contamination):
+        flags = Flag.TOO_MANY_OUTLIERS
+    return Fit(space.mean(spectrum.offset), judge(table, run, spectrum.weights, flags), distances)

@@ -5,13 +5,13 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..._ending import Flag, announce
 from ..._input.options import NanPolicy, Seed, as_generator, check_min_share
 from ..._iterate.driver import Driver
 from ..._runtime.settings import entry_point
-from ..._runtime.warnings import warn
 from ..._stats.peaks import LISTED, SOUGHT, dithered, is_rounded
 from ..._storage.rows import Frame
-from .._ending import table_ending
+from .._ending import table_fields
 from .._input import Table, draw_among, has_few_rows, prepare, survey
 from .._mean.clusters import mean_without_clusters
 from .._mean.few_rows import few_rows_mean
@@ -85,17 +85,17 @@ def list_mean(
         counts = table.counts * (owners == k)
         if counts.sum() < n_least:
             continue
-        group = survey(table.rows, counts, 0.2, generator)
+        group = survey(table.rows, counts, 0.2, generator)._replace(contamination=_CONTAMINATION)
         if has_few_rows(group.n_present, table.rows.d):
             fit = few_rows_mean(group, driver)
         else:
-            fit = mean_without_clusters(group, _CONTAMINATION, driver, generator)
-        outliers = table.present & (fit.weights == 0)
+            fit = mean_without_clusters(group, driver, generator)
+        outliers = table.present & (fit.outcome.weights == 0)
         if table.counts @ ~outliers >= n_least:
-            fields = table_ending(table, fit, fit.weights, [distances[k]], _CONTAMINATION, outliers=outliers)
+            fields = table_fields(table, fit.outcome._replace(outliers=outliers, flags=Flag.NONE), [distances[k]])
             results.append(MeanResult(mean=fit.mean, **fields))
     if not results:
-        warn(f"no group stands out that holds {min_share:.0%} of the rows; try a smaller min_share")
+        announce(Flag.EMPTY_LIST, min_share=min_share)
     return sorted(results, key=lambda result: table.counts @ result.outliers)
 
 

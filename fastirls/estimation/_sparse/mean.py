@@ -6,14 +6,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import chdtri, ndtri
 
-from ..._input.options import NanPolicy, Seed, as_generator, check_number, check_sparsity
+from ..._ending import Flag
+from ..._input.options import NanPolicy, Seed, as_generator, check_sparsity
 from ..._iterate.driver import Callback, Driver, Steps
 from ..._runtime.settings import entry_point
 from ..._storage.dense import DenseRows
 from ..._storage.rows import Frame
 from .._covariance.mixture import FIRST_CLUSTER
-from .._covariance.search import honest_rows
-from .._ending import table_ending
+from .._covariance.search import find_inliers
+from .._ending import contamination_bounds, judge, table_fields
 from .._input import Table, prepare, survey
 from .._mean.capped_simplex import entropic_step
 from .._mean.clusters import group_weights
@@ -31,13 +32,12 @@ _TOLERATED = 1.3  # and has failed if it stalls above this
 _SWEPT_COLUMNS = 1024
 _MOST_JOINT = 50  # columns of the support that are searched for clusters together
 _THINNEST = 0.5  # in a column's unit. Two columns that are nearly all 0 would be correlated by one shared row.
-_CORRELATED = "the rows that are left still have correlated columns, so only groups that lie apart were removed"
 
 
 class State(NamedTuple):
     mean: np.ndarray
     weights: np.ndarray
-    complaint: str | None = None
+    flags: Flag
 
 
 @entry_point
@@ -46,7 +46,7 @@ def robust_sparse_mean(
     *,
     n_nonzero: int,
     sample_weight: ArrayLike | None = None,
-    contamination: float = 0.2,
+    contamination: float | None = None,
     max_iter: int = 20,
     callback: Callback | None = None,
     progress: bool = False,
@@ -83,32 +83,31 @@ def robust_sparse_mean(
     >>> np.flatnonzero(robust_sparse_mean(X, n_nonzero=2).mean)
     array([3, 7])
     """
-    contamination = check_number("contamination", contamination, 0, 0.5)
     driver = Driver(max_iter, callback, "try a larger max_iter", progress)
     generator = as_generator(rng)
-    table = prepare(X, sample_weight, nan_policy, contamination, generator)
-    k = check_sparsity(n_nonzero, table.rows.d)
-    frame = limit_steps(table, column_units(table), contamination)
-    radii = table.rows.row_norms(frame)
-    live = not_gross(table, radii, table.rows.d**0.5)
-    run = driver.run(_sweeps(table, frame, live, k, contamination, generator), lambda state: state.mean.copy())
-    mean, weights, complaint = run.state
-    advice = ", unless the inliers' own columns are correlated" * (complaint == _CORRELATED)
-    return MeanResult(mean=mean, **table_ending(table, run, weights, [radii], contamination, complaint, advice))
+    for bound in contamination_bounds(contamination):
+        table = prepare(X, sample_weight, nan_policy, bound, generator)
+        k = check_sparsity(n_nonzero, table.rows.d)
+        frame = limit_steps(table, column_units(table))
+        radii = table.rows.row_norms(frame)
+        live = not_gross(table, radii, table.rows.d**0.5)
+        run = driver.run(_sweeps(table, frame, live, k, generator), lambda state: state.mean.copy())
+        outcome = judge(table, run, run.state.weights, run.state.flags)
+        if not outcome.exceeds_bound:
+            break
+    return MeanResult(mean=run.state.mean, **table_fields(table, outcome, [radii]))
 
 
-def _sweeps(
-    table: Table, frame: Frame, live: np.ndarray, k: int, contamination: float, rng: np.random.Generator
-) -> Steps[State]:
+def _sweeps(table: Table, frame: Frame, live: np.ndarray, k: int, rng: np.random.Generator) -> Steps[State]:
     """Clean the columns that matter so far, then sweep for others that implicate rows, and descend on those."""
     weights = table.shares(table.present)
     suspects = np.empty(0, np.intp)
     last_excess = np.inf
     while True:
         panels = Panels(table, frame, np.union1d(_candidates(table, frame, weights * live, k), suspects))
-        grouped, state = _cleaned(panels, panels.moments(weights), weights, suspects, k, contamination, rng)
+        grouped, state = _cleaned(panels, panels.moments(weights), weights, suspects, k, rng)
         weights = state.weights
-        if state.complaint:
+        if state.flags:
             break
         moments = panels.moments(weights)
         scales = np.where(moments.variances > 0, np.maximum(moments.variances, _THINNEST**2) ** -0.5, 0.0)
@@ -116,11 +115,11 @@ def _sweeps(
         clean = clean_norm(len(scales), k, effective_rows(weights))
         excess = entries.norm() / clean
         if excess <= _SLACK or excess > 0.98 * last_excess:
-            state = grouped._replace(complaint=_CORRELATED) if excess > _TOLERATED else state
+            state = grouped._replace(flags=Flag.CORRELATED_COLUMNS) if excess > _TOLERATED else state
             break
         yield state, False
         rows, active = implicated(entries, k)
-        weights = _descend(panels.cells(active), weights, row_caps(table, contamination, weights > 0), k, clean)
+        weights = _descend(panels.cells(active), weights, row_caps(table, weights > 0), k, clean)
         suspects = np.union1d(suspects, panels.columns[rows])
         last_excess = excess
     yield state, True
@@ -166,11 +165,11 @@ def _cleaned(
     weights: np.ndarray,
     suspects: np.ndarray,
     k: int,
-    contamination: float,
     rng: np.random.Generator,
 ) -> tuple[State, State]:
     """Weigh all rows anew, on the likely support and the suspects: by their groups, and then by their variance."""
     table = panels.table
+    contamination = table.contamination
     d = table.rows.d
     centre, factor = panels.frame
     errors = np.sqrt(moments.variances / effective_rows(weights)) / factor
@@ -180,7 +179,7 @@ def _cleaned(
     cells = table.rows.columns(columns)
     standardised = (cells - centre[positions]) * factor[positions]
 
-    def sparse(weights: np.ndarray, complaint: str | None) -> State:
+    def sparse(weights: np.ndarray, flags: Flag = Flag.NONE) -> State:
         offsets = np.where(weights[:, None] > 0, standardised, 0.0)
         shift = weights @ offsets
         means = centre[positions] + shift / factor[positions]
@@ -188,31 +187,31 @@ def _cleaned(
         chosen = _support(means, spreads, k, d)
         mean = np.zeros(d)
         mean[columns[chosen]] = means[chosen]
-        return State(mean, weights, complaint)
+        return State(mean, weights, flags)
 
     groups = group_weights(cells, table.counts, contamination, rng)
-    state = grouped = sparse(groups.weights, groups.complaint)
+    state = grouped = sparse(groups.weights, groups.flags)
     live = np.flatnonzero(groups.weights)
-    for attempt in range(0 if groups.complaint else 4):  # outliers inflate the first deviations
+    for attempt in range(0 if groups.flags else 4):  # outliers inflate the first deviations
         points = standardised[live][:, np.isin(columns, suspects) | (state.mean[columns] != 0)]
         if not points.size:
             break
         left = max(1 - (1 - contamination) * table.total / table.counts[live].sum(), 0.0)  # of the live rows
         scores = survey(DenseRows(_standard_scores(points.T, state.weights[live]).T), table.counts[live], left, rng)
-        fit = spectral_mean(scores, Shape(1.0), left, "auto", Driver(20), rng)
-        if attempt == 0 and fit.n_iter > 1:  # a descent only thins a near cluster, so try to cut it outright
+        fit = spectral_mean(scores, Shape(1.0), "auto", Driver(20), rng).outcome
+        if attempt == 0 and fit.run.n_iter > 1:  # a descent only thins a near cluster, so try to cut it outright
             support = standardised[live][:, state.mean[columns] != 0]
             if (clustered := _in_clusters(support, table.counts[live], contamination, rng)).any():
                 live = live[~clustered]
-                state = sparse(table.shares(np.isin(np.arange(len(cells)), live)), None)
+                state = sparse(table.shares(np.isin(np.arange(len(cells)), live)))
                 continue
-        if fit.complaint:
-            return grouped, grouped._replace(complaint=_CORRELATED)
+        if fit.flags:
+            return grouped, grouped._replace(flags=Flag.CORRELATED_COLUMNS)
         moved = np.zeros(len(cells))
         moved[live] = fit.weights
         if np.abs(moved - state.weights).sum() < 0.005:
             break
-        state = sparse(moved, None)
+        state = sparse(moved)
     return grouped, state
 
 
@@ -222,7 +221,7 @@ def _in_clusters(cells: np.ndarray, counts: np.ndarray, contamination: float, rn
     if not 0 < d <= min(n // 10, _MOST_JOINT):
         return np.zeros(n, bool)
     table = survey(DenseRows(np.ascontiguousarray(cells)), counts, contamination, rng)
-    found = Driver(20).run(honest_rows(table, column_units(table).frame, contamination, rng)).state
+    found = Driver(20).run(find_inliers(table, column_units(table).frame, rng)).state
     return found.labels >= FIRST_CLUSTER
 
 

@@ -6,14 +6,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import kl_div, ndtr
 
-from ..._input.options import NanPolicy, Seed, as_generator, check_number, check_sparsity
+from ..._ending import Flag
+from ..._input.options import NanPolicy, Seed, as_generator, check_sparsity
 from ..._iterate.driver import Callback, Driver, Steps
 from ..._runtime.settings import entry_point
 from ..._stats.scales import NORMAL_MAD, weighted_norm
 from ..._storage.dense import DenseRows
 from ..._storage.rows import Frame
-from .._covariance.search import honest_rows
-from .._ending import table_ending
+from .._covariance.search import find_inliers
+from .._ending import contamination_bounds, judge, table_fields
 from .._input import prepare, survey
 from .._result import ComponentResult
 from .._standardise import column_units, limit_steps, not_gross
@@ -30,7 +31,7 @@ class State(NamedTuple):
     variance: float
     kept: np.ndarray
     moments: Moments
-    complaint: str | None
+    flags: Flag
 
 
 @entry_point
@@ -38,7 +39,7 @@ def robust_sparse_pca(
     X: ArrayLike,
     *,
     n_nonzero: int,
-    contamination: float = 0.2,
+    contamination: float | None = None,
     max_iter: int = 50,
     callback: Callback | None = None,
     progress: bool = False,
@@ -78,29 +79,29 @@ def robust_sparse_pca(
     >>> np.flatnonzero(robust_sparse_pca(X, n_nonzero=3).component)
     array([0, 1, 2])
     """
-    contamination = check_number("contamination", contamination, 0, 0.5)
     driver = Driver(max_iter, callback, "try a larger max_iter", progress)
     generator = as_generator(rng)
-    table = prepare(X, None, nan_policy, contamination, generator)
-    if table.n_present < 2:
-        raise ValueError("a variance needs two rows, but X has one")
-    k = check_sparsity(n_nonzero, table.rows.d)
-    frame = limit_steps(table, column_units(table), contamination)
-    panels = Panels(table, frame, np.arange(table.rows.d))
-    run = driver.run(_sweeps(panels, k, contamination, generator), lambda state: state.component.copy())
-    component, variance, kept, moments, complaint = run.state
+    for bound in contamination_bounds(contamination):
+        table = prepare(X, None, nan_policy, bound, generator)
+        if table.n_present < 2:
+            raise ValueError("a variance needs two rows, but X has one")
+        k = check_sparsity(n_nonzero, table.rows.d)
+        frame = limit_steps(table, column_units(table))
+        panels = Panels(table, frame, np.arange(table.rows.d))
+        run = driver.run(_sweeps(panels, k, generator), lambda state: state.component.copy())
+        component, variance, kept, moments, flags = run.state
+        outcome = judge(table, run, table.shares(kept), flags)
+        if not outcome.exceeds_bound:
+            break
     if not np.isfinite(variance):
         raise ValueError("the variance of X is beyond float64; rescale X")
     mean = frame.centre + moments.means / frame.factor
     along = table.rows.residuals(Frame(mean, np.ones(len(mean))), None, np.append(0.0, component))
-    advice = ", unless the inliers are far from Gaussian"
-    fields = table_ending(
-        table, run, table.shares(kept), [table.radii, np.abs(along)], contamination, complaint, advice
-    )
+    fields = table_fields(table, outcome, [table.radii, np.abs(along)])
     return ComponentResult(mean=mean, component=component, explained_variance=variance, **fields)
 
 
-def _sweeps(panels: Panels, k: int, contamination: float, rng: np.random.Generator) -> Steps[State]:
+def _sweeps(panels: Panels, k: int, rng: np.random.Generator) -> Steps[State]:
     """Find the leading sparse direction, and drop the rows that are not Gaussian in its columns, until none go."""
     table = panels.table
     kept = table.present
@@ -109,14 +110,14 @@ def _sweeps(panels: Panels, k: int, contamination: float, rng: np.random.Generat
         moments = panels.moments(weights)
         support = _leading_support(panels, weights, moments, k)
         cells = table.rows.columns(support)
-        left, complaint = _gaussian_rows(cells, kept, contamination, rng)
+        left, flags = _gaussian_rows(cells, kept, table.contamination, rng)
         if 2 * np.count_nonzero(left) <= table.n_present:
             left = kept
-            complaint = "half of the rows do not fit one Gaussian"
+            flags = Flag.GROUP_KEPT
         variances, axes = _principal_axes(cells[left])
         component = np.zeros(table.rows.d)
         component[support] = axes[0] * np.sign(axes[0, np.abs(axes[0]).argmax()])
-        yield State(component + 0.0, float(variances[0]), left, moments, complaint), np.array_equal(left, kept)
+        yield State(component + 0.0, float(variances[0]), left, moments, flags), np.array_equal(left, kept)
         kept = left
 
 
@@ -166,19 +167,19 @@ def _truncated_power(covariance: np.ndarray, vector: np.ndarray, k: int) -> tupl
 
 def _gaussian_rows(
     cells: np.ndarray, kept: np.ndarray, contamination: float, rng: np.random.Generator
-) -> tuple[np.ndarray, str | None]:
-    """The kept rows that fit one Gaussian along these columns' leading axes, and a complaint if a group stays."""
+) -> tuple[np.ndarray, Flag]:
+    """The kept rows that fit one Gaussian along these columns' leading axes, and a flag if a group stays."""
     table = survey(DenseRows(cells), 1.0 * kept, contamination, rng)
-    frame = limit_steps(table, column_units(table), contamination)
+    frame = limit_steps(table, column_units(table))
     live = not_gross(table, table.rows.row_norms(frame), cells.shape[1] ** 0.5)
     axes = _principal_axes(cells[live])[1][: np.clip(table.n_present // 30, 1, _MOST_AXES)]
     coordinates = (cells - table.centre) @ axes.T
     table = survey(DenseRows(coordinates), 1.0 * live, contamination, rng)
-    found = Driver(20).run(honest_rows(table, column_units(table).frame, contamination, rng)).state
+    found = Driver(20).run(find_inliers(table, column_units(table).frame, rng)).state
     left = found.kept.copy()
     for scores in coordinates.T:
         left[left] = ~_crowded_tails(scores[left])
-    return left, found.complaint
+    return left, found.flags
 
 
 def _crowded_tails(scores: np.ndarray) -> np.ndarray:
