@@ -9,10 +9,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import RobustScaler
 from sklearn.utils.estimator_checks import check_estimator
 
+import fastirls
 import fastirls.sklearn as adapters
 
 from ..helpers import TRUTH, planted
 
+NEED_MORE_ROWS = adapters.RobustCovariance, adapters.RobustEnvelope, adapters.RobustSparseRegressor
 every_estimator = pytest.mark.parametrize("kind", [getattr(adapters, name) for name in adapters.__all__])
 
 
@@ -20,18 +22,45 @@ every_estimator = pytest.mark.parametrize("kind", [getattr(adapters, name) for n
 @pytest.mark.filterwarnings("ignore")  # the checks feed it exact fits and collinear columns
 def test_scikit_learns_checks(kind):
     failed = [check for check in check_estimator(kind(), on_fail=None) if check["status"] == "failed"]
-    # That check has fewer rows than columns, where the fit is not unique.
-    assert [(c["check_name"], c["exception"]) for c in failed if "weight_equivalence" not in c["check_name"]] == []
+    if kind in NEED_MORE_ROWS:  # than the checks of weights have, so they refuse; the next test stands in
+        failed = [
+            c for c in failed if "weight_equivalence" not in c["check_name"] or type(c["exception"]) is not ValueError
+        ]
+    assert [(check["check_name"], check["exception"]) for check in failed] == []
+
+
+@every_estimator
+@pytest.mark.filterwarnings("ignore::fastirls.ConvergenceWarning")
+def test_weights_are_repeated_rows(kind):
+    X, y, _ = planted(share=0.1)
+    if kind is adapters.RobustLogisticRegression:
+        y = y + 3 * np.random.default_rng(1).logistic(size=200) > 1
+    elif kind is adapters.RobustGLM:
+        y = np.random.default_rng(1).poisson(np.exp(1 + X[:, 0] / 2))
+    counts = np.arange(200) % 4
+    weighted = kind().fit(X, y, sample_weight=counts)
+    repeated = kind().fit(X.repeat(counts, 0), y.repeat(counts))
+    names = {"coef_", "intercept_", "location_", "covariance_", "components_"} & set(vars(weighted))
+    assert names
+    for name in names:
+        assert_allclose(getattr(weighted, name), getattr(repeated, name), atol=1e-4, err_msg=name)
 
 
 @every_estimator
 def test_the_defaults_are_the_functions(kind):
-    parameters = inspect.signature(kind._function).parameters
-    for name, value in kind().get_params().items():
-        if name == "class_weight":
-            continue
-        name = "rng" if name == "random_state" else name
-        assert parameters[name].default == value or name == "family" if name in parameters else "options" in parameters
+    """A function with **options hands them on to another, which must then have the parameter."""
+    handed_to = {adapters.RobustEnvelope: adapters.RobustCovariance._function, adapters.RobustPCA: fastirls.robust_pca}
+    functions = handed_to.get(kind, kind._function), kind._function
+    defaults = {name: each.default for f in functions for name, each in inspect.signature(f).parameters.items()}
+    ours = kind().get_params()
+    ours["rng"] = ours.pop("random_state")
+    if kind is adapters.RobustLogisticRegression:
+        del ours["class_weight"]  # which it applies itself
+    if kind in (adapters.GLM, adapters.RobustGLM):
+        del ours["family"]  # which the functions require
+    if kind is adapters.RobustPCA:
+        del ours["n_components"]
+    assert ours == {name: defaults[name] for name in ours}
 
 
 @pytest.mark.filterwarnings("ignore::fastirls.ConvergenceWarning")

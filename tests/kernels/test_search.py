@@ -25,7 +25,7 @@ def searched(Z, y, counts):
 @pytest.mark.parametrize("noise", [0, 0.1])
 def test_reaches_the_basin_that_concentration_steps_reach(p, noise):
     rng, m = np.random.default_rng(p), 2000
-    Z, truth = np.vstack([np.ones(m), rng.standard_normal((p - 1, m))]), rng.standard_normal(p) / p**0.5
+    Z, truth = np.vstack([np.ones(m), rng.standard_normal((p - 1, m))]), rng.standard_normal(p)
     y = truth @ Z + noise * rng.standard_normal(m) + 5 * rng.standard_normal(m) * (np.arange(m) < 600)
     n_kept = (m + p + 1) // 2
 

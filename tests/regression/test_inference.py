@@ -22,15 +22,25 @@ def test_least_squares_equals_statsmodels():
 
 
 @pytest.mark.parametrize("name", SOLVERS)
-@pytest.mark.parametrize(("n", "share"), [(25, 0), (200, 0)])
+@pytest.mark.parametrize(("n", "share"), [(25, 0), (200, 0), (40, 0.1), (200, 0.2)])
+@pytest.mark.filterwarnings("ignore:the fit is ambiguous")  # as a few of the small tables are
 def test_intervals_cover(name, n, share):
+    """The truth, and new rows that are not outliers. Each share has a Monte Carlo error of about 0.006."""
     covered = []
-    for seed in range(150):
-        X, y, _ = planted(n + 20, share=share, seed=seed)
+    for seed in range(400):
+        X, y, bad = planted(n + 20, share=share, seed=seed)
+        if name in ("m_regression", "quantile_regression"):  # outliers on one side shift their intercepts
+            y = np.where(bad & (np.arange(n + 20) % 2 == 0), 2 * (TRUTH[0] + X @ TRUTH[1:]) - y, y)
         fit = getattr(fastirls, name)(X[:n], y[:n])
-        pairs = (fit.conf_int(), TRUTH), (fit.predict_interval(X[n:]), y[n:])
+        new = n + np.flatnonzero(~bad[n:])
+        pairs = (fit.conf_int(), TRUTH), (fit.predict_interval(X[new]), y[new])
         covered.append([np.mean((ends[:, 0] <= value) & (value <= ends[:, 1])) for ends, value in pairs])
-    assert_allclose(np.mean(covered, 0), 0.95, atol=0.035)
+    of_params, of_responses = np.mean(covered, 0)
+    assert min(of_params, of_responses) >= (0.92 if n == 25 else 0.93)
+    if share == 0 or name == "robust_regression":
+        assert max(of_params, of_responses) <= 0.975
+    else:  # outliers inflate the classical methods' scales, and so their prediction intervals
+        assert of_params <= 0.99
 
 
 @pytest.mark.parametrize("name", ["least_squares", *SOLVERS[:3]])

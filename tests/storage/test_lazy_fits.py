@@ -69,12 +69,12 @@ def heard(solver, X, y, **options):
         return fit, None if fit.cov_type is None else fit.stderr, [str(each.message) for each in caught]
 
 
-def assert_same_fit(solver, X, y, options, lazy_options):
+def assert_same_fit(solver, X, y, options, lazy_options, atol=1e-9):
     expected, errors, messages = heard(solver, X, y, **options)
     lazy = da.from_array(X, (9000, 2)), da.from_array(y, 7000)
     fit, lazy_errors, lazy_messages = heard(solver, *lazy, **lazy_options)
     assert (lazy_messages, fit.status, fit.cov_type) == (messages, expected.status, expected.cov_type)
-    assert_allclose(fit.params, expected.params, 1e-6, 1e-7)
+    assert_allclose(fit.params, expected.params, 1e-6, atol)
     assert_allclose([fit.scale, fit.n_obs, fit.r_squared], [expected.scale, expected.n_obs, expected.r_squared], 1e-6)
     if errors is not None:
         assert_allclose(lazy_errors, errors, 1e-5)
@@ -125,7 +125,8 @@ def test_a_glm_is_the_same_and_no_vector_is_gathered(case, monkeypatch):
     X, y, options = counts_table(case)
     monkeypatch.setattr(Resident, "__array__", lambda *_, **__: pytest.fail("a vector was gathered"))
     lazy = {name: da.from_array(value, 5000) for name, value in options.items() if np.ndim(value)}
-    assert_same_fit(fastirls.glm, X, y, options, options | lazy)
+    # On the boundary a mean of 1e-13 has a weight of 1e13, so the order of the sums shows in the eighth digit.
+    assert_same_fit(fastirls.glm, X, y, options, options | lazy, atol=1e-7 if case == "bounded" else 1e-9)
 
 
 @pytest.mark.parametrize(
