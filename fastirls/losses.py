@@ -46,7 +46,7 @@ class Loss:
             return self._evaluate(u, RHO) * self._term().constants[0] ** 2
 
     def psi(self, u: ArrayLike) -> np.ndarray:
-        """Return the derivative of `rho`: a row's pull on the fit."""
+        """Return the derivative of `rho`: a row's influence on the fit."""
         u = np.clip(np.asarray(u, np.float64), -1e300, 1e300)
         return u * self.weights(u)
 

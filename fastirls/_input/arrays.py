@@ -60,16 +60,29 @@ def select_columns(table: Any, positions: list[int] | int) -> Any:
 
 def as_rows(X: Any) -> Rows:
     """X behind the rows interface. Aligned float64 and float32 arrays are used in place."""
+    matrix = as_matrix(X)
     if _is_sparse(X):
-        return SparseRows(_canonical_csr(X))
+        return SparseRows(matrix)
     if is_lazy(X):
-        check_row_order(X, "X")
-        return DaskRows.of(_as_matrix(_known_chunks(X)), as_rows)
-    matrix = _as_matrix(_table_values(X) if is_table(X) else real_values(X, "X"))
+        return DaskRows.of(matrix, as_rows)
     kind = _float_type(matrix.dtype)
     if isinstance(X, np.memmap) and not (matrix.dtype == kind and matrix.flags.aligned):
         return ConvertedRows(matrix, as_rows)
     return DenseRows(np.require(matrix, kind, "A"))
+
+
+def as_new_rows(X: Any, d: int) -> Rows:
+    """`as_rows`, for a fit with d columns."""
+    rows = as_rows(X)
+    if rows.d != d:
+        hint = "; pass a single row as X[None, :]" * (rows.d == 1 and rows.n == d)
+        raise ValueError(f"X has {rows.d} column{'s' * (rows.d != 1)}, but the fit has {d}{hint}")
+    return rows
+
+
+def check_fitted_rows(rows: Rows, n: int) -> None:
+    if rows.n != n:
+        raise ValueError(f"X has {rows.n} rows, but the fit had {n}; pass the X that was fitted")
 
 
 def as_matrix(X: Any, name: str = "X") -> Any:

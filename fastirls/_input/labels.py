@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .arrays import computed, is_table
+from .arrays import computed, is_table, select_columns, table_columns
 
 
 class Labels(NamedTuple):
@@ -60,12 +60,10 @@ def _columns(labels: Any, argument: str, n: int) -> list[tuple[Any, Any]]:
     if isinstance(labels, str) or (isinstance(labels, list) and 0 < len(labels) < min(n, 4) and _is_text(labels)):
         raise TypeError(f"{argument} must hold a label for each row; only fit_formula takes a column's name")
     labels = computed(labels, argument)
-    if hasattr(labels, "column_names"):  # Arrow
-        return list(zip(labels.column_names, labels.columns, strict=True))
-    if isinstance(labels, dict) or (is_table(labels) and hasattr(labels, "items")):
+    if isinstance(labels, dict):
         return list(labels.items())
     if is_table(labels):
-        return [(name, labels[name]) for name in labels.columns]
+        return [(name, select_columns(labels, j)) for j, name in enumerate(table_columns(labels))]
     if isinstance(labels, list | tuple):
         if len(labels) != n and all(np.ndim(each) == 1 for each in labels[:4]):
             return [(getattr(each, "name", None), each) for each in labels]

@@ -23,7 +23,7 @@ def entry_point(function: Callable[Options, Result]) -> Callable[Options, Result
     """
 
     @functools.wraps(function)
-    def guarded(*arguments: Options.args, **options: Options.kwargs) -> Result:
+    def in_our_settings(*arguments: Options.args, **options: Options.kwargs) -> Result:
         token = _callers_errors.set(_callers_errors.get() or np.geterr())
         try:
             with serial_blas(), np.errstate(all="ignore"):
@@ -31,13 +31,13 @@ def entry_point(function: Callable[Options, Result]) -> Callable[Options, Result
         finally:
             _callers_errors.reset(token)
 
-    return guarded
+    return in_our_settings
 
 
 def user_code(function: Callable[Options, Result]) -> Callable[Options, Result]:
     """Run a function that the user supplied in the BLAS and NumPy settings that the user called fastirls in."""
 
-    def unguarded(*arguments: Options.args, **options: Options.kwargs) -> Result:
+    def in_callers_settings(*arguments: Options.args, **options: Options.kwargs) -> Result:
         errors = _callers_errors.get() or {}
         token = _callers_errors.set(None)
         try:
@@ -46,4 +46,4 @@ def user_code(function: Callable[Options, Result]) -> Callable[Options, Result]:
         finally:
             _callers_errors.reset(token)
 
-    return unguarded
+    return in_callers_settings

@@ -62,10 +62,10 @@ def make_regression(
     models[rng.random(models.shape).argsort() >= k] = 0.0
     y = X @ models[0]
     if attack == "oblivious":
-        lies = y + k**0.5 * rng.standard_normal(n)
+        corrupted = y + k**0.5 * rng.standard_normal(n)
     else:
-        lies = (X @ models[1:].T)[np.arange(n), rng.integers(n_fakes, size=n)]
+        corrupted = (X @ models[1:].T)[np.arange(n), rng.integers(n_fakes, size=n)]
     if attack == "fully_adaptive":
-        outliers = np.argsort(np.argsort(-np.abs(lies - y))) < count
+        outliers = np.argsort(np.argsort(-np.abs(corrupted - y))) < count
     errors = check_number("noise", noise, 0, np.inf) * rng.standard_normal(n)
-    return X, np.where(outliers, lies, y) + errors, models[0], ~outliers
+    return X, np.where(outliers, corrupted, y) + errors, models[0], ~outliers

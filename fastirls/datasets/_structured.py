@@ -137,9 +137,8 @@ def make_covariance(
     rng = as_generator(rng)
     outliers, count = choose_rows(n, contamination, attack, get_args(CovarianceAttack), rng)
     sides = np.outer(rng.choice([-1.0, 1.0], count), direction(d, rng))
-    spread, distance = {"shell": (0.1**0.5, (0.9 * d) ** 0.5), "far": (1, 100), "diffuse": (4, 0), "centre": (0.1, 0)}[
-        attack
-    ]
+    shapes = {"shell": (0.1**0.5, (0.9 * d) ** 0.5), "far": (1, 100), "diffuse": (4, 0), "centre": (0.1, 0)}
+    spread, distance = shapes[attack]
     Z = rng.standard_normal((n, d))
     Z[outliers] = spread * Z[outliers] + distance * sides
     root = np.geomspace(10, 1, d)[:, None] * np.linalg.qr(rng.standard_normal((d, d)))[0]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._ending import Status
-from .._input.arrays import as_rows, column_labels
+from .._input.arrays import as_new_rows, column_labels
 from .._input.columns import matched_columns
 from .._input.missing import incomplete_rows, refuse_missing
 from .._runtime.settings import entry_point
@@ -72,11 +72,7 @@ class MeanResult(WeightedResult):
     def _new_rows(self, X: Any, nan_policy: str) -> tuple[Rows, np.ndarray]:
         """New data as the fit's columns, and a mask of its rows with a missing cell."""
         X = matched_columns(X, self._labels)
-        rows = as_rows(X)
-        d = len(self.mean)
-        if rows.d != d:
-            hint = "; pass a single row as X[None, :]" * (rows.d == 1 and rows.n == d)
-            raise ValueError(f"X has {rows.d} column{'s' * (rows.d != 1)}, but the fit has {d}{hint}")
+        rows = as_new_rows(X, len(self.mean))
         incomplete = incomplete_rows(rows)
         if nan_policy == "raise" and incomplete.any():
             refuse_missing(rows, column_labels(X), int(incomplete.argmax()))

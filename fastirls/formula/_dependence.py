@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ._evaluate import Evaluator, Labels, Numbers, Values
+from ._evaluate import Categories, Evaluator, Numbers, Values
 from ._expressions import is_plain
 
 _TRIED_ROWS = 32
@@ -28,7 +28,7 @@ def dependence(evaluate: Evaluator, expression: str, rows: np.ndarray, values: V
     def repeats(chosen: np.ndarray, judged: slice = slice(None), allow_missing: bool = False) -> bool:
         """Whether these rows, taken alone, get the values that they had among all."""
         try:
-            again = evaluate(expression, rows[chosen], isinstance(values, Labels))
+            again = evaluate(expression, rows[chosen], isinstance(values, Categories))
             agrees = _agreement(values, chosen, again) | (allow_missing & again.is_missing())
         except (TypeError, ValueError):
             return False
@@ -58,7 +58,7 @@ def _agreement(values: Values, chosen: np.ndarray, again: Values) -> np.ndarray:
         before = values.cells[chosen]
         size = np.abs(before[np.isfinite(before)]).max(initial=0.0)
         return both_missing | np.isclose(again.cells, before, rtol=1e-9, atol=1e-12 * size).all(axis=1)
-    if isinstance(values, Labels) and isinstance(again, Labels):
+    if isinstance(values, Categories) and isinstance(again, Categories):
         before = values.cells.iloc[chosen].astype(str).to_numpy()
         return both_missing | (before == again.cells.astype(str).to_numpy())
     return np.zeros(len(chosen), bool)

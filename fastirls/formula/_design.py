@@ -9,14 +9,14 @@ import numpy as np
 
 from .._runtime.warnings import warn
 from ._dependence import dependence, fingerprint
-from ._evaluate import ALL, Evaluator, Labels, Numbers, Values
+from ._evaluate import ALL, Categories, Evaluator, Numbers, Values
 from ._expressions import analyse, is_name, label
 from ._matrix import Block, build, count_columns, full_rank_blocks, levels_of
 from ._mistakes import check_carets, check_names, check_spelling, check_text, lacking
 from ._parse import Parsed
 from ._rows import PerRow, as_options, complete_rows, evaluate_all, expressions_in, kept_rows, one_number
 from ._scope import borrow, namespace
-from ._table import Role, Source, in_role, kind_of, role_of
+from ._table import DataSource, Role, in_role, kind_of, role_of
 
 _OF_THE_MODEL = ("absorb", "offset", "by")  # the options that a prediction needs too
 
@@ -46,7 +46,7 @@ class Design:
 
     def arrays(self, data: Any, nan_policy: str, among: np.ndarray | None = None) -> Arrays:
         """For new data. Rows outside the mask `among` are left out, so they may have any level."""
-        table = Source(data).read(self.roles)
+        table = DataSource(data).read(self.roles)
         table |= {name: in_role(table[name], name, role) for name, role in self.roles.items() if role is not None}
         evaluate = Evaluator(table, namespace(self.objects, self.modules), self.state)
         in_terms = [each for _, parts in self.blocks for each in parts]
@@ -63,7 +63,7 @@ class Design:
         values = evaluate_all(evaluate, expressions, rows, self.sequential, self.levels)
         for expression in in_terms:
             found = values[expression]
-            if isinstance(found, Labels) and found.encoder is None and expression not in self.levels:
+            if isinstance(found, Categories) and found.encoder is None and expression not in self.levels:
                 raise TypeError(f"{label(expression)} held numbers at the fit, but is now text or categorical")
         if among is not None and len(among) == evaluate.n:
             rows = np.intersect1d(np.arange(evaluate.n)[rows], np.flatnonzero(among), assume_unique=True)
@@ -78,7 +78,7 @@ class Design:
 def learn(
     parsed: Parsed,
     per_row: PerRow,
-    source: Source,
+    source: DataSource,
     scope: Mapping[str, Any],
     nan_policy: str,
     most_columns: int,
@@ -98,14 +98,14 @@ def learn(
     response = values[parsed.response]
     y: Any = (
         response.cells.reset_index(drop=True)
-        if takes_labels and isinstance(response, Labels)
+        if takes_labels and isinstance(response, Categories)
         else one_number(values, parsed.response, "the response")
     )
     kept = kept_rows(values, rows, evaluate.n, design.sequential, nan_policy)
     if not kept.any():
         raise ValueError("no rows are left to fit: each has a missing value in some term")
     design.roles = {name: role_of(evaluate.table[name]) for each in needed for name in evaluate.columns_of(each)}
-    levels = {each: levels_of(found, kept) for each in in_terms if isinstance(found := values[each], Labels)}
+    levels = {each: levels_of(found, kept) for each in in_terms if isinstance(found := values[each], Categories)}
     design.levels = {each: known for each, known in levels.items() if not analyse(each).is_call_of("hashed")}
 
     # Absorbed effects span the intercept, so factors are coded as beside one.
@@ -125,7 +125,7 @@ def learn(
     return design, Arrays(X, y, as_options(per_row, values, kept))
 
 
-def _checked_evaluator(design: Design, expressions: list[str], source: Source) -> Evaluator:
+def _checked_evaluator(design: Design, expressions: list[str], source: DataSource) -> Evaluator:
     names = namespace(design.objects, design.modules)
     for expression in expressions:
         check_names(expression, source.positions, design.objects if is_name(expression) else names)

@@ -17,7 +17,7 @@ from ._expressions import LABELS, analyse, is_name, is_plain, label
 from ._mistakes import check_text
 from ._table import as_series, kind_of, take_rows
 
-Rows = np.ndarray | slice
+RowIndex = np.ndarray | slice
 ALL = slice(None)
 
 
@@ -38,7 +38,7 @@ class Numbers:
 
 
 @dataclass(frozen=True)
-class Labels:
+class Categories:
     cells: pd.Series
     encoder: Any = None  # formulaic's, if the expression chose contrasts
     spans_intercept: bool = True
@@ -46,11 +46,11 @@ class Labels:
     def is_missing(self) -> np.ndarray:
         return self.cells.isna().to_numpy()
 
-    def spread(self, rows: np.ndarray, n: int) -> "Labels":
+    def spread(self, rows: np.ndarray, n: int) -> "Categories":
         return replace(self, cells=self.cells.astype("category").set_axis(rows).reindex(range(n)))
 
 
-Values = Numbers | Labels
+Values = Numbers | Categories
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Evaluator:
     def columns_of(self, expression: str) -> list[str]:
         return [name for name in analyse(expression).variables if name in self.table]
 
-    def __call__(self, expression: str, rows: Rows = ALL, as_labels: bool = False) -> Values:
+    def __call__(self, expression: str, rows: RowIndex = ALL, as_labels: bool = False) -> Values:
         as_labels |= expression.startswith(LABELS)
         columns = {name: take_rows(self.table[name], rows) for name in self.columns_of(expression)}
         try:
@@ -122,7 +122,7 @@ def _as_values(found: Any, name: str, as_labels: bool) -> Values:
     wrapped: Any = FactorValues(found.toarray() if scipy.sparse.issparse(found) else found)
     facts = wrapped.__formulaic_metadata__
     if facts.kind.value == "categorical":
-        return Labels(as_series(wrapped.__wrapped__, name), facts.encoder, facts.spans_intercept)
+        return Categories(as_series(wrapped.__wrapped__, name), facts.encoder, facts.spans_intercept)
     columns = as_columns(wrapped)
     if isinstance(columns, dict):
         fields = [field for field in columns if not str(field).startswith("__")]
@@ -131,7 +131,7 @@ def _as_values(found: Any, name: str, as_labels: bool) -> Values:
         return Numbers(cells, names, fields.index(facts.drop_field) if facts.spans_intercept else None)
     series = as_series(wrapped.__wrapped__, name)
     if as_labels or kind_of(series) in ("text", "category", "ordered"):
-        return Labels(series)
+        return Categories(series)
     if kind_of(series) == "date":
         raise TypeError(f"column {name!r} holds dates or durations; turn them into numbers, such as days")
     return Numbers(real_values(series, name).astype(np.float64, copy=False)[:, None], [name])

@@ -77,11 +77,11 @@ def _fit(formula: str, data: Any, solver: Callable[..., Any], options: dict[str,
     from ._expressions import label
     from ._parse import parse
     from ._rows import named_columns, per_row_terms
-    from ._table import Source
+    from ._table import DataSource
 
     nan_policy = options.get("nan_policy", "raise")
     check_choice("nan_policy", nan_policy, ("raise", "omit"))
-    source = Source(data)
+    source = DataSource(data)
     check_indexes(data=data, **options)
     named = named_columns(options, source.positions)
     taken = {name for names in named.values() for name in names}

@@ -12,7 +12,7 @@ from formulaic import ModelSpec
 from formulaic.transforms import C
 
 from .._input.dummies import SparseDesign
-from ._evaluate import Labels, Numbers, Values
+from ._evaluate import Categories, Numbers, Values
 from ._expressions import label
 from ._mistakes import some
 from ._parse import Term
@@ -60,7 +60,7 @@ def full_rank_blocks(terms: list[Term], has_intercept: bool, values: dict[str, V
 
 
 def _spans_intercept(values: Values) -> bool:
-    return values.spans_intercept if isinstance(values, Labels) else values.redundant is not None
+    return values.spans_intercept if isinstance(values, Categories) else values.redundant is not None
 
 
 def _joined(subsets: list[dict[str, bool]]) -> list[dict[str, bool]]:
@@ -76,7 +76,7 @@ def _joined(subsets: list[dict[str, bool]]) -> list[dict[str, bool]]:
     return kept
 
 
-def levels_of(values: Labels, kept: np.ndarray) -> list[Any]:
+def levels_of(values: Categories, kept: np.ndarray) -> list[Any]:
     """The levels that the expression lists, or else those in the kept rows: sorted, unless they have an order."""
     state: dict[str, Any] = {}
     if values.encoder is not None:
@@ -98,14 +98,16 @@ def build(
     """X, as a data frame or a `SparseDesign`, and the width of each block. Rows that are not kept have a NaN."""
     used = {each: values[each] for _, block in blocks for each in block}
     levels = {
-        each: levels.get(each) or levels_of(found, kept) for each, found in used.items() if isinstance(found, Labels)
+        each: levels.get(each) or levels_of(found, kept)
+        for each, found in used.items()
+        if isinstance(found, Categories)
     }
     codes = {each: _codes(each, values[each].cells, known, kept) for each, known in levels.items()}
 
     @functools.cache
     def columns(expression: str, reduced: bool) -> _Columns:
         found = values[expression]
-        if isinstance(found, Labels):
+        if isinstance(found, Categories):
             coding = _encode(found, levels[expression], reduced, {})
             facts = coding.__formulaic_metadata__
             names = [facts.format.format(name=label(expression), field=field) for field in facts.column_names]
@@ -130,7 +132,7 @@ def build(
     return _dense_matrix(parts, multipliers, widths, names, kept), widths
 
 
-def _encode(values: Labels, levels: list[Any], reduced: bool, state: dict[str, Any]) -> Any:
+def _encode(values: Categories, levels: list[Any], reduced: bool, state: dict[str, Any]) -> Any:
     """The contrast matrix, with a row for each level."""
     encoder = values.encoder or C(None).__formulaic_metadata__.encoder
     return encoder(

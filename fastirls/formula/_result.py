@@ -40,13 +40,13 @@ class FormulaResult(RegressionResult):
         return arrays.X, arrays.options
 
     def _variable(self, X: Any, predicted: Predicted) -> tuple[str, np.ndarray] | None:
-        from ._table import Source
+        from ._table import DataSource
 
         roles = self._design["roles"]
         is_numeric = [role is not None and role[0] in ("number", "integer") for role in roles.values()]
         if is_numeric != [True] or self._design["sequential"] or self.effects:
             return None
-        ((name, column),) = Source(X).read(roles).items()
+        ((name, column),) = DataSource(X).read(roles).items()
         return name, real_values(column, name).astype(np.float64)
 
     def _curve(self, x: np.ndarray) -> np.ndarray:

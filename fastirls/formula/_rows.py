@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .._runtime.warnings import warn
-from ._evaluate import ALL, Evaluator, Labels, Numbers, Rows, Values
+from ._evaluate import ALL, Categories, Evaluator, Numbers, RowIndex, Values
 from ._expressions import COLUMN, LABELS, is_name, label
 from ._mistakes import check_text
 from ._parse import Parsed
@@ -54,7 +54,9 @@ def expressions_in(per_row: PerRow) -> list[str]:
     return [each for terms in per_row.values() for term in terms for each in term]
 
 
-def complete_rows(evaluate: Evaluator, expressions: list[str], sequential: Collection[str], nan_policy: str) -> Rows:
+def complete_rows(
+    evaluate: Evaluator, expressions: list[str], sequential: Collection[str], nan_policy: str
+) -> RowIndex:
     """Those with no missing cell in a column that is read. A lag reads another row, so its own cell may be missing."""
     read = {name for each in expressions if each not in sequential for name in evaluate.columns_of(each)}
     missing = {name: is_missing(column) for name, column in evaluate.table.items() if name in read}
@@ -69,7 +71,7 @@ def complete_rows(evaluate: Evaluator, expressions: list[str], sequential: Colle
 
 
 def evaluate_all(
-    evaluate: Evaluator, expressions: list[str], rows: Rows, sequential: Collection[str], factors: Collection[str]
+    evaluate: Evaluator, expressions: list[str], rows: RowIndex, sequential: Collection[str], factors: Collection[str]
 ) -> dict[str, Values]:
     """Values for every row of the table. Only sequential expressions see the incomplete ones."""
     return {
@@ -81,7 +83,7 @@ def evaluate_all(
 
 
 def kept_rows(
-    values: dict[str, Values], rows: Rows, n: int, sequential: Collection[str], nan_policy: str
+    values: dict[str, Values], rows: RowIndex, n: int, sequential: Collection[str], nan_policy: str
 ) -> np.ndarray:
     """A mask of the complete rows, less those for which a transform has no finite value or no level."""
     kept = np.zeros(n, bool)
@@ -90,7 +92,7 @@ def kept_rows(
     for expression, mask in lost.items():
         if not mask.any():
             continue
-        what = "no level" if isinstance(values[expression], Labels) else "no finite value"
+        what = "no level" if isinstance(values[expression], Categories) else "no finite value"
         where = f"{what} in row {mask.argmax()}, column {label(expression)!r}"
         if nan_policy == "raise":
             raise ValueError(f"the formula gives {where}; {_OMIT}")
@@ -111,7 +113,7 @@ def one_number(values: dict[str, Values], expression: str, role: str) -> np.ndar
     if isinstance(found, Numbers) and len(found.names) == 1:
         return found.cells[:, 0]
     hint = ""
-    if isinstance(found, Labels) and is_name(expression):
+    if isinstance(found, Categories) and is_name(expression):
         levels = found.cells.dropna().unique()
         if kind_of(found.cells) != "ordered":
             check_text(label(expression), found.cells.astype(object))
@@ -134,7 +136,7 @@ def as_options(per_row: PerRow, values: dict[str, Values], kept: np.ndarray) -> 
     return options
 
 
-def _crossed(columns: list[pd.Series], rows: Rows) -> pd.Series:
+def _crossed(columns: list[pd.Series], rows: RowIndex) -> pd.Series:
     """The labels of one factor, or the tuples of several."""
     parts = [take_rows(column, rows).reset_index(drop=True) for column in columns]
     return parts[0] if len(parts) == 1 else pd.Series(list(zip(*parts, strict=True)))

@@ -21,7 +21,7 @@ def _learning_from_finite_cells(transform: Callable[..., Any]) -> Any:
     """One NaN, from a lag or a log, would otherwise spread through a mean to every row."""
 
     @stateful_transform
-    def guarded(data: Any, *arguments: Any, _state: Any = None, **options: Any) -> Any:
+    def on_finite_cells(data: Any, *arguments: Any, _state: Any = None, **options: Any) -> Any:
         cells = np.asarray(data)
         if cells.ndim == 1 and cells.dtype.kind == "f" and not (finite := np.isfinite(cells)).all():
             if not _state:
@@ -29,7 +29,7 @@ def _learning_from_finite_cells(transform: Callable[..., Any]) -> Any:
             data = np.where(finite, cells, np.nan)
         return transform(data, *arguments, _state=_state, **options)
 
-    return guarded
+    return on_finite_cells
 
 
 _BUILT_IN: dict[str, Any] = {

@@ -13,7 +13,7 @@ from ._mistakes import MixedColumnError, lacking
 Role = tuple[str, list[Any]]
 
 
-class Source:
+class DataSource:
     """The user's table. Only the columns that a formula needs are read."""
 
     def __init__(self, data: Any) -> None:
@@ -34,7 +34,7 @@ class Source:
             raise ValueError(f"the column names {repeated} are repeated in the data")
         positions = [self.positions[name][0] for name in wanted]
         if is_lazy(self._data):  # in one evaluation, since another could order the rows otherwise
-            return Source(select_columns(self._data, positions).compute()).read(wanted)
+            return DataSource(select_columns(self._data, positions).compute()).read(wanted)
         given = {name: self._data[self._keys[position]] for name, position in zip(wanted, positions, strict=True)}
         if isinstance(self._data, Mapping):
             check_indexes(**{f"column {name!r}": column for name, column in given.items()})

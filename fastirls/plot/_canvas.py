@@ -19,50 +19,58 @@ def axes(ax: "Axes | None") -> "Axes":
     return require("matplotlib.pyplot", "plot").gca() if ax is None else ax
 
 
-def scatter(ax: "Axes", x: np.ndarray, y: np.ndarray, outliers: np.ndarray, margin: float = _MARGIN) -> None:
-    # a result's may be lazy.
-    y = np.asarray(y)
-    outliers = np.asarray(outliers)
-    shown = np.isfinite(x) & np.isfinite(y)
-    inliers = shown & ~outliers
-    is_large = len(x) > _MANY
-    near_x, near_y = (_pulled_in(values, inliers, margin) for values in (x, y))
-    beyond = shown & ((near_x != x) | (near_y != y))
-    groups = [
-        (inliers, "inliers", "o", "tab:blue"),
-        (shown & outliers & ~beyond, "outliers", "x", "tab:red"),
-        (beyond, "outliers off the scale", "^", "tab:orange"),
-    ]
-    for rows, name, marker, colour in groups:
-        if rows.any():
-            style: dict[str, Any] = {"markersize": 1 if is_large else 4, "alpha": 0.6, "rasterized": is_large}
-            ax.plot(near_x[rows], near_y[rows], marker, color=colour, label=f"{name} ({rows.sum():,})", **style)
+def check_kind(result: Any, kind: type) -> None:
+    if not isinstance(result, kind):
+        raise TypeError(f"this plot takes a {kind.__name__}, not {type(result).__name__}")
+
+
+def scatter(
+    ax: "Axes",
+    x: np.ndarray,
+    y: np.ndarray,
+    outliers: np.ndarray,
+    names: dict[int, Any] | None = None,
+    margin: float = _MARGIN,
+) -> None:
+    """Draw the inliers and the outliers, and write each of the `names` beside its row's point."""
+    outliers = np.asarray(outliers)  # a result's vectors may be lazy
+    points = _Points(ax, x, np.asarray(y), ~outliers, margin)
+    points.draw(~outliers, "inliers", "o", "tab:blue")
+    points.draw(outliers & ~points.is_moved, "outliers", "x", "tab:red")
+    points.draw(points.is_moved, "outliers off the scale", "^", "tab:orange")
+    style: dict[str, Any] = {"textcoords": "offset points", "fontsize": "small", "parse_math": False, "usetex": False}
+    for row, name in (names or {}).items():
+        ax.annotate(str(name), (points.x[row], points.y[row]), (3, 3), **style)
 
 
 def scatter_groups(ax: "Axes", x: np.ndarray, y: np.ndarray, members: list[np.ndarray], name: str) -> list[str]:
     """Draw each mask's rows in a colour, which it returns, and the other rows in grey."""
-    shown = np.isfinite(x) & np.isfinite(y)
     listed = np.any(members, axis=0)
-    is_large = len(x) > _MANY
-    near_x, near_y = (_pulled_in(values, shown & listed, _MARGIN) for values in (x, y))
-    beyond = shown & ((near_x != x) | (near_y != y))
+    points = _Points(ax, x, y, listed, _MARGIN)
+    points.draw(~listed & ~points.is_moved, "others", "x", "grey")
+    points.draw(points.is_moved, "others off the scale", "^", "grey")
     colours = [f"C{_COLOURS[k % len(_COLOURS)]}" for k in range(len(members))]
-    groups = [(shown & ~listed & ~beyond, "others", "x", "grey"), (beyond, "others off the scale", "^", "grey")]
-    groups += [(shown & rows, f"{name} {k}", "o", colours[k]) for k, rows in enumerate(members)]
-    for rows, label, marker, colour in groups:
-        if rows.any():
-            style: dict[str, Any] = {"markersize": 1 if is_large else 3, "alpha": 0.6, "rasterized": is_large}
-            ax.plot(near_x[rows], near_y[rows], marker, color=colour, label=f"{label} ({rows.sum():,})", **style)
+    for k, rows in enumerate(members):
+        points.draw(rows, f"{name} {k}", "o", colours[k])
     return colours
 
 
-def name_extremes(ax: "Axes", x: np.ndarray, y: np.ndarray, outliers: np.ndarray, names: dict[int, Any]) -> None:
-    """Write each name beside its row's point, wherever `scatter` drew that."""
-    inliers = np.isfinite(x) & np.isfinite(y) & ~outliers
-    near_x, near_y = (_pulled_in(values, inliers, _MARGIN) for values in (x, y))
-    for row, name in names.items():
-        style: dict[str, Any] = {"textcoords": "offset points", "fontsize": "small", "parse_math": False}
-        ax.annotate(str(name), (near_x[row], near_y[row]), (3, 3), usetex=False, **style)
+class _Points:
+    """Finite points. Those far from the inliers are moved to the edge of the view."""
+
+    def __init__(self, ax: "Axes", x: np.ndarray, y: np.ndarray, inliers: np.ndarray, margin: float) -> None:
+        self._ax = ax
+        self._is_finite = np.isfinite(x) & np.isfinite(y)
+        self.x = _pulled_in(x, self._is_finite & inliers, margin)
+        self.y = _pulled_in(y, self._is_finite & inliers, margin)
+        self.is_moved = (self.x != x) | (self.y != y)
+
+    def draw(self, rows: np.ndarray, label: str, marker: str, colour: str) -> None:
+        rows = rows & self._is_finite
+        is_large = len(rows) > _MANY
+        style: dict[str, Any] = {"markersize": 1 if is_large else 4, "alpha": 0.6, "rasterized": is_large}
+        if rows.any():
+            self._ax.plot(self.x[rows], self.y[rows], marker, color=colour, label=f"{label} ({rows.sum():,})", **style)
 
 
 def _pulled_in(values: np.ndarray, inliers: np.ndarray, margin: float) -> np.ndarray:

@@ -14,13 +14,13 @@ from ..estimation._covariance.mcd import cutoff, mcd_covariance
 from ..regression._inference.result import Predicted, RegressionResult
 from ..regression._model.effects import Effects
 from ..regression._model.level_solver import LevelSolver
-from ._canvas import GUIDE, axes, labelled, name_extremes, scatter
+from ._canvas import GUIDE, axes, labelled, scatter
 from ._regression import checked, replay
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_LARGE_RESIDUAL = 2.5  # Rousseeuw and van Zomeren's
+_LARGE_RESIDUAL = 2.5  # the cutoff of Rousseeuw and van Zomeren (1990)
 _PROBES = 2000  # rows, which tell a measured column from a dummy
 
 
@@ -39,8 +39,7 @@ def qq(result: RegressionResult, *, labels: Any = None, n_labels: int = 5, ax: "
     expected[order] = ndtri((np.arange(1, len(order) + 1) - 3 / 8) / (len(order) + 1 / 4))  # Blom's positions
     centre = _centre(sizes, result)
     names = _furthest(np.where(result.outliers, np.abs(sizes - centre), np.nan), labels, n_labels)
-    scatter(ax, expected, sizes, result.outliers)
-    name_extremes(ax, expected, sizes, result.outliers, names)
+    scatter(ax, expected, sizes, result.outliers, names)
     ax.axline((0, centre), slope=1, color="black", linewidth=1)
     return labelled(ax, "Gaussian quantile", _residual_name(result))
 
@@ -75,8 +74,7 @@ def leverage(
     labels = X.index if labels is None and hasattr(X, "iloc") else labels  # type: ignore[union-attr]
     names = _furthest(np.where(beyond > 1, beyond, np.nan), labels, n_labels)
     ax = axes(ax)
-    scatter(ax, distances, sizes, result.outliers)
-    name_extremes(ax, distances, sizes, result.outliers, names)
+    scatter(ax, distances, sizes, result.outliers, names)
     ax.axvline(limit, **GUIDE)
     for side in (-1, 1):
         ax.axhline(centre + side * _LARGE_RESIDUAL * (result.scale > 0), **GUIDE)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._input.arrays import as_vector, check_indexes, column_labels
+from .._input.arrays import as_vector, check_fitted_rows, check_indexes, column_labels
 from .._runtime.settings import entry_point
 from .._storage.rows import Frame
 from ..estimation._result import MeanResult
@@ -57,8 +57,7 @@ def groups(results: Sequence[MeanResult], X: ArrayLike, *, ax: "Axes | None" = N
     """
     _check_list(results, MeanResult, "list_mean")
     rows, _ = results[0]._new_rows(X, "omit")
-    if rows.n != len(results[0].weights):
-        raise ValueError(f"X has {rows.n} rows, but the fit had {len(results[0].weights)}; pass the X that was fitted")
+    check_fitted_rows(rows, len(results[0].weights))
     means = np.array([result.mean for result in results])
     if rows.d == 1:
         x = rows.column(0)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
+from .._input.arrays import check_fitted_rows
 from .._runtime.settings import entry_point
 from .._stats.scales import NORMAL_MAD
 from ..estimation._covariance.mcd import COVERAGE, cutoff
@@ -13,7 +14,7 @@ from ..estimation._input import survey
 from ..estimation._result import CovarianceResult, PCAResult
 from ..estimation._standardise import column_units
 from ..estimation._whitening import fit_ellipsoid
-from ._canvas import GUIDE, axes, labelled, scatter
+from ._canvas import GUIDE, axes, check_kind, labelled, scatter
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,11 +27,9 @@ def distances(result: CovarianceResult, X: ArrayLike, *, ax: "Axes | None" = Non
     X is what was fitted. Rows in the upper left are outliers that mask themselves from the unweighted sample
     covariance (Rousseeuw and Van Driessen, 1999). Rows off a singular fit are drawn as off the scale.
     """
-    if not isinstance(result, CovarianceResult):
-        raise TypeError(f"this plot takes a CovarianceResult, not {type(result).__name__}")
+    check_kind(result, CovarianceResult)
     rows, incomplete = result._new_rows(X, "omit")
-    if rows.n != len(result.weights):
-        raise ValueError(f"X has {rows.n} rows, but the fit had {len(result.weights)}; pass the X that was fitted")
+    check_fitted_rows(rows, len(result.weights))
     table = survey(rows, 1.0 * ~incomplete, 0.2, np.random.default_rng(0))
     frame = column_units(table).frame
     reach = rows.survey(frame.centre, table.counts).reach  # as units, so that no sentinel's square overflows
@@ -52,8 +51,7 @@ def outlier_map(result: PCAResult, *, ax: "Axes | None" = None) -> "Axes":
     Rows to the right are far but in line with the others. Rows above would turn the components, the more so the
     further right they are (Hubert, Rousseeuw and Vanden Branden, 2005).
     """
-    if not isinstance(result, PCAResult):
-        raise TypeError(f"this plot takes a PCAResult, not {type(result).__name__}")
+    check_kind(result, PCAResult)
     ax = axes(ax)
     within, across = np.minimum([result.score_distances, result.orthogonal_distances], 1e300)
     scatter(ax, within, across, result.outliers)

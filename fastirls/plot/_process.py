@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from .._runtime.settings import entry_point
 from ..regression.quantile.process import QuantileProcessResult
-from ._canvas import axes, labelled
+from ._canvas import axes, check_kind, labelled
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,8 +19,7 @@ def quantile_process(
     `name` is one of the result's `names`, by default the first after the intercept. The band holds at each quantile
     by itself, not at all of them at once. A `level` of None leaves it out.
     """
-    if not isinstance(result, QuantileProcessResult):
-        raise TypeError(f"this plot takes a QuantileProcessResult, not {type(result).__name__}")
+    check_kind(result, QuantileProcessResult)
     names = result.names
     if name not in (*names, None) or not names:
         raise ValueError(f"name must be one of {list(names[:20])}{'...' * (len(names) > 20)}, not {name!r}")

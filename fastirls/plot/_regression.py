@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from .._input.arrays import as_vector, check_indexes, column_labels, is_lazy
 from .._runtime.settings import entry_point
 from ..regression._inference.result import Predicted, RegressionResult
-from ._canvas import axes, labelled, scatter
+from ._canvas import axes, check_kind, labelled, scatter
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -56,7 +56,8 @@ def fit(
     ax = axes(ax)
     x_name, x = variable or ("fitted value", fitted)
     scatter(ax, x, response, result.outliers)
-    along = line = np.array(ax.get_xlim())
+    along = np.array(ax.get_xlim())
+    line = along
     if variable is not None:
         along, line = curve(result, x, fitted, *along)
     ax.plot(along, to_units(line), color="black", linewidth=1, label="fit", scalex=False, scaley=False)
@@ -76,8 +77,7 @@ def residuals(result: RegressionResult, X: ArrayLike, *, absorb: Any = None, ax:
 
 def checked(result: Any) -> RegressionResult:
     """The result, with its vectors in memory."""
-    if not isinstance(result, RegressionResult):
-        raise TypeError(f"this plot takes a RegressionResult, not {type(result).__name__}")
+    check_kind(result, RegressionResult)
     return copy.copy(result) if is_lazy(result.residuals) else result  # as a pickle does, a copy computes them
 
 

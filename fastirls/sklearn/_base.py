@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, dataclass_transform
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._input.arrays import check_indexes, is_table
 
-CHECKS: dict[str, Any] = {"accept_sparse": ["csr", "csc"], "dtype": [np.float64, np.float32]}
+_with_parameters = dataclass(eq=False, repr=False, kw_only=True)
 
 
 def validated(estimator: Any, *arrays: Any, **options: Any) -> Any:
@@ -19,7 +19,7 @@ def validated(estimator: Any, *arrays: Any, **options: Any) -> Any:
         if np.ma.isMaskedArray(values) and np.ma.is_masked(values):
             row = np.argwhere(values.mask)[0, 0]
             raise ValueError(f"{name} has a masked cell in row {row}; drop such rows, or impute the cells")
-    return validate_data(estimator, *arrays, **options)
+    return validate_data(estimator, *arrays, accept_sparse=["csr", "csc"], dtype=[np.float64, np.float32], **options)
 
 
 def check_pairing(X: Any, **per_row: Any) -> None:
@@ -28,22 +28,30 @@ def check_pairing(X: Any, **per_row: Any) -> None:
     check_indexes(X=None if is_renumbered else X, **per_row)
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
+@dataclass_transform(kw_only_default=True)
+@_with_parameters
 class Estimator(BaseEstimator):
+    """The annotated attributes of this package's subclasses become their parameters."""
+
     random_state: Any = 0
 
     _function: ClassVar[Callable[..., Any]]
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if cls.__module__.startswith("fastirls.sklearn."):  # pickles name the public path, which outlives any layout
-            cls.__module__ = "fastirls.sklearn"
+        if cls.__module__.startswith("fastirls.sklearn."):
+            _with_parameters(cls)
+            cls.__module__ = "fastirls.sklearn"  # pickles name the public path, which outlives any layout
 
     def _run(self, given: Any, X: Any, *arguments: Any, **options: Any) -> None:
-        self.result_ = result = self._call(type(self)._function, given, X, *arguments, **options)
-        self.weights_ = result.weights
-        self.outliers_ = result.outliers
-        self.n_iter_ = result.n_iter
+        self.result_ = self._call(type(self)._function, given, X, *arguments, **options)
+        self.weights_ = self.result_.weights
+        self.outliers_ = self.result_.outliers
+        self.n_iter_ = self.result_.n_iter
+
+    def _new_data(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return validated(self, X, reset=False)
 
     def _call(self, function: Callable[..., Any], given: Any, X: Any, *arguments: Any, **options: Any) -> Any:
         """Fit the validated X. A data frame is passed as `given`, so that its names reach warnings."""

@@ -1,7 +1,6 @@
 """Generalised linear models, and the classifier."""
 
 import itertools
-from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -10,7 +9,6 @@ from scipy.special import expit, log_expit, softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted
 
 import fastirls
 
@@ -20,12 +18,11 @@ from .._runtime.warnings import ConvergenceWarning, collected, warn
 from ..regression.glm.families import FamilyName, LinkName
 from ..regression.glm.response import per_row
 from ..regression.glm.robust.fit import RobustFamily
-from ._base import CHECKS, Estimator, check_pairing, validated
+from ._base import Estimator, check_pairing, validated
 
 _OF_REJECTIONS = Flag.OVER_CONTAMINATION | Flag.DISTINCT_GROUP | Flag.RIVAL_IF_CORRUPT  # `glm` repeats the others
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class _Generalised(RegressorMixin, Estimator):
     family: Any
     link: LinkName | None = None
@@ -45,7 +42,7 @@ class _Generalised(RegressorMixin, Estimator):
     ) -> Self:
         """Set ``coef_``, ``intercept_``, ``dispersion_``, ``weights_``, ``outliers_``, ``n_iter_`` and ``result_``."""
         check_pairing(X, y=y, sample_weight=sample_weight, offset=offset, trials=trials)
-        checked, y = validated(self, X, y, y_numeric=True, ensure_min_samples=2, **CHECKS)
+        checked, y = validated(self, X, y, y_numeric=True, ensure_min_samples=2)
         self._run(X, checked, y, sample_weight=sample_weight, offset=offset, trials=trials)
         self.coef_ = self.result_.coef
         self.intercept_ = self.result_.intercept
@@ -54,9 +51,8 @@ class _Generalised(RegressorMixin, Estimator):
 
     def predict(self, X: ArrayLike, *, offset: ArrayLike | None = None) -> np.ndarray:
         """Return each row's mean. Without `offset` it is 0."""
-        check_is_fitted(self)
         check_pairing(X, offset=offset)
-        checked = validated(self, X, reset=False, **CHECKS)
+        checked = self._new_data(X)
         offset = None if offset is None else per_row(offset, "offset", checked.shape[0])
         return np.asarray(self.result_.predict(checked, offset=offset))
 
@@ -66,7 +62,6 @@ class _Generalised(RegressorMixin, Estimator):
         return tags
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class GLM(_Generalised):
     """`fastirls.glm` as a regressor."""
 
@@ -76,7 +71,6 @@ class GLM(_Generalised):
     _function = fastirls.glm
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class RobustGLM(_Generalised):
     """`fastirls.robust_glm` as a regressor."""
 
@@ -86,7 +80,6 @@ class RobustGLM(_Generalised):
     _function = fastirls.robust_glm
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class RobustLogisticRegression(ClassifierMixin, Estimator):
     """`fastirls.robust_glm` as a classifier. With more than two classes it fits each against the rest.
 
@@ -112,7 +105,7 @@ class RobustLogisticRegression(ClassifierMixin, Estimator):
         With more than two classes ``result_`` is a tuple of the weighted fits.
         """
         check_pairing(X, y=y, sample_weight=sample_weight)
-        checked, y = validated(self, X, y, ensure_min_samples=2, **CHECKS)
+        checked, y = validated(self, X, y, ensure_min_samples=2)
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
@@ -164,8 +157,7 @@ class RobustLogisticRegression(ClassifierMixin, Estimator):
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         """Return the log odds of the second class; or with more classes, of each against the rest."""
-        check_is_fitted(self)
-        scores = validated(self, X, reset=False, **CHECKS) @ self.coef_.T + self.intercept_
+        scores = self._new_data(X) @ self.coef_.T + self.intercept_
         return np.asarray(scores[:, 0] if len(self.classes_) == 2 else scores)
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:

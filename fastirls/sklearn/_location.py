@@ -1,6 +1,6 @@
 """Estimators of means and covariances, and the outlier detector that rests on them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,30 +10,27 @@ from scipy.special import chdtri
 from sklearn.base import OutlierMixin
 from sklearn.covariance import EmpiricalCovariance
 from sklearn.metrics import accuracy_score
-from sklearn.utils.validation import check_is_fitted
 
 import fastirls
 
 from .._input.options import check_flag, check_number
 from ..estimation._mean.spectral import MeanMethod
-from ._base import CHECKS, Estimator, check_pairing, validated
+from ._base import Estimator, check_pairing, validated
 
 _FARTHEST = 1e300  # stands for an infinite squared distance, which scikit-learn's metrics refuse
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class _Locator(Estimator):
     contamination: float | None = None
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Set ``location_``, ``weights_``, ``outliers_``, ``n_iter_`` and ``result_``. `y` is ignored."""
         check_pairing(X, sample_weight=sample_weight)
-        self._run(X, validated(self, X, ensure_min_samples=2, **CHECKS), sample_weight=sample_weight)
+        self._run(X, validated(self, X, ensure_min_samples=2), sample_weight=sample_weight)
         self.location_ = self.result_.mean
         return self
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class RobustMean(_Locator):
     """`fastirls.robust_mean` as an estimator."""
 
@@ -59,7 +56,11 @@ def _covariance(
     check_flag("store_precision", store_precision)
     n, d = X.shape
     if check_flag("assume_centered", assume_centered):
-        X = scipy.sparse.vstack([X, -X]) if scipy.sparse.issparse(X) else np.vstack([X := np.asarray(X, float), -X])
+        if scipy.sparse.issparse(X):
+            X = scipy.sparse.vstack([X, -X])
+        else:
+            X = np.asarray(X, float)
+            X = np.vstack([X, -X])
         sample_weight = None if sample_weight is None else np.tile(sample_weight, 2)
     options = {"sample_weight": sample_weight, "max_iter": max_iter, "rng": rng}
     if support_fraction is None:
@@ -75,7 +76,6 @@ def _covariance(
     return replace(fit, mean=np.zeros(d), weights=fit.weights[:n] + fit.weights[n:], **halves)
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class RobustCovariance(_Locator, EmpiricalCovariance):
     """`fastirls.robust_covariance` as an estimator, with the parameters, attributes and methods of ``MinCovDet``.
 
@@ -94,7 +94,7 @@ class RobustCovariance(_Locator, EmpiricalCovariance):
         """Set ``covariance_``, ``precision_``, ``support_`` and ``dist_``, and what `RobustMean` sets."""
         raw = None
         if self.support_fraction is not None:
-            self._run(X, validated(self, X, **CHECKS), sample_weight=sample_weight, reweight=False)
+            self._run(X, validated(self, X), sample_weight=sample_weight, reweight=False)
             raw = self.result_
         super().fit(X, sample_weight=sample_weight)
         raw = raw or self.result_
@@ -115,8 +115,8 @@ class RobustCovariance(_Locator, EmpiricalCovariance):
 
     def mahalanobis(self, X: ArrayLike) -> np.ndarray:
         """Return each row's squared Mahalanobis distance from ``location_``, which is infinite off a singular fit."""
-        check_is_fitted(self)
-        return _squared(self.result_.distance(validated(self, X, reset=False, **CHECKS)))
+        checked = self._new_data(X)
+        return _squared(self.result_.distance(checked))
 
     def score(self, X: ArrayLike, y: object = None) -> float:
         """Return the rows' mean Gaussian log likelihood."""
@@ -136,7 +136,6 @@ def _envelope(X: Any, *, contamination: Any = 0.1, **options: Any) -> fastirls.C
     return _covariance(X, contamination=min(share, 0.49), **options)
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class RobustEnvelope(OutlierMixin, RobustCovariance):
     """An outlier detector on `RobustCovariance`, with the parameters, attributes and methods of ``EllipticEnvelope``.
 

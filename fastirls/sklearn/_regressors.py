@@ -1,19 +1,16 @@
 """Linear regressors."""
 
-from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
-from sklearn.utils.validation import check_is_fitted
 
 import fastirls
 
-from ._base import CHECKS, Estimator, check_pairing, validated
+from ._base import Estimator, check_pairing, validated
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class _Regressor(RegressorMixin, Estimator):
     fit_intercept: bool = True
 
@@ -26,7 +23,7 @@ class _Regressor(RegressorMixin, Estimator):
         check_pairing(X, y=y, sample_weight=sample_weight)
         shape = np.shape(y) if hasattr(y, "shape") else np.asarray(y).shape
         is_several = len(shape) == 2 and shape[1] > 1
-        checked, y = validated(self, X, y, y_numeric=True, multi_output=is_several, ensure_min_samples=2, **CHECKS)
+        checked, y = validated(self, X, y, y_numeric=True, multi_output=is_several, ensure_min_samples=2)
         if is_several:
             options = {"solver": type(self)._function, "sample_weight": sample_weight}
             self.result_ = self._call(fastirls.fit_columns, X, checked, y, **options)
@@ -42,8 +39,7 @@ class _Regressor(RegressorMixin, Estimator):
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Return ``intercept_ + X @ coef_.T``."""
-        check_is_fitted(self)
-        return validated(self, X, reset=False, **CHECKS) @ self.coef_.T + self.intercept_
+        return self._new_data(X) @ self.coef_.T + self.intercept_
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -51,7 +47,6 @@ class _Regressor(RegressorMixin, Estimator):
         return tags
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class RobustRegressor(_Regressor):
     """`fastirls.robust_regression` as an estimator."""
 
@@ -61,7 +56,6 @@ class RobustRegressor(_Regressor):
     _function = fastirls.robust_regression
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class MRegressor(_Regressor):
     """`fastirls.m_regression` as an estimator."""
 
@@ -73,7 +67,6 @@ class MRegressor(_Regressor):
     _function = fastirls.m_regression
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class MMRegressor(_Regressor):
     """`fastirls.mm_regression` as an estimator."""
 
@@ -83,7 +76,6 @@ class MMRegressor(_Regressor):
     _function = fastirls.mm_regression
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class LTSRegressor(_Regressor):
     """`fastirls.lts_regression` as an estimator."""
 
@@ -94,7 +86,6 @@ class LTSRegressor(_Regressor):
     _function = fastirls.lts_regression
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class QuantileRegressor(_Regressor):
     """`fastirls.quantile_regression` as an estimator."""
 
@@ -103,7 +94,6 @@ class QuantileRegressor(_Regressor):
     _function = fastirls.quantile_regression
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class TorrentRegressor(_Regressor):
     """`fastirls.torrent` as an estimator."""
 
@@ -115,7 +105,6 @@ class TorrentRegressor(_Regressor):
     _function = fastirls.torrent
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class CRRRegressor(_Regressor):
     """`fastirls.crr` as an estimator."""
 
@@ -125,7 +114,6 @@ class CRRRegressor(_Regressor):
     _function = fastirls.crr
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class IRLSRegressor(_Regressor):
     """`fastirls.irls` as an estimator."""
 
@@ -138,7 +126,6 @@ class IRLSRegressor(_Regressor):
     _function = fastirls.irls
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class StagedIRLSRegressor(_Regressor):
     """`fastirls.staged_irls` as an estimator."""
 
@@ -150,7 +137,6 @@ class StagedIRLSRegressor(_Regressor):
     _function = fastirls.staged_irls
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class GradientIRLSRegressor(_Regressor):
     """`fastirls.gradient_irls` as an estimator."""
 
@@ -160,7 +146,6 @@ class GradientIRLSRegressor(_Regressor):
     _function = fastirls.gradient_irls
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
 class RobustSparseRegressor(_Regressor):
     """`fastirls.robust_sparse_regression` as an estimator."""
 

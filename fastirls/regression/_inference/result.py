@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..._ending import CONVERGED, EXACT_FIT, Status
-from ..._input.arrays import as_rows, as_vector, column_labels, is_lazy, is_table, select_columns
+from ..._input.arrays import as_new_rows, as_vector, check_fitted_rows, column_labels, is_lazy, is_table, select_columns
 from ..._input.columns import matched_columns
 from ..._input.labels import Labels, encode
 from ..._input.missing import incomplete_rows, refuse_missing
@@ -283,8 +283,8 @@ class RegressionResult(Stored):
         X, held = self._read(X, among)
         nan_policy = self._nan_policy if among is None else "omit"
         rows, fitted = self._fitted(X, nan_policy)
-        if among is not None and len(among) != rows.n:
-            raise ValueError(f"X has {rows.n} rows, but the fit had {len(among)}; pass the X that was fitted")
+        if among is not None:
+            check_fitted_rows(rows, len(among))
         absorb = held.get("absorb") if absorb is None else absorb
         factors = [] if absorb is None else encode(absorb, "absorb", rows.n)
         factors = in_order(factors, self._factors)
@@ -305,12 +305,8 @@ class RegressionResult(Stored):
         return matched_columns(X, self._labels), options
 
     def _fitted(self, X: Any, nan_policy: str) -> tuple[Rows, np.ndarray]:
-        rows = as_rows(X)
-        d = len(self.coef)
-        if rows.d != d:
-            hint = "; pass a single row as X[None, :]" * (rows.d == 1 and rows.n == d)
-            raise ValueError(f"X has {rows.d} column{'s' * (rows.d != 1)}, but the fit has {d}{hint}")
-        fitted = rows.residuals(Frame.identity(d), None, -np.concatenate([[self.intercept], self.coef]))
+        rows = as_new_rows(X, len(self.coef))
+        fitted = rows.residuals(Frame.identity(rows.d), None, -np.concatenate([[self.intercept], self.coef]))
         if not np.isfinite(fitted).all() and (incomplete := incomplete_rows(rows)).any():
             if nan_policy == "raise":
                 refuse_missing(rows, column_labels(X), int(incomplete.argmax()))
