@@ -46,7 +46,7 @@ class Case:
         return self.Z @ self.root.T
 
     def error(self, params: np.ndarray) -> float:
-        """Of the linear predictor, on honest rows."""
+        """Of the linear predictor, on the inliers."""
         return rms(np.append(params[0] - self.level, self.root.T @ params[1:] - self.size * self.along))
 
     def cluster(self, rows: np.ndarray, centre: np.ndarray, shift: float) -> None:
@@ -113,14 +113,14 @@ OVERLAPPING = "random_flips", "zeros", "fake_model", "column_times_10", "wrong_u
 
 
 def ratios(family: str, attack: str, share: float, n_cases: int, stated: bool = False) -> tuple[float, float]:
-    """The errors of `robust_glm` and of `glm`, over that of `glm` on the honest rows."""
+    """The errors of `robust_glm` and of `glm`, over that of `glm` on the inliers."""
     errors = []
     solver = functools.partial(robust_glm, contamination=_STATED if stated else None)
     for seed in range(n_cases):
         case = Case(family, share, seed)
         getattr(case, attack)()
-        X, y, honest = case.X, case.y, np.delete(np.arange(len(case.y)), case.bad)
-        fits = (solver, X, y), (glm, X, y), (glm, X[honest], y[honest])
+        X, y, inliers = case.X, case.y, np.delete(np.arange(len(case.y)), case.bad)
+        fits = (solver, X, y), (glm, X, y), (glm, X[inliers], y[inliers])
         errors.append([case.error(fit_quietly(*each, family=family)[0].params) for each in fits])
     robust, plain, oracle = map(rms, np.transpose(errors))
     return robust / oracle, plain / oracle
@@ -142,7 +142,7 @@ def attack_table(quick: bool) -> str:
             rows.append([attack.replace("_", " ") + ", stated" * stated, *cells])
     legend = (
         f"The error of `robust_glm` with 10% / 30% of 2,000 x 5 rows bad, and in brackets that of `glm` at 30%. Each "
-        f"is over the error of `glm` on the honest rows alone, in {n_cases} data sets. "
+        f"is over the error of `glm` on the inliers alone, in {n_cases} data sets. "
         f'"Stated" is with `contamination={_STATED}`.'
     )
     return markdown("GLMs under attack", legend, ["Attack", *FAMILIES], rows)

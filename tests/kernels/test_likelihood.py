@@ -9,11 +9,11 @@ from fastirls._storage.dense import DenseRows, optional
 from fastirls._storage.rows import Frame, Response, Sweep
 from fastirls.kernels._passes.dense import Depth
 from fastirls.kernels._passes.tally import tally
-from fastirls.regression.glm.families import FAMILIES, Likelihood
+from fastirls.regression.glm import rows
+from fastirls.regression.glm.families import FAMILIES, Family
 from fastirls.regression.glm.terms import likelihood as terms
-from fastirls.regression.glm.terms.densities import LOG_DENSITY, LOSS, N_BINS, POSTERIOR, SIDE
-from fastirls.regression.glm.terms.families import EXPECTED, SCORE
-from fastirls.regression.glm.terms.links import MEAN
+from fastirls.regression.glm.terms.densities import N_BINS, SIDE
+from fastirls.regression.glm.terms.records import N_CONSTANTS, N_TOTALS, Constants, Totals
 
 N = 300  # more than a tile
 ALPHA = 0.3
@@ -24,28 +24,26 @@ def sweep(term, y, eta, trials=None, counts=None):
     """Scores, weights and totals."""
     working, weights = np.empty((2, len(y)))
     response = Response(y, counts, eta, trials)
-    rows = DenseRows(np.empty((len(y), 0)))
-    sums = rows.sweep(Sweep(Frame.identity(0), response, np.zeros(1), term, working, weights, Depth.GRAM))
+    sums = DenseRows(np.empty((len(y), 0))).sweep(
+        Sweep(Frame.identity(0), response, np.zeros(1), term, working, weights, Depth.GRAM)
+    )
     return working * weights, weights, sums.totals
 
 
 def describe(term, y, eta, trials=None):
-    out = np.empty((6, len(y)))
-    fields = np.array([MEAN, POSTERIOR, SCORE, EXPECTED, LOG_DENSITY, LOSS])
-    terms.describe_rows(term.arguments()[1], frozen(y), optional(trials), -eta, fields, 0, len(y), out)
-    return out
+    return rows.describe(y, trials, eta, term, ("means", "posteriors", "scores", "expected", "log_densities", "losses"))
 
 
 def case(name, link):
     rng = np.random.default_rng(0)
-    likelihood = Likelihood.checked(name, link)
+    family = Family.checked(name, link)
     mean = rng.uniform(0.02, 0.98, N) * (1 if name == "binomial" else 20)
     trials = rng.integers(1, 9, N) * 1.0 if name == "binomial" else None
     if name == "binomial":
         y = rng.binomial(trials.astype(int), mean) / trials
     else:
         y = rng.poisson(mean) + 0.5 * (name in ("gamma", "inverse_gaussian"))
-    return likelihood, y, likelihood.link.to_predictor(mean), trials
+    return family, y, family.link.to_predictor(mean), trials
 
 
 def log_density(name, y, mean, trials):
@@ -63,23 +61,23 @@ def log_density(name, y, mean, trials):
 
 @pytest.mark.parametrize(("name", "link"), PAIRS)
 def test_deviance_score_and_curvature(name, link):
-    likelihood, y, eta, trials = case(name, link)
-    term = likelihood.term(ALPHA if name == "negative_binomial" else None)
-    h = 1e-4 * (np.abs(eta) if likelihood.is_bounded else 1.0)
-    low, middle, high = (log_density(name, y, likelihood.link.to_mean(eta + k * h), trials) for k in (-1, 0, 1))
+    family, y, eta, trials = case(name, link)
+    term = family.term(ALPHA if name == "negative_binomial" else 0.0)
+    h = 1e-4 * (np.abs(eta) if family.is_bounded else 1.0)
+    low, middle, high = (log_density(name, y, family.link.to_mean(eta + k * h), trials) for k in (-1, 0, 1))
     scores, weights, totals = sweep(term, y, eta, trials)
     mean, _, described, expected, _, _ = describe(term, y, eta, trials)
 
     saturated = log_density(name, y, np.maximum(y, 1e-300), trials)
-    np.testing.assert_allclose(totals[terms.TOTAL_HALF_DEVIANCE], (saturated - middle).sum(), rtol=1e-11)
-    np.testing.assert_allclose(mean, likelihood.link.to_mean(eta), rtol=1e-13)
+    np.testing.assert_allclose(Totals(*totals).half_deviance, (saturated - middle).sum(), rtol=1e-11)
+    np.testing.assert_allclose(mean, family.link.to_mean(eta), rtol=1e-13)
     np.testing.assert_allclose(scores, (high - low) / (2 * h), rtol=1e-4, atol=1e-6)
     np.testing.assert_allclose(described, scores, rtol=1e-13)
-    slope = (likelihood.link.to_mean(eta + h) - likelihood.link.to_mean(eta - h)) / (2 * h)
+    slope = (family.link.to_mean(eta + h) - family.link.to_mean(eta - h)) / (2 * h)
     np.testing.assert_allclose(expected * (y - mean) / slope, scores, rtol=1e-6, atol=1e-12)
-    np.testing.assert_allclose(totals[terms.TOTAL_PEARSON], (scores**2 / expected).sum())
+    np.testing.assert_allclose(Totals(*totals).pearson, (scores**2 / expected).sum())
     observed = (2 * middle - low - high) / h**2
-    least = term.constants[terms.LEAST_CURVATURE] * expected
+    least = Constants(*term.constants[:N_CONSTANTS]).least_curvature * expected
     np.testing.assert_allclose(weights / expected, np.maximum(observed, least) / expected, rtol=1e-3, atol=1e-2)
 
 
@@ -89,14 +87,14 @@ def test_far_tails_stay_finite_and_right(link):
     log_hit = {"logit": special.log_expit(eta), "probit": special.log_ndtr(eta)}.get(link)
     if link == "cloglog":
         log_hit = np.append(eta[:2], np.log(-np.expm1(-np.exp(eta[2:]))))
-    term = Likelihood.checked("binomial", link).term()
+    term = Family.checked("binomial", link).term()
     np.testing.assert_allclose(-describe(term, np.ones(7), eta)[5], log_hit, rtol=1e-12, atol=2e-16)
     for label in (0.0, 1.0):
         assert all(np.isfinite(each).all() for each in sweep(term, np.full(7, label), eta))
 
 
 def test_a_mean_out_of_range_costs_infinity_and_an_absent_row_nothing():
-    term = Likelihood.checked("poisson", "identity").term()
+    term = Family.checked("poisson", "identity").term()
     y, eta = np.array([1.0, 0.0, np.nan]), np.array([2.0, -1.0, np.nan])
     scores, weights, totals = sweep(term, y, eta, counts=np.array([1.0, 1.0, 0.0]))
     assert totals[0] == np.inf and scores[1] == weights[1] == 0
@@ -107,27 +105,27 @@ def test_a_mean_out_of_range_costs_infinity_and_an_absent_row_nothing():
 @pytest.mark.parametrize("alpha", [1e-3, ALPHA, 40.0])
 @pytest.mark.parametrize("name", ["negative_binomial", "gamma", "binomial"])
 def test_densities_and_their_derivatives_in_alpha(name, alpha):
-    likelihood, y, eta, trials = case(name, None)
-    mean = likelihood.link.to_mean(eta)
-    found = describe(likelihood.term(alpha), y, eta, trials)[4]
+    family, y, eta, trials = case(name, None)
+    mean = family.link.to_mean(eta)
+    found = describe(family.term(alpha), y, eta, trials)[4]
     if name == "gamma":
         np.testing.assert_allclose(found, stats.gamma.logpdf(y, 1 / alpha, scale=alpha * mean) + np.log(y), atol=1e-9)
     elif name == "negative_binomial":  # Gosper's formula leaves a small function of y
         np.testing.assert_allclose(found, stats.nbinom.logpmf(y, 1 / alpha, 1 / (1 + alpha * mean)), atol=5e-3)
     else:
-        binomial = describe(likelihood.term(1e-12), y, eta, trials)[4]
+        binomial = describe(family.term(1e-12), y, eta, trials)[4]
         np.testing.assert_allclose(binomial, log_density(name, y, mean, trials), atol=1e-2)
     h = 1e-3
-    low, middle, high = (sweep(likelihood.term(alpha * np.exp(k * h)), y, eta, trials)[2] for k in (-1, 0, 1))
-    np.testing.assert_allclose(middle[terms.TOTAL_ALPHA_SCORE], (low[0] - high[0]) / (2 * h), rtol=1e-5)
-    np.testing.assert_allclose(middle[terms.TOTAL_ALPHA_CURVATURE], (low[0] + high[0] - 2 * middle[0]) / h**2, 1e-3)
+    low, middle, high = (sweep(family.term(alpha * np.exp(k * h)), y, eta, trials)[2] for k in (-1, 0, 1))
+    np.testing.assert_allclose(Totals(*middle).alpha_score, (low[0] - high[0]) / (2 * h), rtol=1e-5)
+    np.testing.assert_allclose(Totals(*middle).alpha_curvature, (low[0] + high[0] - 2 * middle[0]) / h**2, 1e-3)
 
 
 def test_the_mixture():
-    likelihood, y, eta, _ = case("negative_binomial", None)
+    family, y, eta, _ = case("negative_binomial", None)
     y[:3] = 1e300, 1e4, 0
     centre, width, heights = 2.1, 0.4, np.linspace(-3, -9, N_BINS)
-    term = likelihood.term(ALPHA, (centre, width, *heights))
+    term = family.term(ALPHA, (centre, width, *heights))
     with np.errstate(all="ignore"):
         z = (np.log(y) - centre) / width
         bins = np.where(y > 0, 1 + SIDE + np.floor(z / (1 + abs(z) / SIDE)), 0).astype(int)
@@ -136,21 +134,21 @@ def test_the_mixture():
     np.testing.assert_allclose(losses, -np.logaddexp(densities, heights[bins]))
     slopes = (describe(term, y, eta - 1e-6)[5] - describe(term, y, eta + 1e-6)[5]) / 2e-6
     np.testing.assert_allclose(scores, slopes, atol=1e-6)
-    sums = sweep(term, y, eta)[2][terms.TOTAL_BINS :].reshape(N_BINS, 2).T
+    sums = sweep(term, y, eta)[2][N_TOTALS:].reshape(N_BINS, 2).T
     np.testing.assert_allclose(sums, [np.bincount(bins, (1 - posteriors) ** k, N_BINS) for k in (1, 2)])
 
 
 def test_log_peaks():
     y, none = frozen(np.array([0.0, 1.0, 7.0, 1e4])), optional(None)
-    found = terms.sum_log_peaks(FAMILIES["poisson"].code, y, none, none, 0, 4)
+    found = terms.sum_log_peaks(y, none, none)
     np.testing.assert_allclose(found, stats.poisson.logpmf(y, y).sum())
     trials, counts = frozen(np.array([3.0, 1.0, 20.0, 3e4])), frozen(np.arange(4.0))
-    found = terms.sum_log_peaks(FAMILIES["binomial"].code, frozen(y / trials), trials, counts, 0, 4)
+    found = terms.sum_log_peaks(frozen(y / trials), trials, counts)
     np.testing.assert_allclose(found, counts @ stats.binom.logpmf(y, trials, y / trials))
 
 
 def test_tally():
     y, counts = frozen(np.array([9, 0, 3, 3, 1023, 1024, 0.5, -1, np.nan, 3.0])), frozen(np.arange(10.0))
-    sums = tally(y, counts, 1, 9)
+    sums = tally(y[1:9], counts[1:9]).sum(axis=0)
     assert {k: sums[k] for k in np.flatnonzero(sums)} == {0: 1, 3: 5, 1023: 4, 1024: 26}
-    assert tally(y, optional(None), 0, 10)[3] == 3
+    assert tally(y, optional(None))[:, 3].sum() == 3

@@ -10,9 +10,8 @@ from .elementary import inlined, log, polynomial
 _SHIFT = 6  # from here on Stirling's series is good to 1e-12
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360)
 _STIRLING_SLOPE = tuple(-(2 * j + 1) * term for j, term in enumerate(_STIRLING))
-_STIRLING_BEND = tuple((2 * j + 1) * (2 * j + 2) * term for j, term in enumerate(_STIRLING))
+_STIRLING_CURVATURE = tuple((2 * j + 1) * (2 * j + 2) * term for j, term in enumerate(_STIRLING))
 _PIVOT = 4.0
-_LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 
 def _erfcx_series() -> tuple[float, ...]:
@@ -43,7 +42,7 @@ def stirling_error(x: float) -> tuple[float, float, float]:
     square = inverse * inverse
     value = inverse * polynomial(square, _STIRLING)
     slope = square * polynomial(square, _STIRLING_SLOPE)
-    bend = square * inverse * polynomial(square, _STIRLING_BEND)
+    curvature = square * inverse * polynomial(square, _STIRLING_CURVATURE)
     # gamma(x + shift) = gamma(x) P(x), where P(x) = x (x + 1) ... (x + shift - 1) = u (u + 4) (u + 6).
     low = x if is_small else 1.0
     u = low * (low + 5)
@@ -56,15 +55,15 @@ def stirling_error(x: float) -> tuple[float, float, float]:
     growth = log(1 + _SHIFT * over_low)
     value_shift = (low - 0.5) * growth - log(product * square * square * square) - _SHIFT
     slope_shift = growth + (over_low - inverse) / 2 - first
-    bend_shift = inverse - over_low + (square - over_low * over_low) / 2 - second + first * first
+    curvature_shift = inverse - over_low + (square - over_low * over_low) / 2 - second + first * first
     return (
         value + (value_shift if is_small else 0.0),
         slope + (slope_shift if is_small else 0.0),
-        bend + (bend_shift if is_small else 0.0),
+        curvature + (curvature_shift if is_small else 0.0),
     )
 
 
 @inlined
 def log_factorial_excess(x: float) -> float:
     """log(x!) - x log(x) + x, for x >= 0: minus the log of the Poisson probability of x at the mean x."""
-    return log(x) / 2 + _LOG_ROOT_TWO_PI + stirling_error(x)[0] if x > 0 else 0.0
+    return log(x) / 2 + math.log(2 * math.pi) / 2 + stirling_error(x)[0] if x > 0 else 0.0

@@ -14,7 +14,7 @@ from ..._runtime.extras import require
 from ..._runtime.settings import entry_point
 from ..._runtime.stored import Stored
 from .._inference.result import check_level, warn_of_doubtful_weights
-from ..glm.families import Likelihood
+from ..glm.families import Family
 from .groups import encode_groups
 
 
@@ -121,7 +121,7 @@ class BatchResult(Stored):
             fits = self._positions(groups, matrix.shape[0])
             fitted = np.where(fits < 0, np.nan, (matrix * self.coef[fits]).sum(axis=1) + self.intercept[fits] + offset)
         if self._likelihood is not None:
-            means = Likelihood.checked(*self._likelihood).link.to_mean(fitted.ravel())
+            means = Family.checked(*self._likelihood).link.to_mean(fitted.ravel())
             return np.where(np.isnan(fitted), np.nan, np.reshape(means, fitted.shape))
         return np.asarray(fitted)
 

@@ -10,18 +10,16 @@ from scipy.special import expit, logit, ndtr, ndtri
 
 from ..._input.options import check_choice, check_number
 from ...kernels._passes.row_terms import FAMILY, RowTerm
-from .terms import families, links
-from .terms.likelihood import N_MIXTURE_TOTALS, TOTAL_ALPHA_SCORE, TOTAL_BINS, FamilyTerm
+from .terms.likelihood import FamilyTerm
+from .terms.records import N_TOTALS, Constants, Distribution, LinkKind
 
 FamilyName = Literal["binomial", "poisson", "negative_binomial", "gamma", "inverse_gaussian", "tweedie", "gaussian"]
 LinkName = Literal["logit", "probit", "cloglog", "log", "identity", "sqrt", "inverse", "inverse_squared"]
 Map = Callable[[np.ndarray], np.ndarray]
 
-_LEAST_CURVATURE = 0.01  # of Fisher's: it keeps Newton's weights positive
-
 
 class Link(NamedTuple):
-    code: int
+    kind: LinkKind
     power: float
     to_predictor: Map
     to_mean: Map
@@ -32,66 +30,45 @@ def _raised(power: float, values: np.ndarray) -> np.ndarray:
 
 
 def _power_link(power: float) -> Link:
-    return Link(links.POWER, power, partial(_raised, power), partial(_raised, 1 / power))
+    return Link(LinkKind.POWER, power, partial(_raised, power), partial(_raised, 1 / power))
 
 
 LINKS = {
-    "log": Link(links.POWER, 0.0, np.log, np.exp),
+    "log": Link(LinkKind.POWER, 0.0, np.log, np.exp),
     "identity": _power_link(1.0),
     "sqrt": _power_link(0.5),
     "inverse": _power_link(-1.0),
     "inverse_squared": _power_link(-2.0),
-    "logit": Link(links.LOGIT, 0.0, logit, expit),
-    "probit": Link(links.PROBIT, 0.0, ndtri, ndtr),
-    "cloglog": Link(links.CLOGLOG, 0.0, lambda mean: np.log(-np.log1p(-mean)), lambda eta: -np.expm1(-np.exp(eta))),
+    "logit": Link(LinkKind.LOGIT, 0.0, logit, expit),
+    "probit": Link(LinkKind.PROBIT, 0.0, ndtri, ndtr),
+    "cloglog": Link(LinkKind.CLOGLOG, 0.0, lambda mean: np.log(-np.log1p(-mean)), lambda eta: -np.expm1(-np.exp(eta))),
 }
 
 
 class Family(NamedTuple):
-    title: str
-    code: int
-    links: tuple[str, ...]  # the first is the default
-    power: float = math.nan  # of the mean, in the variance
-    has_dispersion: bool = True  # a factor of the variance, estimated from Pearson's statistic
-
-
-_OF_AMOUNTS = ("log", "identity", "sqrt", "inverse", "inverse_squared")
-
-FAMILIES = {
-    "binomial": Family(
-        "Binomial", families.BINOMIAL, ("logit", "probit", "cloglog", "log", "identity"), has_dispersion=False
-    ),
-    "poisson": Family("Poisson", families.POISSON, _OF_AMOUNTS[:3], 1.0, has_dispersion=False),
-    "negative_binomial": Family("Negative binomial", families.NEGATIVE_BINOMIAL, _OF_AMOUNTS[:3], has_dispersion=False),
-    "gamma": Family("Gamma", families.GAMMA, _OF_AMOUNTS, 2.0),
-    "inverse_gaussian": Family("Inverse Gaussian", families.TWEEDIE, _OF_AMOUNTS, 3.0),
-    "tweedie": Family("Tweedie", families.TWEEDIE, _OF_AMOUNTS),
-    "gaussian": Family("Gaussian", families.GAUSSIAN, ("identity", "log", "sqrt", "inverse"), 0.0),
-}
-_TWEEDIE_CODES = {0.0: families.GAUSSIAN, 1.0: families.POISSON, 2.0: families.GAMMA}
-
-
-class Likelihood(NamedTuple):
-    """A family with its link."""
+    """A distribution of the response, with its link."""
 
     name: str
-    family: Family
-    link_name: str
+    distribution: Distribution
+    links: tuple[str, ...]  # the first is the default
+    power: float = math.nan  # of the mean, in the variance
+    link_name: str = ""
 
-    @classmethod
-    def checked(cls, family: Any, link: Any, power: Any = 1.5) -> "Likelihood":
-        check_choice("family", family, tuple(FAMILIES))
-        chosen = FAMILIES[family]
+    @staticmethod
+    def checked(name: Any, link: Any, power: Any = 1.5) -> "Family":
+        check_choice("family", name, tuple(FAMILIES))
+        family = FAMILIES[name]
         power = check_number("power", power, 0, np.inf)
-        if family == "tweedie":
+        if name == "tweedie":
             if 0 < power < 1:
                 raise ValueError(f"power must be 0 or at least 1, not {power:g}: no Tweedie distribution lies between")
-            chosen = chosen._replace(power=power, code=_TWEEDIE_CODES.get(power, chosen.code))
+            special_cases = {0.0: Distribution.GAUSSIAN, 1.0: Distribution.POISSON, 2.0: Distribution.GAMMA}
+            family = family._replace(power=power, distribution=special_cases.get(power, family.distribution))
         elif power != 1.5:
-            raise ValueError(f"power belongs to family='tweedie', not to {family!r}")
-        link = chosen.links[0] if link is None else link
-        check_choice(f"link, for the {family} family,", link, chosen.links)
-        return cls(family, chosen, link)
+            raise ValueError(f"power belongs to family='tweedie', not to {name!r}")
+        link = family.links[0] if link is None else link
+        check_choice(f"link, for the {name} family,", link, family.links)
+        return family._replace(link_name=link)
 
     @property
     def link(self) -> Link:
@@ -99,27 +76,34 @@ class Likelihood(NamedTuple):
 
     @property
     def is_binomial(self) -> bool:
-        return self.family.code == families.BINOMIAL
+        return self.name == "binomial"
 
     @property
     def is_negative_binomial(self) -> bool:
-        return self.family.code == families.NEGATIVE_BINOMIAL
+        return self.name == "negative_binomial"
+
+    @property
+    def has_dispersion(self) -> bool:
+        """Whether the variance has a free factor, which Pearson's statistic estimates."""
+        return self.name not in ("binomial", "poisson", "negative_binomial")
 
     @property
     def is_linear(self) -> bool:
-        return self.family.code == families.GAUSSIAN and self.link_name == "identity"
+        return self.power == 0 and self.link_name == "identity"
 
     @property
     def is_bounded(self) -> bool:
         """Whether some linear predictors have no mean."""
-        is_power = self.link.code == links.POWER
-        return is_power and (self.is_binomial or self.link.power != 0) and not self.is_linear
+        return self.link.kind == LinkKind.POWER and (self.is_binomial or self.link.power != 0) and not self.is_linear
 
     @property
-    def is_natural(self) -> bool:
-        """Whether a row's score is its residual, so that Newton's and Fisher's weights are the same."""
-        is_poisson = self.family.code == families.POISSON and self.link_name == "log"
-        return is_poisson or self.is_linear or self.link_name == "logit"
+    def is_canonical(self) -> bool:
+        """Whether a row's score is its residual, so that the observed and the expected information are the same."""
+        return (self.power == 1 and self.link_name == "log") or self.is_linear or self.link_name == "logit"
+
+    def is_at_end(self, y: np.ndarray) -> np.ndarray:
+        """A mask of the responses that a mean can only approach."""
+        return np.asarray((y <= 0) | ((y == 1) & self.is_binomial))
 
     def nearest_mean(self, eta: np.ndarray) -> np.ndarray:
         """The mean, or the end of its range for a linear predictor that has none."""
@@ -128,12 +112,32 @@ class Likelihood(NamedTuple):
         means = self.link.to_mean(np.maximum(eta, np.finfo(np.float64).tiny) if self.link.power else eta)
         return np.minimum(means, 1.0) if self.is_binomial else means
 
-    def term(self, alpha: float | None = None, histogram: tuple[float, ...] = ()) -> RowTerm:
-        """Half the deviance; with `alpha`, minus a log density; with a `histogram` too, that of their mixture."""
-        shape = alpha if self.is_negative_binomial and alpha is not None else self.family.power
+    def term(self, alpha: float = 0.0, histogram: tuple[float, ...] = (0.0, 0.0), least: float = 0.0) -> RowTerm:
+        """Half the deviance; with `alpha`, minus a log density; with a `histogram` too, that of their mixture.
+
+        The histogram is its centre, its width and its log heights. `least` replaces the least curvature.
+        """
         # Fisher's weights grow without limit towards a bound, and so keep the steps from crossing it.
-        least = 1.0 if self.is_bounded else _LEAST_CURVATURE
-        constants = self.family.code, shape, self.link.code, self.link.power, least
-        if alpha is None:
-            return FamilyTerm(FAMILY, constants, TOTAL_ALPHA_SCORE)
-        return FamilyTerm(FAMILY, (*constants, alpha, *histogram), N_MIXTURE_TOTALS if histogram else TOTAL_BINS)
+        # Elsewhere a hundredth of them only keeps Newton's weights positive.
+        least = least or (1.0 if self.is_bounded else 0.01)
+        centre, width, *heights = histogram
+        constants = Constants(
+            self.distribution, self.power, self.link.kind, self.link.power, least, alpha, centre, width
+        )
+        return FamilyTerm(FAMILY, (*constants, *heights), N_TOTALS + 2 * len(heights))
+
+
+_POWER_LINKS = ("log", "identity", "sqrt", "inverse", "inverse_squared")
+
+FAMILIES = {
+    family.name: family
+    for family in (
+        Family("binomial", Distribution.BINOMIAL, ("logit", "probit", "cloglog", "log", "identity")),
+        Family("poisson", Distribution.POISSON, _POWER_LINKS[:3], 1.0),
+        Family("negative_binomial", Distribution.NEGATIVE_BINOMIAL, _POWER_LINKS[:3]),
+        Family("gamma", Distribution.GAMMA, _POWER_LINKS, 2.0),
+        Family("inverse_gaussian", Distribution.TWEEDIE, _POWER_LINKS, 3.0),
+        Family("tweedie", Distribution.TWEEDIE, _POWER_LINKS),
+        Family("gaussian", Distribution.GAUSSIAN, ("identity", "log", "sqrt", "inverse"), 0.0),
+    )
+}

@@ -1,40 +1,23 @@
 """Generalised linear models by maximum likelihood."""
 
-from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..._input.options import NanPolicy, Seed, as_generator, check_number
-from ..._iterate.driver import Callback, Driver, Run
+from ..._iterate.driver import Callback, Driver
 from ..._runtime.settings import entry_point
-from .._engine.fit import Descent, Fit, as_steps, settle
-from .._inference.basis import factor_weighted
-from .._inference.equations import REFIT_TOLERANCE, Classical, Equations, Index, RowScores
-from .._inference.intervals import Inference
-from .._inference.sandwich import PENALISED, infer
+from .._inference.sandwich import PENALISED
 from .._linalg.collinearity import drop_collinear, factor_design, screen
 from .._linalg.elastic_net import Penalty
-from .._linalg.weighted_solve import WeightedSolve
-from .._model.problem import Problem, initial_model
+from .._model.problem import initial_model
 from .._model.study import CovType, Options, WeightType
-from .boundary import descend_within_bounds
-from .ending import Findings, finish
-from .families import FamilyName, Likelihood, LinkName
-from .goodness import judge, weight_unit
-from .objective import Deviance
+from .ending import report_glm
+from .families import Family, FamilyName, LinkName
+from .maximum import infer_unless_saturated, maximise, score_equations
 from .response import prepare_glm
 from .result import GLMResult
-from .rows import describe, linear_predictors, totals_at
-from .start import approach, cold_start, first_nuisance
-from .terms.families import EXPECTED, OBSERVED, SCORE
-
-Errors = Callable[[Problem, Equations], Inference | str]
-
-_MANY_CELLS = 200_000  # from here on a pass costs more than the digits that it adds are worth
-_LOOSEST = 0.2
 
 
 @entry_point
@@ -112,138 +95,28 @@ def glm(
     >>> fit.params.round(2), fit.predict([2.5]).round(2)
     (array([-2.89,  1.37]), array([0.63]))
     """
-    likelihood = Likelihood.checked(family, link, power)
+    checked = Family.checked(family, link, power)
     penalty = Penalty.checked(l1, l2)
-    advice = "raise max_iter, try another link, or look for wild values in X and y"
-    driver = Driver(max_iter, callback, advice, progress)
+    driver = Driver(
+        max_iter, callback, "raise max_iter, try another link, or look for wild values in X and y", progress
+    )
     generator = as_generator(rng)
     tol = None if tol is None else check_number("tol", tol, 0, np.inf)
     options = Options(cov_type, clusters, lags, n_boot, weight_type, absorb)
     problem, classes = prepare_glm(
-        X, y, likelihood, offset, trials, sample_weight, fit_intercept, nan_policy, generator, options,
+        X, y, checked, offset, trials, sample_weight, fit_intercept, nan_policy, generator, options,
         resident=True, searches=False, penalised=bool(penalty),
     )  # fmt: skip
     if not penalty:
-        is_plain = problem.effects is None
-        problem = screen(problem, None).problem if is_plain else drop_collinear(problem, factor_design(problem))
+        problem = (
+            screen(problem, None).problem
+            if problem.effects is None
+            else drop_collinear(problem, factor_design(problem))
+        )
+
     start = None if init is None else initial_model(problem, init)
-    return finish(problem, likelihood, classes, *maximise(problem, likelihood, penalty, start, tol, driver, generator))
-
-
-def maximise(
-    problem: Problem,
-    likelihood: Likelihood,
-    penalty: Penalty,
-    start: np.ndarray | None,
-    tol: float | None,
-    driver: Driver,
-    rng: np.random.Generator,
-    errors: Errors = infer,
-) -> tuple[Run[Fit], Findings]:
-    """The fit of `glm`. `errors` turns its estimating equations into standard errors."""
-    tol = _default_tolerance(problem, likelihood) if tol is None else tol
-    solve = WeightedSolve(problem, penalty)
-    objective = Deviance(problem, likelihood, tol)
-    run = driver.run(as_steps(_descend(solve, objective, start, tol, rng)), problem.params_of)
-    return run, _findings(solve, objective, run.state, run.converged, errors)
-
-
-def _default_tolerance(problem: Problem, likelihood: Likelihood) -> float:
-    """The last step is taken, and Newton's leaves an error of about its square over the root of n."""
-    cells = problem.rows.n * len(problem.free)
-    if cells < _MANY_CELLS:
-        return 1e-8
-    if likelihood.is_bounded or likelihood.is_negative_binomial or problem.effects is not None:
-        return 1e-6
-    return min(_LOOSEST * cells / (50 * _MANY_CELLS), _LOOSEST)
-
-
-def _descend(
-    solve: WeightedSolve, objective: Deviance, start: np.ndarray | None, tol: float, rng: np.random.Generator
-) -> Descent:
-    likelihood = objective.likelihood
-    nuisance = first_nuisance(likelihood)
-    if start is None and (steps := approach(solve, likelihood, tol, rng)) is not None:
-        near = yield from steps
-        start = near.model
-        nuisance = np.append(near.scale, near.shape)
-    if start is None:
-        start = cold_start(solve.problem, likelihood, solve.penalty)
-    if likelihood.is_bounded:
-        return (yield from descend_within_bounds(solve, objective, start, tol, nuisance))
-    return (yield from objective.descend(solve, start, tol, nuisance))
-
-
-def _findings(solve: WeightedSolve, objective: Deviance, fit: Fit, has_converged: bool, errors: Errors) -> Findings:
-    problem = solve.problem
-    likelihood = objective.likelihood
-    step = objective.last_step
-    alpha = float(np.exp(max(fit.shape[0], objective.least_log_alpha))) if len(fit.shape) else None
-    eta = linear_predictors(problem, fit.model, solve.residuals)
-    totals = solve.totals
-    is_newton = has_converged and not (solve.penalty or likelihood.is_bounded or alpha is not None)
-    if is_newton and step is not None and not likelihood.family.has_dispersion:
-        totals = totals - step.length**2 / 2  # the last pass came before the last step, which gained this much
-    else:
-        totals = totals_at(problem.response._replace(offset=eta), likelihood.term(alpha))
-    n_params = solve.freedom(fit.model)
-    goodness = judge(problem, likelihood, alpha, totals, n_params)
-    factor = goodness.pearson if likelihood.family.has_dispersion else 1.0
-    solve.weights[:] = 1.0
-    is_poisson = alpha is not None and fit.shape[0] <= objective.least_log_alpha + 1
-    return Findings(
-        eta,
-        solve.weights,
-        np.zeros_like(eta, bool),
-        objective.separating,
-        goodness,
-        dispersion=factor if alpha is None else alpha * (not is_poisson),
-        scale=0.0 if likelihood.family.has_dispersion and objective.is_exact else factor**0.5,
-        n_params=n_params,
-        inference=PENALISED if solve.penalty else _inference(problem, likelihood, fit, eta, alpha, factor, errors),
-    )
-
-
-def _inference(
-    problem: Problem,
-    likelihood: Likelihood,
-    fit: Fit,
-    eta: np.ndarray,
-    alpha: float | None,
-    dispersion: float,
-    errors: Errors,
-) -> Inference | str:
-    """As in R and statsmodels, the negative binomial's alpha is taken as known: it is orthogonal to the means."""
-    term = likelihood.term(alpha)
-
-    def row_scores(rows: Index) -> RowScores:
-        y, _, _, trials = problem.response.take(rows)
-        assert y is not None
-        scores, expected, observed = describe(y, trials, eta[rows], term, (SCORE, EXPECTED, OBSERVED))
-        return RowScores(scores, expected, None if likelihood.is_natural else observed)
-
-    def refit(drawn: Problem) -> np.ndarray:
-        objective = Deviance(drawn, likelihood, REFIT_TOLERANCE, is_final=False)
-        nuisance = np.append(fit.scale, fit.shape)
-        return settle(objective.descend(WeightedSolve(drawn), fit.model, REFIT_TOLERANCE, nuisance))
-
-    factor = fit.factor
-    if not likelihood.is_natural:
-        factor = factor_weighted(replace(problem, offset=None), row_scores(slice(None)).weights)
-    spread = max(dispersion / weight_unit(problem), np.finfo(np.float64).tiny) ** 0.5
-    has_dispersion = likelihood.family.has_dispersion
-    is_grouped = bool(problem.study.clusters)
-    equations = Equations(
-        f"{likelihood.family.title} regression, {likelihood.link_name} link",
-        fit.model,
-        row_scores,
-        spread,
-        factor=factor,
-        classical=Classical(spread),
-        n_kept=None if has_dispersion or problem.total > problem.n_params else problem.n_params + 1,
-        freedom=None if has_dispersion or is_grouped else np.inf,
-        refit=refit,
-    )
-    if problem.total <= problem.n_params and (problem.study.cov_type not in (None, "classical") or is_grouped):
-        return "the model is saturated, so its residuals show no noise; use cov_type='classical'"
-    return errors(problem, equations)
+    found = maximise(problem, checked, penalty, start, tol, driver, generator)
+    inference = PENALISED if penalty else infer_unless_saturated(problem, score_equations(problem, found))
+    weights = found.run.state.weights
+    weights[:] = 1.0
+    return report_glm(problem, found, weights, np.zeros_like(weights, bool), inference, classes=classes)

@@ -1,28 +1,27 @@
 """How well a model fits: its deviance, that of the intercept alone, its dispersion and its log-likelihood."""
 
 import operator
+from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import gammaln
 
 from ..._runtime.threads import fold, row_blocks
 from ..._storage.dense import optional
-from ..._storage.resident import is_resident, over_rows
+from ..._storage.resident import over_rows
 from ...kernels._passes.tally import N_VALUES, tally
 from .._engine.fit import settle
 from .._inference.basis import where_present
 from .._linalg.weighted_solve import WeightedSolve
 from .._model.problem import Problem
-from .families import Likelihood
+from .families import Family
 from .objective import Deviance
 from .rows import intercept_only, no_columns, totals_at
 from .start import flat_start, mean_response
-from .terms import families
-from .terms.likelihood import TOTAL_HALF_DEVIANCE, TOTAL_LOSS, TOTAL_PEARSON, sum_log_peaks
-
-_NULL_TOLERANCE = 1e-4
+from .terms.likelihood import sum_log_peaks
+from .terms.records import Totals
 
 
 class Goodness(NamedTuple):
@@ -38,99 +37,90 @@ def weight_unit(problem: Problem) -> float:
     return 1.0 if problem.study.weight_type == "sampling" else problem.weight_unit
 
 
-def judge(
-    problem: Problem, likelihood: Likelihood, alpha: float | None, totals: np.ndarray, n_params: float
-) -> Goodness:
+def goodness_of_fit(problem: Problem, family: Family, alpha: float, totals: Totals, n_params: float) -> Goodness:
     """`totals` are those of the family's term at the fit. `alpha` is the negative binomial's."""
     unit = weight_unit(problem)
     freedom = problem.total - n_params
-    deviance = 2 * max(float(totals[TOTAL_HALF_DEVIANCE]), 0.0)
-    problem = _by_value(problem, likelihood)
+    deviance = 2 * max(float(totals.half_deviance), 0.0)
+    problem = _by_value(problem, family)
     return Goodness(
         unit * deviance,
-        unit * _null_deviance(problem, likelihood, alpha),
-        unit * float(totals[TOTAL_PEARSON]) / freedom if freedom > 0 else np.nan,
-        _log_likelihood(problem, likelihood, deviance, float(totals[TOTAL_LOSS])),
+        unit * _null_deviance(problem, family, alpha),
+        unit * float(totals.pearson) / freedom if freedom > 0 else np.nan,
+        float(_log_likelihood(problem, family, deviance, totals.loss)),
     )
 
 
-def _by_value(problem: Problem, likelihood: Likelihood) -> Problem:
+def _by_value(problem: Problem, family: Family) -> Problem:
     """For sums over y alone: many labels or small counts as their distinct values, with a count for each."""
-    is_plain = problem.offset is None and problem.trials is None and not likelihood.family.has_dispersion
-    if not is_plain or problem.rows.n < 8 * N_VALUES:
+    if (
+        problem.offset is not None
+        or problem.trials is not None
+        or family.has_dispersion
+        or problem.rows.n < 8 * N_VALUES
+    ):
         return problem
-    sums = over_rows(_tallied, problem.y, problem.counts)
+    sums = over_rows(_sum_blocks, problem.y, problem.counts, kernel=tally, cycles_per_row=4).sum(axis=0)
     if sums[-1] > 0:
         return problem
     values = np.flatnonzero(sums)
     return replace(problem, rows=no_columns(len(values)), y=1.0 * values, counts=sums[values])
 
 
-def _tallied(y: np.ndarray, counts: np.ndarray | None) -> np.ndarray:
-    given = optional(y), optional(counts)
-    return fold(lambda block: tally(*given, *block), row_blocks(len(y), 4), operator.iadd)
+def _sum_blocks(*vectors: Any, kernel: Callable[..., Any], cycles_per_row: float) -> Any:
+    blocks = row_blocks(len(vectors[0]), cycles_per_row)
+    return fold(lambda block: kernel(*(optional(each)[slice(*block)] for each in vectors)), blocks, operator.add)
 
 
-def _null_deviance(problem: Problem, likelihood: Likelihood, alpha: float | None) -> float:
+def _null_deviance(problem: Problem, family: Family, alpha: float) -> float:
     """Of the offset, and of an intercept if the model has one."""
-    term = likelihood.term(alpha)
+    term = family.term(alpha)
     intercept = 0.0
     if problem.has_constant:
         mean = mean_response(problem)
-        bare = intercept_only(problem)
-        if (mean == 0 and likelihood.family.power != 0) or (mean == 1 and likelihood.is_binomial):
+        if (mean == 0 and family.power != 0) or (mean == 1 and family.is_binomial):
             return 0.0
-        if problem.offset is None and (mean > 0 or likelihood.is_linear):
-            intercept = float(likelihood.link.to_predictor(np.array(mean)))
+        if problem.offset is None and (mean > 0 or family.is_linear):
+            intercept = float(family.link.to_predictor(np.array(mean)))
         else:
-            objective = Deviance(bare, likelihood, _NULL_TOLERANCE, holds_alpha=True)
-            nuisance = np.array([0.0] if alpha is None else [0.0, np.log(alpha)])
-            start = flat_start(bare, likelihood)
-            if not totals_at(problem.response, term, start[0])[TOTAL_LOSS] < np.inf:
+            bare = intercept_only(problem)
+            start = flat_start(bare, family)
+            if not totals_at(problem.response, term, start[0]).loss < np.inf:
                 return np.nan
-            intercept = settle(objective.descend(WeightedSolve(bare), start, _NULL_TOLERANCE, nuisance))[0]
+            tol = 1e-4  # standard errors; the deviance is off by its square
+            objective = Deviance(bare, family, tol, holds_alpha=True)
+            nuisance = np.array([0.0, np.log(alpha)] if alpha else [0.0])
+            intercept = settle(objective.descend(WeightedSolve(bare), start, tol, nuisance))[0]
     totals = totals_at(problem.response, term, intercept)
-    return 2 * max(float(totals[TOTAL_HALF_DEVIANCE]), 0.0) if totals[TOTAL_LOSS] < np.inf else np.nan
+    return 2 * max(float(totals.half_deviance), 0.0) if totals.loss < np.inf else np.nan
 
 
-def _log_likelihood(problem: Problem, likelihood: Likelihood, deviance: float, loss: float) -> float:
+def _log_likelihood(problem: Problem, family: Family, deviance: float, loss: float) -> float:
     """As R's `glm` has it: a dispersion is estimated by the mean deviance. NaN where there is no likelihood."""
-    code = likelihood.family.code
-    unit = problem.weight_unit
-    study = problem.study
-    if study.weight_type == "sampling" or likelihood.name == "tweedie":
+    if problem.study.weight_type == "sampling" or family.name == "tweedie":
         return np.nan
-    if likelihood.is_binomial:
-        peaks = 0.0 if problem.trials is None else log_peaks(problem.y, problem.trials, problem.counts, code)
-        return unit * (peaks - deviance / 2)
-    if code in (families.POISSON, families.NEGATIVE_BINOMIAL):
-        if code == families.NEGATIVE_BINOMIAL:  # the kernel's density has Gosper's formula for the factorial
-            gosper = np.where(problem.y > 0, np.log(2 * np.pi * (problem.y + 1 / 6)) / 2, 0.0)
-            loss -= _sum(problem, gosper)
-        return unit * (log_peaks(problem.y, None, problem.counts, families.POISSON) - loss)
+    if not family.has_dispersion:
+        if family.is_negative_binomial:  # the kernel's density has Gosper's formula for the factorial
+            loss -= _sum(problem, np.where(problem.y > 0, np.log(2 * np.pi * (problem.y + 1 / 6)) / 2, 0.0))
+        else:
+            loss = deviance / 2
+        if not family.is_binomial or problem.trials is not None:
+            loss -= over_rows(
+                _sum_blocks, problem.y, problem.trials, problem.counts, kernel=sum_log_peaks, cycles_per_row=20
+            )
+        return -problem.weight_unit * loss
     if not deviance > 0:
         return np.inf
-    # A precision divides its row's dispersion, and the row counts once.
-    is_precise = problem.counts is not None and not study.counts_are_copies
-    shapes = (problem.counted(np.ones_like(problem.y)) if is_precise else 1.0) * (problem.total / deviance)
-    if code == families.GAMMA:
-        peaks = np.where(
-            shapes < 1e6, shapes * (np.log(shapes) - 1) - gammaln(shapes), np.log(shapes / (2 * np.pi)) / 2
-        )
-    else:
-        peaks = np.log(shapes / (2 * np.pi)) / 2
-    logs = likelihood.family.power / 2 * np.log(problem.y) if code != families.GAUSSIAN else np.zeros_like(problem.y)
-    once = replace(problem, counts=np.sign(problem.counted(np.ones_like(problem.y)))) if is_precise else problem
-    return _sum(once, peaks - logs) - problem.total / 2
+    precisions: Any = problem.total / deviance
+    if problem.counts is not None and not problem.study.counts_are_copies:  # they divide the rows' dispersions
+        precisions = precisions * problem.counts
+        problem = replace(problem, counts=np.sign(problem.counts))
+    peaks = np.log(precisions / (2 * np.pi)) / 2
+    if family.name == "gamma":  # the Gaussian's peak is its limit, in which the terms would cancel
+        peaks = np.where(precisions < 1e6, precisions * (np.log(precisions) - 1) - gammaln(precisions), peaks)
+    log_deviations = family.power / 2 * np.log(problem.y) if family.power else np.zeros_like(problem.y)
+    return _sum(problem, peaks - log_deviations) - problem.total / 2
 
 
 def _sum(problem: Problem, values: np.ndarray) -> float:
     return float(problem.counted(where_present(problem, values)).sum())
-
-
-def log_peaks(y: np.ndarray, trials: np.ndarray | None, counts: np.ndarray | None, family: int) -> float:
-    """The log-likelihood of the model that gives each row its own response for a mean."""
-    if is_resident(y):
-        return float(over_rows(log_peaks, y, trials, counts, family=family))
-    given = family, optional(y), optional(trials), optional(counts)
-    return float(fold(lambda block: sum_log_peaks(*given, *block), row_blocks(len(y), 20), operator.add))

@@ -15,7 +15,7 @@ from .._model.effects import Effects
 from .._model.problem import Problem, as_counts
 from .._model.setup import prepare_study
 from .._model.study import Options
-from .families import Likelihood
+from .families import Family
 
 Classes = tuple[Any, Any] | None  # the labels that stand for 0 and 1
 
@@ -23,7 +23,7 @@ Classes = tuple[Any, Any] | None  # the labels that stand for 0 and 1
 def prepare_glm(
     X: Any,
     y: Any,
-    likelihood: Likelihood,
+    family: Family,
     offset: Any,
     trials: Any,
     sample_weight: Any,
@@ -37,11 +37,11 @@ def prepare_glm(
     """A binomial y becomes a proportion. Rows without trials are absent, as are levels without a finite effect."""
     check_choice("nan_policy", nan_policy, ("raise", "omit"))
     check_indexes(X=X, y=y, sample_weight=sample_weight, offset=offset, trials=trials)
-    if trials is not None and not likelihood.is_binomial:
-        raise ValueError(f"trials belongs to the binomial family, not to {likelihood.name!r}; exposure goes in offset")
+    if trials is not None and not family.is_binomial:
+        raise ValueError(f"trials belongs to the binomial family, not to {family.name!r}; exposure goes in offset")
     name = (column_labels(y) or (None,))[0]
     rows = rows_for(X, y, resident and options.treats_rows_alone)
-    values, classes = _as_numbers(y, rows, likelihood.is_binomial and trials is None)
+    values, classes = _as_numbers(y, rows, family.is_binomial and trials is None)
     weights = None if sample_weight is None else as_counts(sample_weight, rows)
     extras = {
         key: np.full_like(values, per_row(given, key, 1)[0]) if np.isscalar(given) else row_vector(given, key, rows)
@@ -53,9 +53,9 @@ def prepare_glm(
     if trials is not None:
         values = _proportions(values, extras["trials"], weights)
         weights = _without(weights, extras["trials"] == 0)
-    elif likelihood.is_binomial and classes is None:
+    elif family.is_binomial and classes is None:
         values, classes = _from_two_numbers(values, weights)
-    _check_range(values, likelihood, weights)
+    _check_range(values, family, weights)
 
     def prepared(weights: np.ndarray | None) -> Problem:
         problem = prepare_study(
@@ -66,14 +66,14 @@ def prepare_glm(
 
     problem = prepared(weights)
     n_dropped = 0
-    while problem.effects is not None and (dropped := _in_constant_levels(problem, problem.effects, likelihood)).any():
+    while problem.effects is not None and (dropped := _in_constant_levels(problem, problem.effects, family)).any():
         weights = _without(weights, dropped)
         n_dropped += int(np.count_nonzero(dropped))
         if not weights.any():
             raise ValueError("y is constant in every level of absorb, which leaves nothing to fit")
         problem = prepared(weights)
     if n_dropped:
-        outcome = "the same outcome" if likelihood.is_binomial else "only zeros"
+        outcome = "the same outcome" if family.is_binomial else "only zeros"
         warn(f"{n_dropped} rows are left out: their levels of absorb have {outcome} in y, and so infinite effects")
     return problem, classes
 
@@ -145,31 +145,31 @@ def _proportions(y: np.ndarray, trials: np.ndarray, weights: np.ndarray | None) 
     return np.where(trials > 0, y / trials, y)
 
 
-def _check_range(y: np.ndarray, likelihood: Likelihood, weights: np.ndarray | None) -> None:
-    power = likelihood.family.power
-    highest = 1.0 if likelihood.is_binomial else np.inf
+def _check_range(y: np.ndarray, family: Family, weights: np.ndarray | None) -> None:
+    power = family.power
+    highest = 1.0 if family.is_binomial else np.inf
     if power == 0 or not len(y) or ((y.min() > 0 if power >= 2 else y.min() >= 0) and y.max() <= highest):
         return
     wrong = _present(((y <= 0) if power >= 2 else (y < 0) | (y > highest)) & np.isfinite(y), weights)
     if not wrong.any():
         return
     row = int(wrong.argmax())
-    if likelihood.is_binomial:
+    if family.is_binomial:
         need = "be two labels or lie from 0 to 1"
         advice = "; for counts of successes, pass trials"
     else:
         need = "be positive" if power >= 2 else "not be negative"
         advice = "; family='tweedie' with a power under 2 allows zeros" * bool(y[row] == 0)
-    raise ValueError(f"y must {need} for the {likelihood.name} family, but row {row} has {y[row]:g}{advice}")
+    raise ValueError(f"y must {need} for the {family.name} family, but row {row} has {y[row]:g}{advice}")
 
 
-def _in_constant_levels(problem: Problem, effects: Effects, likelihood: Likelihood) -> np.ndarray:
+def _in_constant_levels(problem: Problem, effects: Effects, family: Family) -> np.ndarray:
     """A mask of the rows whose level has all its responses at an end of their range."""
     given = problem.counted(np.ones(problem.rows.n)) > 0
     if effects.singletons is not None:
         given[effects.singletons[0]] = True
     kept = given.copy()
-    ends = [] if likelihood.is_linear else [problem.y <= 0, *[problem.y == 1] * likelihood.is_binomial]
+    ends = [problem.y <= 0, problem.y == 1] if family.is_binomial else [] if family.is_linear else [problem.y <= 0]
     while True:
         n_kept = np.count_nonzero(kept)
         for at_end in ends:

@@ -12,11 +12,10 @@ from ..._input.arrays import check_indexes, is_lazy
 from ..._runtime.settings import entry_point
 from .._inference.result import Predicted, RegressionResult, check_level
 from .._inference.summary import Summary, _printable
-from .families import Likelihood
+from .families import Family
 from .prediction import response_quantiles
 from .response import per_row
 from .rows import describe
-from .terms.families import EXPECTED, HALF_DEVIANCE, SCORE
 
 
 def _row_field(compute: Callable[["GLMResult"], np.ndarray]) -> Callable[["GLMResult"], np.ndarray]:
@@ -80,7 +79,9 @@ class GLMResult(RegressionResult):
     _n_estimated: float  # parameters, for the information criteria
     _trials: np.ndarray | None
     _has_offset: bool
-    _noise_alpha: float | None = None  # of the law that a robust fit found, which may be wider than the family's
+    _noise_alpha: float | None = (
+        None  # of the distribution that a robust fit found, which may be wider than the family's
+    )
     _n_outside: int = 0  # rows that it left out for their place in X
 
     @property
@@ -100,13 +101,13 @@ class GLMResult(RegressionResult):
     @_row_field
     @entry_point
     def deviance_residuals(self) -> np.ndarray:
-        return np.asarray(np.sign(self.residuals) * np.sqrt(2 * np.maximum(self._described(HALF_DEVIANCE)[0], 0)))
+        return np.asarray(np.sign(self.residuals) * np.sqrt(2 * np.maximum(self._described("half_deviances")[0], 0)))
 
     @property
     @_row_field
     @entry_point
     def pearson_residuals(self) -> np.ndarray:
-        scores, information = self._described(SCORE, EXPECTED)
+        scores, information = self._described("scores", "expected")
         sizes = np.where(self.residuals == 0, 0.0, np.abs(scores) / np.sqrt(information))
         return np.asarray(np.sign(self.residuals) * np.where(np.isnan(sizes), np.inf, sizes))
 
@@ -129,7 +130,7 @@ class GLMResult(RegressionResult):
         level = check_level(level)
         predicted = Predicted(*self._fitted_without_effects(X, "mean_interval"), [])
         ends = self._with_offset(X, predicted, offset)[:, None] + inference.mean_offsets(predicted.rows, level)
-        return np.sort(self._likelihood.nearest_mean(ends), axis=1)
+        return np.sort(self._family.nearest_mean(ends), axis=1)
 
     @entry_point
     def predict_interval(
@@ -143,13 +144,14 @@ class GLMResult(RegressionResult):
     ) -> np.ndarray:
         """Return, as two columns, an interval for the response of each new row that is not an outlier.
 
-        The ends are quantiles of the family's law, averaged over the error of the linear predictor. For counts they
-        are whole numbers, so the interval covers at least `level`. A binomial response counts successes in `trials`.
+        The ends are quantiles of the family's distribution, averaged over the error of the linear predictor. For
+        counts they are whole numbers, so the interval covers at least `level`. A binomial response counts successes
+        in `trials`.
         """
         inference = self._uncertainty()
         level = check_level(level)
-        likelihood = self._likelihood
-        if trials is not None and not likelihood.is_binomial:
+        family = self._family
+        if trials is not None and not family.is_binomial:
             raise ValueError(f"trials belongs to the binomial family, not to {self.family!r}")
         if trials is None and self._trials is not None:
             raise ValueError("the fit had trials, so predict_interval needs those of the new rows")
@@ -159,8 +161,8 @@ class GLMResult(RegressionResult):
         errors = inference.mean_errors(predicted.rows)
         dispersions = np.full(n, self.scale**2) / self._precision_roots(sample_weight, n) ** 2
         sizes = per_row(1.0 if trials is None else trials, "trials", n)
-        alpha = self.dispersion if likelihood.is_negative_binomial else self._noise_alpha or 0.0
-        return response_quantiles(likelihood, eta, errors, dispersions, alpha, sizes, level, inference.noise_freedom)
+        alpha = self.dispersion if family.is_negative_binomial else self._noise_alpha or 0.0
+        return response_quantiles(family, eta, errors, dispersions, alpha, sizes, level, inference.noise_freedom)
 
     def summary(self, level: float = 0.95) -> Summary:
         """Return a table of the estimates, which prints as text and shows as HTML in a notebook."""
@@ -168,7 +170,7 @@ class GLMResult(RegressionResult):
         facts = [*summary.facts.split(", ")[:2], f"deviance {self.deviance:,.6g} (null {self.null_deviance:,.6g})"]
         facts += [f"AIC {self.aic:,.6g}"] * bool(np.isfinite(self.aic))
         if self.dispersion != 1:
-            facts.append(f"{'alpha' if self._likelihood.is_negative_binomial else 'dispersion'} {self.dispersion:.4g}")
+            facts.append(f"{'alpha' if self._family.is_negative_binomial else 'dispersion'} {self.dispersion:.4g}")
         notes = list(summary.notes)
         if self.classes is not None:
             failure, success = (_printable(repr(label)) for label in self.classes)
@@ -182,12 +184,12 @@ class GLMResult(RegressionResult):
         return replace(summary, facts=", ".join(facts), notes=notes)
 
     @property
-    def _likelihood(self) -> Likelihood:
-        return Likelihood.checked(self.family, self.link, self._power)
+    def _family(self) -> Family:
+        return Family.checked(self.family, self.link, self._power)
 
     @entry_point
     def _mean(self, linear: np.ndarray) -> np.ndarray:
-        return np.array(self._likelihood.link.to_mean(linear))
+        return np.array(self._family.link.to_mean(linear))
 
     def _predicted(self, X: Any, absorb: Any, among: np.ndarray | None = None) -> Predicted:
         """Only the fit's own rows come with `among`, and their offset is known."""
@@ -213,11 +215,11 @@ class GLMResult(RegressionResult):
             raise ValueError(f"offset has a missing value in row {np.isnan(values).argmax()}")
         return np.asarray(predicted.fitted + values)
 
-    def _described(self, *fields: int) -> tuple[np.ndarray, ...]:
-        likelihood = self._likelihood
+    def _described(self, *fields: str) -> tuple[np.ndarray, ...]:
+        family = self._family
         y = self.fitted + self.residuals
-        y = np.clip(y, 0, 1) if likelihood.is_binomial else y
-        term = likelihood.term(max(self.dispersion, 1e-100) if likelihood.is_negative_binomial else None)
+        y = np.clip(y, 0, 1) if family.is_binomial else y
+        term = family.term(max(self.dispersion, 1e-100) if family.is_negative_binomial else 0.0)
         return describe(y, self._trials, self.linear_predictor, term, fields)
 
     def __repr__(self) -> str:

@@ -12,10 +12,10 @@ from ..._storage.dense import DenseRows, optional
 from ..._storage.resident import each_row, is_resident, over_rows
 from ..._storage.rows import Frame, Response, Survey, Sweep
 from ...kernels._passes.row_terms import RowTerm
+from .._linalg.weighted_solve import WeightedSolve
 from .._model.problem import Problem
 from .terms.likelihood import describe_rows
-
-_CYCLES_PER_ROW = 40
+from .terms.records import FIELDS, N_TOTALS, Totals
 
 
 def linear_predictors(problem: Problem, model: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
@@ -24,20 +24,24 @@ def linear_predictors(problem: Problem, model: np.ndarray, out: np.ndarray | Non
 
 
 def describe(
-    y: np.ndarray, trials: np.ndarray | None, eta: np.ndarray, term: RowTerm, fields: tuple[int, ...]
+    y: np.ndarray, trials: np.ndarray | None, eta: np.ndarray, term: RowTerm, fields: tuple[str, ...]
 ) -> tuple[np.ndarray, ...]:
-    """These rows of the kernels' table. `eta` includes the offset."""
+    """These fields of a tile, for all rows. `eta` includes the offset."""
     if is_resident(eta):
         return each_row(describe, y, trials, eta, term=term, fields=fields)
     out = np.empty((len(fields), len(eta)))
-    given = term.arguments()[1], optional(y), optional(trials), -eta, np.array(fields)
-    collect(lambda block: describe_rows(*given, block[0], block[1], out), row_blocks(len(eta), _CYCLES_PER_ROW))
+    given = term.arguments()[1], optional(y), optional(trials), -eta, np.array([FIELDS.index(name) for name in fields])
+    collect(lambda block: describe_rows(*given, *block, out), row_blocks(len(eta), cycles_per_row=40))
     return tuple(out)
 
 
-def totals_at(response: Response, term: RowTerm, intercept: float = 0.0) -> np.ndarray:
+def last_totals(solve: WeightedSolve) -> Totals:
+    return Totals(*solve.totals[:N_TOTALS])
+
+
+def totals_at(response: Response, term: RowTerm, intercept: float = 0.0) -> Totals:
     """The term's totals, with the offset and this intercept for the linear predictor."""
-    return over_rows(_totals, *response, term=term, intercept=intercept)
+    return Totals(*over_rows(_totals, *response, term=term, intercept=intercept))
 
 
 def _totals(*vectors: Any, term: RowTerm, intercept: float) -> np.ndarray:

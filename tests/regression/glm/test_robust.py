@@ -1,4 +1,4 @@
-"""`robust_glm`, against maximum likelihood on the honest rows."""
+"""`robust_glm`, against maximum likelihood on the inliers."""
 
 import functools
 import pickle
@@ -93,7 +93,7 @@ def test_flipped_labels_need_a_stated_contamination():
 
 @pytest.mark.filterwarnings("ignore:a quite different fit")
 @pytest.mark.parametrize("n", [1000, 20_000])
-def test_a_long_honest_tail_keeps_the_total(n):
+def test_a_long_valid_tail_keeps_the_total(n):
     rng = np.random.default_rng(0)
     X = rng.standard_normal((n, 2))
     y = np.exp(5 + 0.5 * X[:, 0] + 1.5 * rng.standard_normal(n))

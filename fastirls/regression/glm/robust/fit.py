@@ -1,7 +1,6 @@
 """The public function: weigh the rows, and then fit `glm` to them."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -13,20 +12,21 @@ from ...._iterate.driver import Callback, Driver
 from ...._runtime.settings import entry_point
 from ...._runtime.warnings import warn
 from ..._ending.groups import warn_of_distinct_group
+from ..._inference.intervals import Inference
+from ..._inference.sandwich import PENALISED
 from ..._linalg.collinearity import screen
 from ..._linalg.elastic_net import Penalty
 from ..._model.problem import Problem
 from ..._model.study import CovType, Options, WeightType
 from ..._starts.leverage import far_rows
-from ..ending import finish
-from ..families import Likelihood, LinkName
-from ..fit import maximise
-from ..response import prepare_glm
+from ..ending import report_glm
+from ..families import Family, LinkName
+from ..maximum import Maximum, maximise, score_equations
+from ..response import Classes, prepare_glm
 from ..result import GLMResult
-from .background import ORDINARY
-from .errors import robust_errors
-from .mixture import Law
-from .weights import Verdict, strongest_columns, weigh
+from .errors import robust_inference
+from .mixture import mixture_spec
+from .weights import Weighting, strongest_columns, weigh
 
 RobustFamily = Literal["binomial", "poisson", "negative_binomial", "gamma"]
 
@@ -35,10 +35,6 @@ _INSTEAD = {
     "inverse_gaussian": "use family='gamma', or glm",
     "tweedie": "use glm, or fit whether y is 0 as 'binomial' and the positive amounts as 'gamma'",
 }
-_TABULATED = 2 / 3  # distinct rows of X for each row; a frequency table of labels has a half
-_FEW_COPIES = 5
-_MANY = 0.2  # of the rows
-_CHANCE = 3.0  # standard errors by which the estimated share may exceed a stated `contamination`
 
 
 @entry_point
@@ -71,9 +67,10 @@ def robust_glm(
 
     It weighs the rows, and then fits `glm` to them. A row may come from a background, a histogram of y alone, in
     place of the model; and rows that lie apart in X are left out if they pull the fit away from the others. Each
-    departure must be earned, so clean data give the fit of `glm`, also if they are overdispersed or have a long tail.
+    extension is used only if it raises the penalised likelihood, so clean data give the fit of `glm`, also if they are
+    overdispersed or have a long tail.
 
-    Bad rows that overlap the honest ones, such as flipped labels or a second model, look like a model that fits
+    Bad rows that overlap the inliers, such as flipped labels or a second model, look like a model that fits
     badly. They are kept, with a warning if it matters, unless `contamination` says that rows are corrupt. The method
     is a heuristic, and assumes that most rows follow the model. It costs a search that does not grow with n, and a
     few passes over X beyond those of `glm`.
@@ -89,7 +86,7 @@ def robust_glm(
     sample_weight : (n,) array, optional
         As in `glm`. In choosing the outliers a row is one piece of evidence, whatever its weight.
     cov_type, clusters, lags, n_boot, weight_type
-        As in `least_squares`, but for "precision". Unasked, the errors are "HC1". They allow for a background that
+        As in `least_squares`, but for "precision". By default the errors are "HC1". They allow for a background that
         overlaps the model, but not for the choice of the outliers.
     rng : int, numpy.random.Generator or None
         As in `robust_regression`.
@@ -115,7 +112,7 @@ def robust_glm(
         raise ValueError(f"robust_glm does not cover the {family} family; {_INSTEAD[family]}")
     if weight_type == "precision":
         raise ValueError("robust_glm takes no precision weights; give totals as y, with their trials or offset")
-    likelihood = Likelihood.checked(family, link)
+    checked = Family.checked(family, link)
     penalty = Penalty.checked(l1, l2)
     driver = Driver(max_iter, callback, "raise max_iter or tol", progress)
     generator = as_generator(rng)
@@ -123,59 +120,63 @@ def robust_glm(
     contamination = None if contamination is None else check_number("contamination", contamination, 0, 0.5)
     options = Options(cov_type, clusters, lags, n_boot, weight_type)
     problem, classes = prepare_glm(
-        X, y, likelihood, offset, trials, sample_weight, fit_intercept, nan_policy, generator, options,
+        X, y, checked, offset, trials, sample_weight, fit_intercept, nan_policy, generator, options,
         penalised=bool(penalty),
     )  # fmt: skip
-    problem = _with_whole_counts(problem, likelihood)
+    problem = _with_whole_counts(problem, checked)
     evidence = _as_evidence(problem, generator)
     evidence = strongest_columns(evidence, generator) if penalty else evidence
     far = far_rows(evidence)
     problem = problem if penalty else screen(problem, far).problem
-    law = Law.of(evidence, likelihood)._replace(is_stated=bool(contamination), is_penalised=bool(penalty))
-    verdict = weigh(evidence, far, law, generator)
 
-    weights = verdict.weights
+    weighting = weigh(evidence, far, mixture_spec(evidence, checked, bool(contamination), bool(penalty)), generator)
+    weights = weighting.weights
     kept = problem if weights.min() == 1 else problem.with_counts(problem.counted(weights), generator)
-    errors = partial(robust_errors, problem, verdict)
-    run, found = maximise(kept, likelihood, penalty, None, tol, driver, generator, errors)
-    found = found._replace(
-        weights=weights,
-        outliers=verdict.outside | (weights == 0) | ((weights < 0.5) & (verdict.halves > ORDINARY)),
-        dispersion=found.dispersion if likelihood.is_negative_binomial else found.goodness.pearson,
-        flags=Flag.NONE if found.separating is not None else _breakdown(evidence, verdict, contamination),
-    )
-    if contamination is None and not found.flags:
-        _warn_of_doubts(evidence, verdict, found.outliers, problem.y - likelihood.link.to_mean(found.eta))
-    log_alpha = verdict.fit.objective.log_alpha(verdict.fit.nuisance)
-    alpha = 0.0 if law.has_labels or log_alpha <= law.least_log_alpha else float(np.exp(log_alpha))
-    n_outside = int(np.count_nonzero(problem.counted(verdict.outside)))
-    return finish(problem, likelihood, classes, run, found, _noise_alpha=alpha, _n_outside=n_outside)
+    found = maximise(kept, checked, penalty, None, tol, driver, generator)
+    inference = PENALISED if penalty else robust_inference(problem, weighting, kept, score_equations(kept, found))
+    flags = _diagnose(evidence, weighting, found, contamination)
+    return _report(problem, weighting, found, inference, flags, classes)
+
+
+def _report(
+    problem: Problem, weighting: Weighting, found: Maximum, inference: Inference | str, flags: Flag, classes: Classes
+) -> GLMResult:
+    fit = weighting.fit
+    is_overdispersed = not fit.spec.has_labels and fit.nuisance[1] > fit.spec.log_alpha_range[0]
+    if not found.family.is_negative_binomial:
+        found = found._replace(dispersion=found.goodness.pearson)
+    return report_glm(
+        problem, found, weighting.weights, weighting.outliers, inference, flags, classes=classes,
+        _noise_alpha=fit.alpha if is_overdispersed else 0.0,
+        _n_outside=int(np.count_nonzero(problem.counted(weighting.outside))),
+    )  # fmt: skip
 
 
 def _as_evidence(problem: Problem, rng: np.random.Generator) -> Problem:
-    """Each row once, whatever its weight. A frequency table's counts hold the law of y, and stay.
+    """Each row once, whatever its weight. A frequency table's counts stay, as they hold the distribution of y.
 
-    So do a few copies, which the search discounts, so that they give the fit of the repeated rows.
+    So do up to five copies, which the search discounts, so that they give the fit of the repeated rows.
     """
     counts = problem.counts
     if counts is None:
         return problem
     if problem.study.counts_are_copies and np.array_equal(counts, np.rint(counts)):
         places = problem.product(np.cos(np.arange(problem.size)))[counts > 0]
-        if counts.max() <= _FEW_COPIES or len(np.unique(places)) < _TABULATED * len(places):
+        # A frequency table of labels has two rows for each distinct row of X.
+        if counts.max() <= 5 or len(np.unique(places)) < 2 / 3 * len(places):
             return problem
     return problem.with_counts(np.sign(counts), rng)
 
 
-def _with_whole_counts(problem: Problem, likelihood: Likelihood) -> Problem:
-    """The guards compare probabilities, so most responses must be what the family counts. Single trials are labels."""
-    if likelihood.name == "gamma":
+def _with_whole_counts(problem: Problem, family: Family) -> Problem:
+    """The mixture compares probabilities, so most responses must be whole counts. Single trials are labels."""
+    if family.name == "gamma":
         return problem
     trials = 1.0 if problem.trials is None else problem.trials[problem.sample.indices]
     counts = problem.sample.y * trials
-    counts = counts[(counts > 0) & ((counts < trials) | (not likelihood.is_binomial))]
+    counts = counts[(counts > 0) & ((counts < trials) | (not family.is_binomial))]
     if np.count_nonzero(np.abs(counts - np.rint(counts)) > 1e-6) > len(counts) / 2:
-        if likelihood.is_binomial:
+        if family.is_binomial:
             raise ValueError("robust_glm cannot judge proportions without their sizes; pass successes and trials")
         warn(
             "y does not hold whole numbers, but robust_glm judges it as counts, so its units matter; "
@@ -186,22 +187,21 @@ def _with_whole_counts(problem: Problem, likelihood: Likelihood) -> Problem:
     return problem
 
 
-def _breakdown(problem: Problem, verdict: Verdict, contamination: float | None) -> Flag:
-    law = verdict.fit.objective.law
-    outside = problem.counted(verdict.outside).sum() / problem.total
-    lost = problem.counted(1 - verdict.weights).sum() / problem.total - outside
-    if lost > (1 - outside) * law.most_odds / (1 + law.most_odds):
+def _diagnose(problem: Problem, weighting: Weighting, found: Maximum, contamination: float | None) -> Flag:
+    spec = weighting.fit.spec
+    outside = problem.counted(weighting.outside).sum() / problem.total
+    background = problem.counted(1 - weighting.weights).sum() / problem.total - outside
+    if found.separating is None and background > (1 - outside) * spec.most_odds / (1 + spec.most_odds):
         return announce(Flag.MISFIT)
-    share = outside + lost / (1 + law.has_labels)  # half of a background of labels is right by chance
-    if contamination is not None and share > contamination + _CHANCE * (share / problem.n_present) ** 0.5:
-        return announce(Flag.OVER_CONTAMINATION, share=share, contamination=contamination)
-    return Flag.NONE
-
-
-def _warn_of_doubts(problem: Problem, verdict: Verdict, outliers: np.ndarray, residuals: np.ndarray) -> None:
-    """Of rejected rows that may be honest, and of kept rows that may be corrupt."""
-    share = problem.counted(outliers & (residuals < 0)).sum() / problem.total
-    if not warn_of_distinct_group(problem, outliers, residuals) and share > _MANY:
-        announce(Flag.LOW_ROWS_REJECTED, share=share)
-    if verdict.has_rival:
-        announce(Flag.RIVAL_IF_CORRUPT)
+    if contamination is not None:
+        share = outside + background / (1 + spec.has_labels)  # half of a background of labels is right by chance
+        if found.separating is None and share > contamination + 3 * (share / problem.n_present) ** 0.5:  # 3 errors
+            return announce(Flag.OVER_CONTAMINATION, share=share, contamination=contamination)
+        return Flag.NONE
+    # Warn of rejected rows that may be valid, and of kept rows that may be corrupt.
+    flags = Flag.NONE
+    residuals = problem.y - found.family.link.to_mean(found.eta)
+    share = problem.counted(weighting.outliers & (residuals < 0)).sum() / problem.total
+    if not warn_of_distinct_group(problem, weighting.outliers, residuals) and share > 0.2:
+        flags = announce(Flag.LOW_ROWS_REJECTED, share=share)
+    return flags | announce(Flag.RIVAL_IF_CORRUPT) if weighting.has_rival else flags

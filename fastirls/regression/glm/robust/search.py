@@ -1,6 +1,7 @@
 """The search, on a sample, for the core of X and for the background."""
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,126 +14,177 @@ from ..._inference.basis import as_models
 from ..._linalg.collinearity import factor_design
 from ..._linalg.weighted_solve import WeightedSolve
 from ..._model.problem import Problem
-from .background import Candidate, Choice, choose, harms, n_copies, n_doubtful, strictly
-from .cores import APART, MOST_OUTSIDE, Cloud, Core
-from .mixture import Law, Mixture
-from .starts import Start, linked
+from ..terms.densities import N_BINS, N_PROPORTION_BINS
+from .background import Comparison, compare, label_overlap, n_copies, with_entropy
+from .cores import APART, MOST_OUTSIDE, Cloud, Region
+from .mixture import MixtureFit, MixtureLoss, MixtureSpec, fit_mixture
+from .starts import first_log_alpha, linked, linked_start, present_rows
 
-_CHANCE = 1e-3  # that a core of honest rows gains as much by its own refit as is asked
-_CHANCE_IF_ISOLATED = 0.05  # an empty stretch of X is evidence in itself
-CLOSE = 3.0  # a sample's gain within this factor of its price leaves the choice to all rows
-_MOST_CORES = 3  # cuts, one after another
-_ROWS_PER_PARAMETER = 4  # in a core
-DOUBTFUL_LABELS = 1.5  # for each parameter, so that no cut separates the labels
-_HARM = 2.5  # in log density; most of the outer rows must be predicted this much worse
-_WRONG_LABELS = 0.45  # a curve that turns back makes fewer seem wrong, and one wrong cluster of two a half
-_NOISY_LABELS = 0.3  # of labels that have nothing to do with the model, half are right by chance
-_SAME = 0.02  # two cuts whose rows differ by this share of them are one
-_RARE_ROWS = 20  # that a sample gets for each direction of X, such as a level
+# These were chosen on the accuracy suite.
+_LEVEL = 1e-3  # of the tests that a fit differs from another
+_LEVEL_IF_ISOLATED = 0.05  # an empty stretch of X is evidence in itself
+CLOSE = 3.0  # a sample's gain within this factor of its critical value is measured again on all rows
+LEAST_KEPT_OVERLAP = 1.5  # of the labels, for each parameter, so that no cut separates them
+_GROSS_EXCESS = 2.5  # in log density; most of a group's rows must be predicted this much worse than by no model
+_LONGEST_TAIL = 0.35  # of the rows, at each end of a binomial's linear predictor
 
 
-class Found(NamedTuple):
+class Core(NamedTuple):
     """All rows and the searched ones, each without those that are cut off, and the fits to the second."""
 
     problem: Problem
     few: Problem
-    choice: Choice
+    comparison: Comparison
 
 
 def searched_rows(problem: Problem, rng: np.random.Generator) -> Problem:
-    """The problem's sample. With discrete columns it gains rows of high leverage, lest it miss a rare level."""
+    """The problem's sample. With discrete columns it gains rows by their leverage, until each level has about 20."""
     sample = problem.sample
-    chosen = problem.sample.indices
-    chosen = chosen if problem.counts is None else chosen[problem.counts[chosen] > 0]
+    chosen = sample.indices if problem.counts is None else sample.indices[problem.counts[sample.indices] > 0]
     m = sample.ordered.shape[1]
     has_ties = (sample.ordered[:, m // 4 :] == sample.ordered[:, : m - m // 4]).any()
     if has_ties and not sample.is_whole:
         factor = factor_design(problem)
         leverages = problem.rows.squared_products(problem.frame, as_models(problem, factor, factor.root))
-        chances = _RARE_ROWS * leverages - len(chosen) / problem.total
-        chances = np.where(problem.counted(chances) > 0, problem.counted(chances).clip(0, 1), 0.0)
-        chances[chosen] = 0
-        if chances.sum() >= 0.5:
-            extra = draw_rows(problem.rows.n, chances, chances.sum() + 1e-9, max(int(chances.sum()), 1), rng)
+        wanted = np.fmax(problem.counted(20 * leverages - len(chosen) / problem.total), 0).clip(0, 1)
+        wanted[chosen] = 0
+        if wanted.sum() >= 0.5:
+            extra = draw_rows(problem.rows.n, wanted, wanted.sum() + 1e-9, max(int(wanted.sum()), 1), rng)
             chosen = np.sort(np.append(chosen, extra))
     return problem.on_rows(chosen)
 
 
-def search(problem: Problem, few: Problem, law: Law, trimmed: Start | None) -> Found:
-    """Cut off groups, one after another, and then tails, as long as the core gains enough from a fit of its own."""
-    found = Found(problem, few, choose(few, law, trimmed))
-    fewest = max((1 - MOST_OUTSIDE) * few.total, _ROWS_PER_PARAMETER * few.n_params)
-    for _ in range(_MOST_CORES):
-        if not found.few.total > fewest:
+def search(problem: Problem, few: Problem, spec: MixtureSpec, trimmed: np.ndarray | None) -> Core:
+    """Cut off up to three groups, or else a tail, as long as the rest gains enough from a fit of its own."""
+    core = Core(problem, few, compare(few, spec, trimmed))
+    fewest = max((1 - MOST_OUTSIDE) * few.total, 4 * few.n_params)
+    for _ in range(3):
+        if not core.few.total > fewest:
             break
-        cloud = Cloud(found.few)
-        cut = _best_cut(found, cloud.without_groups(), fewest, trimmed)
+        cloud = Cloud(core.few)
+        cut = _best_cut(core, cloud.without_groups(), fewest, trimmed)
         if cut is None:
-            return _best_cut(found, cloud.without_tails(law), fewest, trimmed) or found
-        found = cut
-    return found
+            tails = itertools.chain(cloud.without_tail(), _without_mislabelled_ends(core.few, spec, cloud.outer_half))
+            return _best_cut(core, tails, fewest, trimmed) or core
+        core = cut
+    return core
 
 
-def _best_cut(found: Found, cores: Iterable[Core], fewest: float, trimmed: Start | None) -> Found | None:
-    """A group goes only if it is isolated noise, or if the core's model predicts it far worse than no model does."""
-    problem, few, choice = found
-    law = choice.plain.objective.law
-    fit = strictly(few, choice).best
+def _best_cut(core: Core, regions: Iterable[Region], fewest: float, trimmed: np.ndarray | None) -> Core | None:
+    """The region whose own fit gains most, beyond the critical value, over the fit to all of the core."""
+    problem, few, comparison = core
+    fit = with_entropy(few, comparison).best
     best = None
-    most_profit = 0.0
+    best_margin = 0.0
     tried: list[np.ndarray] = []
-    for core in cores:
-        excluded = few.counted(core.excluded(few)) > 0
+    for region in regions:
+        excluded = few.counted(region.excluded(few)) > 0
         inner = few.without(excluded)
         size = np.count_nonzero(excluded)
-        if not size or inner.total < fewest or any(np.count_nonzero(excluded ^ each) <= _SAME * size for each in tried):
+        if not size or inner.total < fewest or any(np.count_nonzero(excluded ^ each) <= size / 50 for each in tried):
             continue
-        is_isolated = core.gap(few) > APART and (problem.sample.is_whole or core.gap(problem) > APART)
-        if core.may_be_skew and not is_isolated:
+        is_isolated = region.gap(few) > APART and (problem.sample.is_whole or region.gap(problem) > APART)
+        if region.may_be_skew and not is_isolated:
             continue
         tried.append(excluded)
-        price = chdtri(max(few.n_params, 1), _CHANCE_IF_ISOLATED if is_isolated else _CHANCE) / 2
-        price *= n_copies(few, fit, 1.0 * excluded)
-        loss, promise = _glance(inner, fit)
-        if promise < price / 4 or len(factor_design(inner).columns) < len(factor_design(few).columns):
+        critical = n_copies(few, fit, 1.0 * excluded) * _critical_gain(
+            few, _LEVEL_IF_ISOLATED if is_isolated else _LEVEL
+        )
+        loss, first_gain = _loss_and_first_gain(inner, fit)
+        if first_gain < critical / 4 or len(factor_design(inner).columns) < len(factor_design(few).columns):
             continue
-        own = choose(inner, law, trimmed)
-        is_noise = law.is_stated or _is_unrelated(few, excluded, law)
-        least = (_NOISY_LABELS if is_noise else _WRONG_LABELS) if law.has_labels else 0.5
-        if not ((is_isolated and is_noise) or np.mean(harms(few, own.best)[excluded] > _HARM) > least):
-            continue
-        may_separate = not law.has_labels or (law.is_penalised and is_isolated)
-        if not (may_separate or n_doubtful(inner, own.best) > DOUBTFUL_LABELS * few.n_params):
+        own = compare(inner, fit.spec, trimmed)
+        if not _may_cut(few, excluded, own.best, is_isolated):
             continue
         gain = loss - own.loss
-        if not problem.sample.is_whole and price / CLOSE < gain < price * CLOSE:
-            kept = problem.without(core.excluded(problem))
-            gain = _glance(kept, fit.refitted(problem))[0] - own.best.refitted(kept).loss
+        if not problem.sample.is_whole and critical / CLOSE < gain < critical * CLOSE:
+            kept = problem.without(region.excluded(problem))
+            gain = _loss_and_first_gain(kept, fit.refitted(problem))[0] - own.best.refitted(kept).loss
             gain = gain * few.total / problem.total - (own.loss - own.best.loss)
-        if gain - price > most_profit:
-            best = core, inner, own
-            most_profit = gain - price
-    return None if best is None else Found(problem.without(best[0].excluded(problem)), *best[1:])
+        if gain - critical > best_margin:
+            best = region, inner, own
+            best_margin = gain - critical
+    return None if best is None else Core(problem.without(best[0].excluded(problem)), *best[1:])
 
 
-def has_rival(few: Problem, choice: Choice) -> bool:
+def _may_cut(few: Problem, excluded: np.ndarray, fit: MixtureFit, is_isolated: bool) -> bool:
+    """A group goes only if it is isolated noise, or if the fit to the others predicts it far worse than no model."""
+    spec = fit.spec
+    is_noise = spec.is_stated or _is_unrelated(few, excluded, spec)
+    least_share = 0.5
+    if spec.has_labels:
+        may_separate = spec.is_penalised and is_isolated
+        if not (may_separate or label_overlap(few.without(excluded), fit) > LEAST_KEPT_OVERLAP * few.n_params):
+            return False
+        # Half of the labels in noise are right by chance. A curve that turns back makes under 45% seem wrong.
+        least_share = 0.3 if is_noise else 0.45
+    return (is_isolated and is_noise) or bool(np.mean(_excess_losses(few, fit)[excluded] > _GROSS_EXCESS) > least_share)
+
+
+def _without_mislabelled_ends(problem: Problem, spec: MixtureSpec, outer: np.ndarray) -> Iterator[Region]:
+    """For the binomial, cut each end of the linear predictor at which the model predicts worse than no model does.
+
+    The labels of confident rows may be wrong without those rows lying apart. The middle of the linear predictor
+    then still shows the true model.
+    """
+    if not (spec.family.is_binomial and problem.n_params > 1):
+        return
+    present = present_rows(problem)
+    n = len(present)
+    for _ in range(6):
+        model = linked_start(problem.without(outer), spec)
+        scores = problem.product(model)
+        low, high = np.sort(scores[present])[[n // 4, 3 * n // 4]]
+        outer = (scores < low) | (scores > high)
+    log_alpha = first_log_alpha(problem.without(outer), spec.family, model)
+    for _ in range(3):
+        fit = fit_mixture(problem.without(outer), MixtureLoss(spec), model, log_alpha, tol=0.5)
+        model = fit.model
+        log_alpha = fit.nuisance[1]
+        scores = problem.product(model)
+        order = present[np.argsort(scores[present])]
+        excess = _excess_losses(problem, fit)[order].clip(-3, 3)
+        limits = []
+        for sign in (1, -1):  # cut where the sum from this end is largest, if that is over 10
+            sums = np.cumsum(excess[::sign][: int(_LONGEST_TAIL * n) + 1])
+            last = int(1.1 * sums.argmax()) + 1  # a little further, since the labels chose that point
+            limits.append(scores[order[::sign][last]] if sums.max() > 10 else -sign * np.inf)
+        outer = (scores < limits[0]) | (scores > limits[1])
+        if not 0 < outer[present].mean() < 2 * _LONGEST_TAIL:
+            return
+    yield Region(model[None], limits[0], limits[1])
+
+
+def _excess_losses(problem: Problem, fit: MixtureFit) -> np.ndarray:
+    """By how much, in log density, the histogram of all y predicts each row better than the model does."""
+    densities, codes = fit.described(problem, "log_densities", "bins")
+    bins = codes.astype(np.intp)
+    logs = (np.log(np.bincount(bins, minlength=N_BINS) / len(bins)) - fit.spec.log_sizes)[bins]
+    if problem.trials is not None:  # a bin's share is spread over its outcomes
+        logs -= np.log(np.maximum(problem.trials / N_PROPORTION_BINS, 1)) * ~fit.spec.family.is_at_end(problem.y)
+    return np.where(densities > -np.inf, logs - densities, np.inf)
+
+
+def has_rival(few: Problem, comparison: Comparison) -> bool:
     """Whether the mixture is significant, and its coefficients lie outside the plain fit's likelihood region."""
-    if not choice.gain > choice.price:
+    plain, mixed, penalty = comparison
+    if not comparison.gain > penalty:
         return False
-    loss = _glance(few, choice.plain._replace(model=choice.mixed.model))[0]
-    copies = n_copies(few, choice.mixed, choice.mixed.judged(few)[0])
-    return bool(loss - choice.plain.loss > copies * chdtri(max(few.n_params, 1), _CHANCE) / 2)
+    loss = _loss_and_first_gain(few, plain._replace(model=mixed.model))[0]
+    return loss - plain.loss > n_copies(few, mixed, mixed.posterior(few).outlying) * _critical_gain(few)
 
 
-def _is_unrelated(few: Problem, excluded: np.ndarray, law: Law) -> bool:
+def _critical_gain(problem: Problem, level: float = _LEVEL) -> float:
+    """In log-likelihood, for a test of all coefficients."""
+    return float(chdtri(max(problem.n_params, 1), level) / 2)
+
+
+def _is_unrelated(few: Problem, excluded: np.ndarray, spec: MixtureSpec) -> bool:
     """Whether X says nothing of y within these rows, by the score test of a regression on the ranks."""
-    values = linked(few, law)
-    ranks = centred_ranks(values, values[excluded])
-    solve = WeightedSolve(replace(few.without(~excluded), y=ranks, offset=None))
-    return bool(
-        solve.step(np.zeros(few.size), RowTerm(UNIT)).length ** 2
-        <= chdtri(max(few.n_params, 1), _CHANCE) * np.var(centred_ranks(values, values))
-    )
+    values = linked(few, spec.family)
+    solve = WeightedSolve(replace(few.without(~excluded), y=centred_ranks(values, values[excluded]), offset=None))
+    explained = solve.step(np.zeros(few.size), RowTerm(UNIT)).length ** 2
+    return bool(explained / 2 <= _critical_gain(few) * np.var(centred_ranks(values, values)))
 
 
 def centred_ranks(values: np.ndarray, among: np.ndarray) -> np.ndarray:
@@ -141,11 +193,10 @@ def centred_ranks(values: np.ndarray, among: np.ndarray) -> np.ndarray:
     return (np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right")) / len(ordered) - 1
 
 
-def _glance(problem: Problem, fit: Candidate) -> tuple[float, float]:
+def _loss_and_first_gain(problem: Problem, fit: MixtureFit) -> tuple[float, float]:
     """A fit's loss on other rows, and about how much one step would gain there."""
     solve = WeightedSolve(problem)
-    objective = Mixture(fit.objective.law, fit.objective.bins)
+    objective = MixtureLoss(fit.spec, fit.bins)
     step = solve.step(fit.model, objective.term(fit.nuisance))
-    loss = objective.loss(solve, fit.model)
     drift = objective.drift(fit.nuisance, objective.renewed(solve, fit.model, fit.nuisance))
-    return loss, float(step.length**2 + problem.total * drift @ drift) / 2
+    return objective.last_loss, float(step.length**2 + problem.total * drift @ drift) / 2

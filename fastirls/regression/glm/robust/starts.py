@@ -1,7 +1,6 @@
 """Starts for the mixture, from robust linear fits to the link of y."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,68 +10,62 @@ from ..._linalg.collinearity import Screened
 from ..._linalg.weighted_solve import WeightedSolve
 from ..._model.problem import Problem
 from ..._starts.start import robust_starts
-from .mixture import Law
-
-_N_STEPS = 10
-_LEAST_SPREAD = 0.01  # of log(y) about a start
-
-
-class Start(NamedTuple):
-    model: np.ndarray
-    log_alpha: float
+from ..families import Family
+from ..rows import linear_predictors
+from .mixture import MixtureSpec
 
 
-def linked(problem: Problem, law: Law) -> np.ndarray:
-    """The link of y, less the offset. Half a count keeps it finite."""
-    likelihood = law.likelihood
-    y = problem.y
-    if likelihood.is_binomial:
+def _corrected(problem: Problem, family: Family) -> np.ndarray:
+    """y, with half a count added so that its link is finite."""
+    if family.is_binomial:
         trials = 1.0 if problem.trials is None else problem.trials
-        means = (trials * y + 0.5) / (trials + 1)
-    else:
-        means = y + 0.5 * likelihood.is_negative_binomial
-    return likelihood.link.to_predictor(means) - (0.0 if problem.offset is None else problem.offset)
+        return np.asarray((trials * problem.y + 0.5) / (trials + 1))
+    return problem.y + 0.5 * family.is_negative_binomial
 
 
-def _unit(problem: Problem, law: Law) -> float:
-    """The change in the linear predictor that an alpha of 1 gives a typical row."""
-    link = law.likelihood.link
-    if law.likelihood.is_binomial:
-        return 2.0  # the deviation of a label over the logit's slope, at 1/2
-    if not (link.power and problem.y.any()):
-        return 1.0
-    return abs(link.power * middle_value(link.to_predictor(problem.y[problem.y > 0])))
+def linked(problem: Problem, family: Family) -> np.ndarray:
+    """The link of y, less the offset."""
+    return family.link.to_predictor(_corrected(problem, family)) - (0.0 if problem.offset is None else problem.offset)
 
 
-def _log_alpha(problem: Problem, law: Law, median_residual: float) -> float:
-    return float(2 * np.log(min(max(median_residual / NORMAL_MAD / _unit(problem, law), _LEAST_SPREAD), 1.0)))
+def first_log_alpha(problem: Problem, family: Family, model: np.ndarray) -> float:
+    """sqrt(alpha) is about the MAD of the residuals over the deviations that alpha multiplies; from 1% to 1."""
+    means = family.nearest_mean(linear_predictors(problem, model))
+    deviations = np.sqrt(means * (1 - means)) if family.is_binomial else means
+    sizes = np.fmin(np.abs(_corrected(problem, family) - means) / deviations / NORMAL_MAD, 1.0)
+    return float(2 * np.log(max(middle_value(sizes[present_rows(problem)]), 0.01)))
 
 
-def linked_start(problem: Problem, law: Law) -> Start:
-    """Least absolute deviations, which fits every level however small. Labels get least squares."""
-    linear = replace(problem, y=linked(problem, law), offset=None)
+def present_rows(problem: Problem) -> np.ndarray:
+    return np.arange(problem.rows.n) if problem.counts is None else np.flatnonzero(problem.counts)
+
+
+def linked_start(problem: Problem, spec: MixtureSpec) -> np.ndarray:
+    """Ten steps towards least absolute deviations, which fits every level however small. Labels get least squares."""
+    linear = replace(problem, y=linked(problem, spec.family), offset=None)
     solve = WeightedSolve(linear)
     model = np.zeros(problem.size)
-    if law.has_labels:
-        return Start(solve.step(model, RowTerm(UNIT)).change, 0.0)
-    present = slice(None) if problem.counts is None else problem.counts > 0
+    if spec.has_labels:
+        return solve.step(model, RowTerm(UNIT)).change
+    present = present_rows(problem)
     model[0] = middle_value(linear.y[present]) * problem.free[0]
     sizes = np.abs(linear.residuals(model)[present])
     typical = middle_value(sizes)
-    floor = _LEAST_SPREAD * (typical or sizes.mean() or 1.0)  # for responses that tie
-    for _ in range(_N_STEPS):
+    floor = 0.01 * (typical or sizes.mean() or 1.0)  # for responses that tie
+    for _ in range(10):
         model = model + solve.step(model, RowTerm(HUBER, (0.2 * typical + floor,))).change
         typical = middle_value(np.abs(solve.residuals[present]))
-    return Start(model, _log_alpha(problem, law, typical))
+    return model
 
 
-def trimmed_start(screened: Screened, law: Law, rng: np.random.Generator) -> Start | None:
+def trimmed_start(screened: Screened, spec: MixtureSpec, rng: np.random.Generator) -> np.ndarray | None:
     """From the search of the default regression. It survives bad responses that gather at one end of X."""
-    if law.has_labels or screened.problem.total < 2 * screened.problem.n_params or not screened.problem.n_params:
+    problem = screened.problem
+    if spec.has_labels or not 0 < 2 * problem.n_params <= problem.total:
         return None
-    few = screened.problem.on_sample()
-    y = linked(few, law)
+    few = problem.on_sample()
+    y = linked(few, spec.family)
     sample = replace(few.sample, y=y, response_size=float(np.abs(y).mean()) or 1.0, is_whole=True)
-    far = None if screened.far is None else screened.far[screened.problem.sample.indices]
-    best = robust_starts(screened._replace(problem=replace(few, y=y, offset=None, sample=sample), far=far), rng)[0]
-    return Start(best.model, _log_alpha(few, law, best.band))
+    far = None if screened.far is None else screened.far[problem.sample.indices]
+    linear = screened._replace(problem=replace(few, y=y, offset=None, sample=sample), far=far)
+    return robust_starts(linear, rng)[0].model

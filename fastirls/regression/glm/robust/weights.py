@@ -8,56 +8,61 @@ import numpy as np
 from ..._inference.basis import column_sums
 from ..._linalg.collinearity import screen
 from ..._model.problem import THIN, Problem
-from .background import Candidate, Choice, end_of_tail, n_doubtful, strictly
-from .mixture import Law
-from .search import CLOSE, DOUBTFUL_LABELS, centred_ranks, has_rival, search, searched_rows
+from .background import ORDINARY, Comparison, end_of_tail, label_overlap, with_entropy
+from .mixture import MixtureFit, MixtureSpec
+from .search import CLOSE, LEAST_KEPT_OVERLAP, centred_ranks, has_rival, search, searched_rows
 from .starts import trimmed_start
 
-_ROWS_PER_COLUMN = 5  # a search has no penalty, so under one it sees no more columns than this allows
-_TOLERANCE = 0.01  # in standard errors
-_SURE = 1e-3  # a probability this near to 0 or 1 is rounded
-_EXCESS = 20.0  # so a tail that follows its power law loses a row in one table of twenty
+_LONE_EXCESS = 20.0  # so a tail that follows its power law loses a row in one table of twenty
 
 
-class Verdict(NamedTuple):
+class Weighting(NamedTuple):
     weights: np.ndarray
+    outliers: np.ndarray
     outside: np.ndarray  # a mask of the rows that are left out for their place in X
-    halves: np.ndarray  # the rows' half deviances, over their dispersions
-    fit: Candidate
-    has_rival: bool  # whether a significant mixture is not earned, and its coefficients differ much
+    fit: MixtureFit
+    has_rival: bool  # whether the plain model is chosen over a significant mixture whose coefficients differ much
 
 
-def weigh(problem: Problem, far: np.ndarray | None, law: Law, rng: np.random.Generator) -> Verdict:
+def weigh(problem: Problem, far: np.ndarray | None, spec: MixtureSpec, rng: np.random.Generator) -> Weighting:
     screened = screen(problem, far, quietly=True)
     problem = screened.problem
     inner = problem.without(far)
-    inner, few, choice = search(inner, searched_rows(inner, rng), law, trimmed_start(screened, law, rng))
+    inner, few, comparison = search(inner, searched_rows(inner, rng), spec, trimmed_start(screened, spec, rng))
     outside = problem.counted(np.ones_like(problem.y)) > inner.counted(np.ones_like(problem.y))
-    verdict = strictly(few, choice)
+
     # The test of the tail can turn on a few rows, so a sample settles only the plainest cases.
-    is_open = choice.gain > choice.price / CLOSE and verdict.gain < verdict.price * CLOSE**3
-    if is_open and not inner.sample.is_whole and (law.is_stated or not law.has_labels):
-        price = choice.price * inner.total / few.total
-        verdict = strictly(inner, Choice(choice.plain.refitted(inner), choice.mixed.refitted(inner), price))
-    fit = verdict.best
-    doubts, halves, bins = fit.judged(inner)
-    if ((doubts > 0.5) & (doubts < 1)).any():  # else a better fit would change no weight
-        fit = fit.refitted(inner, _TOLERANCE)
-        doubts, halves, bins = fit.judged(inner)
-    has_background = np.isin(bins, fit.objective.bins)
-    honest = replace(inner, counts=inner.counted(1 - doubts * has_background))
-    is_stray = (doubts > 0.5) & (law.is_stated or halves >= end_of_tail(honest, law, halves, _EXCESS))
-    if law.has_labels and not law.is_penalised and is_stray.any():
-        is_stray &= n_doubtful(inner, fit) > DOUBTFUL_LABELS * inner.n_params
-    doubts = np.where(has_background, doubts, is_stray)
-    weights = 1 - np.where(np.abs(doubts - 0.5) > 0.5 - _SURE, np.rint(doubts), doubts)
-    weights[outside] = 0.0
-    return Verdict(weights, outside, halves, fit, verdict.best is verdict.plain and has_rival(few, choice))
+    final = with_entropy(few, comparison)
+    is_close = comparison.gain > comparison.penalty / CLOSE and final.gain < CLOSE**3 * final.penalty
+    if is_close and not inner.sample.is_whole and (spec.is_stated or not spec.has_labels):
+        plain, mixed, penalty = comparison
+        final = with_entropy(
+            inner, Comparison(plain.refitted(inner), mixed.refitted(inner), penalty * inner.total / few.total)
+        )
+    fit = final.best
+    outlying, halves, bins = fit.posterior(inner)
+    if ((outlying > 0.5) & (outlying < 1)).any():  # else a better fit would change no weight
+        fit = fit.refitted(inner, tol=0.01)
+        outlying, halves, bins = fit.posterior(inner)
+
+    # In a bin without a background, a row is rejected only beyond the end of the inliers' tail.
+    has_background = np.isin(bins, fit.bins)
+    inliers = replace(inner, counts=inner.counted(1 - outlying * has_background))
+    is_wild = (outlying > 0.5) & (spec.is_stated or halves >= end_of_tail(inliers, spec, halves, _LONE_EXCESS))
+    if spec.has_labels and not spec.is_penalised and is_wild.any():
+        is_wild &= label_overlap(inner, fit) > LEAST_KEPT_OVERLAP * inner.n_params
+    weights = 1 - np.where(has_background, outlying, is_wild)
+    weights[weights > 0.999] = 1.0
+    weights[outside | (weights < 0.001)] = 0.0
+    outliers = (weights == 0) | ((weights < 0.5) & (halves > ORDINARY))
+    return Weighting(weights, outliers, outside, fit, final.best is final.plain and has_rival(few, comparison))
 
 
 def strongest_columns(problem: Problem, rng: np.random.Generator) -> Problem:
     """Of too many columns, those that vary most with the ranks of y. One that is nearly constant would fit bad rows."""
-    most = min(problem.n_present, len(problem.sample.y)) // _ROWS_PER_COLUMN
+    most = (
+        min(problem.n_present, len(problem.sample.y)) // 5
+    )  # a search has no penalty, so it needs five rows for each column
     if problem.rows.d <= most:
         return problem
     counts = problem.counted(np.ones_like(problem.y))

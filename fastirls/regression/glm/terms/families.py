@@ -1,144 +1,139 @@
-"""Families: from a tile's responses and means to deviances, scores and curvatures.
-
-Derivatives are of the log-likelihood at a dispersion of 1, with respect to the linear predictor.
-"""
+"""Families: from responses and linear predictors to deviances, scores and information, at a dispersion of 1."""
 
 import numpy as np
 
 from ...._runtime.jit import helper
 from ....kernels._passes.elementary import exp, expm1, inlined, log, log1p
-from .links import (
-    BEND,
-    LEAST_LOG_MEAN,
-    LOG_MEAN,
-    LOG_REST,
-    MEAN,
-    N_LINK_ROWS,
-    REST_BEND,
-    REST_SLOPE,
-    SLOPE,
-    fill_means,
-    fill_probabilities,
-)
-
-BINOMIAL, POISSON, NEGATIVE_BINOMIAL, GAMMA, TWEEDIE, GAUSSIAN = range(6)
-
-# Further rows of the table: half the deviance, the score, and the observed and the expected curvature.
-HALF_DEVIANCE, SCORE, OBSERVED, EXPECTED = range(N_LINK_ROWS, N_LINK_ROWS + 4)
-N_FAMILY_ROWS = N_LINK_ROWS + 4
+from .links import LEAST_LOG_MEAN, Outcome, cloglog, fill_means, logit, power_link, probit
+from .records import Constants, Distribution, LinkKind, Tile
 
 
 @helper
-def fill_family(
-    family: int,
-    shape: float,
-    link: int,
-    power: float,
-    y: np.ndarray,
-    trials: np.ndarray,
-    values: np.ndarray,
-    table: np.ndarray,
-) -> None:
-    """`shape` is Tweedie's power or the negative binomial's alpha. A binomial y is a proportion.
-
-    `values` are minus the linear predictors. A mean out of range gives a deviance that is not finite.
-    """
+def fill_family(constants: Constants, y: np.ndarray, trials: np.ndarray, values: np.ndarray, tile: Tile) -> None:
+    """`values` are minus the linear predictors. A mean out of range gives a deviance that is not finite."""
     n = len(values)
-    if family == BINOMIAL:
-        fill_probabilities(link, power, values, table)
-        _binomial(y, trials, n, table)
+    distribution = int(constants.distribution)
+    power = constants.link_power
+    if distribution == Distribution.BINOMIAL:
+        _fill_binomial(int(constants.link), power, y, trials, values, tile)
         return
-    if family == GAUSSIAN and power == 1:  # the one mean that may be negative
+    if distribution == Distribution.GAUSSIAN and power == 1:  # the one mean that may be negative
         for i in range(n):
             residual = y[i] + values[i]
-            table[MEAN, i] = -values[i]
-            _store(table, i, residual * residual / 2, residual, 1.0, 1.0)
+            tile.means[i] = -values[i]
+            _store(tile, i, residual * residual / 2, residual, 1.0, 1.0)
         return
-    fill_means(power, values, table)
-    if family == POISSON:
+    fill_means(power, values, tile)
+    if distribution == Distribution.POISSON:
         for i in range(n):
-            half = _count_term(y[i], table, i)
-            _store_by_variance(table, i, y[i], power, half, 1.0, 1.0)
-    elif family == NEGATIVE_BINOMIAL:
-        k = 1 / shape
+            _store_by_variance(tile, i, y[i], power, _poisson_half_deviance(y[i], tile, i), 1.0, 1.0)
+    elif distribution == Distribution.NEGATIVE_BINOMIAL:
+        k = 1 / constants.alpha
         for i in range(n):
-            mean = table[MEAN, i]
+            mean = tile.means[i]
             inverse = 1 / (mean + k)
             change = (y[i] - mean) * inverse
-            log_ratio = log1p(change) if change > -0.5 else log((y[i] + k) * inverse)
-            half = _count_term(y[i], table, i) + ((y[i] - mean) - (y[i] + k) * log_ratio)
-            if change < -0.5:  # a huge mean would cancel in that sum, and take its digits along
-                half = (y[i] * log(y[i] / mean) if y[i] > 0 else 0.0) - (y[i] + k) * log_ratio
-            _store_by_variance(table, i, y[i], power, half, k * inverse, 1 + mean * inverse)
-    elif family == GAMMA:
+            if change > -0.5:
+                half = _poisson_half_deviance(y[i], tile, i) + ((y[i] - mean) - (y[i] + k) * log1p(change))
+            else:  # a huge mean would cancel in that sum, and take its digits along
+                half = (y[i] * log(y[i] / mean) if y[i] > 0 else 0.0) - (y[i] + k) * log((y[i] + k) * inverse)
+            _store_by_variance(tile, i, y[i], power, half, k * inverse, 1 + mean * inverse)
+    elif distribution == Distribution.GAMMA:
         for i in range(n):
-            inverse = 1 / table[MEAN, i]
-            _store_by_variance(table, i, y[i], power, _gamma(y[i] * inverse), inverse, 2.0)
-    elif family == TWEEDIE:
+            inverse = 1 / tile.means[i]
+            _store_by_variance(tile, i, y[i], power, _gamma_half_deviance(y[i] * inverse), inverse, 2.0)
+    elif distribution == Distribution.TWEEDIE:
+        p = constants.variance_power
         for i in range(n):
-            mean = table[MEAN, i]
+            mean = tile.means[i]
             ratio = y[i] / mean
-            mean_over_variance = exp((1 - shape) * max(table[LOG_MEAN, i], LEAST_LOG_MEAN))
-            half = (expm1((2 - shape) * log(ratio)) / (2 - shape) - (ratio - 1)) / (1 - shape)
-            _store_by_variance(table, i, y[i], power, half * mean * mean_over_variance, mean_over_variance, shape)
+            mean_over_variance = exp((1 - p) * max(tile.log_means[i], LEAST_LOG_MEAN))
+            half = (expm1((2 - p) * log(ratio)) / (2 - p) - (ratio - 1)) / (1 - p)
+            _store_by_variance(tile, i, y[i], power, half * mean * mean_over_variance, mean_over_variance, p)
     else:
         for i in range(n):
-            mean = table[MEAN, i]
-            _store_by_variance(table, i, y[i], power, (y[i] - mean) ** 2 / 2, mean, 0.0)
+            _store_by_variance(tile, i, y[i], power, (y[i] - tile.means[i]) ** 2 / 2, tile.means[i], 0.0)
+
+
+@helper
+def _fill_binomial(link: int, power: float, y: np.ndarray, trials: np.ndarray, values: np.ndarray, tile: Tile) -> None:
+    """y is a proportion."""
+    n = len(values)
+    if link == LinkKind.LOGIT:  # short loops let the processor overlap their rounds
+        odds = tile.slopes
+        for i in range(n):
+            odds[i] = exp(-abs(values[i]))
+        for i in range(n):
+            tile.log_means[i] = -log(1 + odds[i])
+        for i in range(n):
+            _store_binomial(tile, i, y[i], logit(-values[i], odds[i], tile.log_means[i]))
+    elif link == LinkKind.PROBIT:
+        for i in range(n):
+            _store_binomial(tile, i, y[i], probit(-values[i]))
+    elif link == LinkKind.CLOGLOG:
+        for i in range(n):
+            _store_binomial(tile, i, y[i], cloglog(-values[i]))
+    else:
+        fill_means(power, values, tile)
+        for i in range(n):
+            _store_binomial(tile, i, y[i], power_link(power, tile.means[i], tile.log_means[i], tile.slopes[i]))
+    n_fractions = 0
+    for i in range(n):
+        n_fractions += y[i] * (1 - y[i]) > 0
+    for i in range(n if n_fractions else 0):
+        rest = 1 - y[i]
+        tile.half_deviances[i] += y[i] * log(y[i]) + rest * log(rest) if y[i] * rest > 0 else 0.0
+    for i in range(min(n, len(trials))):
+        tile.half_deviances[i] *= trials[i]
+        scale_derivatives(tile, i, trials[i])
 
 
 @inlined
-def _store(table: np.ndarray, i: int, half_deviance: float, score: float, observed: float, expected: float) -> None:
-    table[HALF_DEVIANCE, i] = half_deviance
-    table[SCORE, i] = score
-    table[OBSERVED, i] = observed
-    table[EXPECTED, i] = expected
+def _store(tile: Tile, i: int, half_deviance: float, score: float, observed: float, expected: float) -> None:
+    tile.half_deviances[i] = half_deviance
+    tile.scores[i] = score
+    tile.observed[i] = observed
+    tile.expected[i] = expected
+
+
+@inlined
+def scale_derivatives(tile: Tile, i: int, factor: float) -> None:
+    tile.scores[i] *= factor
+    tile.observed[i] *= factor
+    tile.expected[i] *= factor
+
+
+@inlined
+def _store_binomial(tile: Tile, i: int, y: float, outcomes: tuple[Outcome, Outcome]) -> None:
+    success, failure = outcomes
+    loss = -y * success.log - (1 - y) * failure.log
+    score = y * success.slope - (1 - y) * failure.slope
+    observed = y * success.curvature + (1 - y) * failure.curvature
+    tile.means[i] = success.probability
+    _store(tile, i, loss, score, observed, success.slope * failure.slope)
 
 
 @inlined
 def _store_by_variance(
-    table: np.ndarray, i: int, y: float, power: float, half_deviance: float, mean_over_variance: float, growth: float
+    tile: Tile, i: int, y: float, power: float, half_deviance: float, mean_over_variance: float, growth: float
 ) -> None:
     """All follows from the variance function V. `growth` is d log V / d log mean, and `power` the link's."""
-    mean = table[MEAN, i]
-    slope = table[SLOPE, i]
+    mean = tile.means[i]
+    slope = tile.slopes[i]
     score = (y - mean) * mean_over_variance * slope
     expected = mean * slope * mean_over_variance * slope
-    _store(table, i, half_deviance, score, expected + score * slope * (growth - 1 + power), expected)
+    _store(tile, i, half_deviance, score, expected + score * slope * (growth - 1 + power), expected)
 
 
 @inlined
-def _count_term(y: float, table: np.ndarray, i: int) -> float:
+def _poisson_half_deviance(y: float, tile: Tile, i: int) -> float:
     """y log(y / mean) - (y - mean), with a rounding error that follows y - mean rather than y."""
-    mean = table[MEAN, i]
+    mean = tile.means[i]
     ratio = y / mean
-    rounded_up = max(LEAST_LOG_MEAN - table[LOG_MEAN, i], 0.0)
+    rounded_up = max(LEAST_LOG_MEAN - tile.log_means[i], 0.0)
     return mean * (ratio * (log(ratio) + rounded_up) - (ratio - 1)) if y > 0 else mean
 
 
 @inlined
-def _gamma(ratio: float) -> float:
+def _gamma_half_deviance(ratio: float) -> float:
     return (ratio - 1) - log(ratio)
-
-
-@helper
-def _binomial(y: np.ndarray, trials: np.ndarray, n: int, table: np.ndarray) -> None:
-    n_fractions = 0
-    for i in range(n):
-        hit = y[i]
-        miss = 1 - hit
-        slope = table[SLOPE, i]
-        rest_slope = table[REST_SLOPE, i]
-        half = -hit * table[LOG_MEAN, i] - miss * table[LOG_REST, i]
-        observed = hit * table[BEND, i] + miss * table[REST_BEND, i]
-        _store(table, i, half, hit * slope - miss * rest_slope, observed, slope * rest_slope)
-        n_fractions += hit * miss > 0
-    if n_fractions:
-        for i in range(n):
-            hit = y[i]
-            miss = 1 - hit
-            table[HALF_DEVIANCE, i] += hit * log(hit) + miss * log(miss) if hit * miss > 0 else 0.0
-    if len(trials):
-        for row in range(HALF_DEVIANCE, N_FAMILY_ROWS):
-            for i in range(n):
-                table[row, i] *= trials[i]
