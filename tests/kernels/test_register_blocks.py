@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from fastirls._stats.valleys import groups_at_ends
 from fastirls.kernels._passes.histogram import tally
 from fastirls.kernels._small.subsets import S_TUNING, s_scale
-from fastirls.regression.lp.slope import pull
+from fastirls.regression.lp.slope import sum_scores
 
 rng = np.random.default_rng(0)
 RESIDUALS, ALONG, COUNTS = rng.standard_t(3, 1000), rng.standard_normal(1000), rng.integers(0, 4, 1000) * 1.0
@@ -18,7 +18,7 @@ SIZES = np.abs(RESIDUALS)
 def test_pull(p):
     z = (RESIDUALS - 0.3 * ALONG) / 0.2
     assert_allclose(
-        pull(RESIDUALS, ALONG, COUNTS, 0.3, 0.2, p), COUNTS * ALONG @ (z * np.maximum(abs(z), 1) ** (p - 2))
+        sum_scores(RESIDUALS, ALONG, COUNTS, 0.3, 0.2, p), COUNTS * ALONG @ (z * np.maximum(abs(z), 1) ** (p - 2))
     )
 
 

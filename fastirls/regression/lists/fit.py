@@ -1,13 +1,15 @@
 """A short list of regressions, when no model has a majority."""
 
+import functools
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..._ending import Flag
 from ..._input.options import NanPolicy, Seed, as_generator, check_min_share, check_number
-from ..._iterate.driver import Driver
+from ..._iterate.driver import Driver, Run
 from ..._runtime.settings import entry_point
 from ..._runtime.warnings import warn
 from ..._stats.peaks import LISTED
@@ -24,10 +26,11 @@ from .._model.problem import Problem
 from .._model.setup import prepare_study
 from .._model.study import CovType, Options
 from .._starts.leverage import far_rows
-from .mixture import Component, Mixture, least_scale
+from .mixture import Component, RegressionMixture, least_scale
 from .peeling import peel, search_sample, sized_by_minority
 
 _MOST_COLUMNS = 200
+# A heuristic.
 _EXPLAINED = 0.5  # of the variance: a model that explains less may be a blend of models that the search missed
 
 
@@ -51,7 +54,7 @@ def list_regression(
     """Every linear model that at least `min_share` of the rows follow, when none need have a majority.
 
     This is the list-decodable setting of Charikar, Steinhardt and Valiant (2017); the method is a heuristic.
-    On a sample, it finds the narrowest band that holds enough rows, tests that the residuals peak there, removes
+    On a sample, it finds the narrowest window that holds enough rows, tests that the residuals peak there, removes
     those rows and repeats. It then fits all the models together to all rows, as a mixture in which each has its
     own Gaussian noise and some clutter. No noise level is needed.
 
@@ -77,9 +80,9 @@ def list_regression(
     Returns
     -------
     list of RegressionResult
-        The one with the most rows first; empty, with a warning, if there is none. `weights` are the rows' chances
-        of following that model, so their mean is its share. `outliers` marks the rows that are far from it or more
-        likely follow another entry. Standard errors take the other models as known.
+        The one with the most rows first; empty, with a warning, if there is none. `weights` are the rows' posterior
+        probabilities of following that model, so their mean is its share. `outliers` marks the rows that are far from
+        it or more likely follow another entry. Standard errors take the other models as known.
 
     Examples
     --------
@@ -96,6 +99,18 @@ def list_regression(
     effort = check_number("effort", effort, 0, 1e6, open_low=True)
     tol = check_number("tol", tol, 0, np.inf)
     problem = prepare_study(X, y, sample_weight, fit_intercept, nan_policy, generator, Options(cov_type, clusters))
+    problem = _screened(problem, min_share)
+
+    sample = search_sample(problem, min_share, generator)
+    components, sure_share = peel(sample, min_share, effort, generator)
+    ratio = problem.total / sample.total
+    scaled = [each._replace(n_rows=ratio * each.n_rows, n_clutter=ratio * each.n_clutter) for each in components]
+    mixture = RegressionMixture(problem, scaled)
+    run = driver.run(mixture.steps(tol, holds_clutter=ratio > 1))
+    return _report_list(mixture, run, min_share, sure_share)
+
+
+def _screened(problem: Problem, min_share: float) -> Problem:
     if problem.rows.d > _MOST_COLUMNS:
         raise ValueError(
             f"X has {problem.rows.d} columns, and the limit of list_regression is {_MOST_COLUMNS}; keep fewer, or use "
@@ -104,38 +119,43 @@ def list_regression(
     problem = sized_by_minority(screen(problem, far_rows(problem)).problem, min_share)
     if problem.n_present <= problem.n_params:
         raise ValueError(f"X has {problem.n_present} rows, and any so many fit {problem.n_params} parameters exactly")
+    return problem
 
-    sample = search_sample(problem, min_share, generator)
-    components, sure_share = peel(sample, min_share, effort, generator)
-    mixture = Mixture(problem, [_scaled(each, problem.total / sample.total) for each in components])
-    _, n_iter, converged = driver.run(mixture.steps(tol, holds_clutter=sample.total < problem.total))
 
-    n_rows, _, n_clutter = mixture.assign().T
+def _report_list(
+    mixture: RegressionMixture, run: Run[None], min_share: float, sure_share: float
+) -> list[RegressionResult]:
+    """Each row goes to the listed model that it most likely follows, unless it is far from that."""
+    problem = mixture.problem
+    n_rows, _, n_clutter = mixture.e_step().T
     listed = [k for k in np.argsort(-n_rows, kind="stable") if n_rows[k] >= LISTED * min_share * problem.total]
+    strongest = functools.reduce(np.maximum, (mixture.weights[k] for k in listed), 0.0)
     unclaimed = np.ones(problem.rows.n, bool)
-    strongest = np.zeros(problem.rows.n)
-    for k in listed:
-        np.maximum(strongest, mixture.weights[k], out=strongest)
+    unexplained = 1.0
     results = []
     for k in listed:
         fit = _as_fit(problem, mixture.components[k], mixture.residuals[k], mixture.weights[k])
         members = unclaimed & (mixture.weights[k] == strongest) & ~distant_rows(problem, fit)
         unclaimed &= ~members
-        results.append(
-            report(_about(problem, members), fit, ~members, n_iter, converged, _inference(problem, fit, n_rows[k]))
+        inference = _inference(problem, fit, n_rows[k])
+        results.append(report(_about(problem, members), fit, ~members, run.n_iter, run.converged, inference))
+        if fit.scale == 0 or results[-1].r_squared >= _EXPLAINED:
+            unexplained -= (n_rows[k] + n_clutter[k]) / problem.total
+    if min_share < (missed := min(sure_share, 1) * unexplained):
+        warn(
+            f"{unexplained:.0%} of the rows follow no clear model, and with so many columns the search may miss one "
+            f"that has under {missed:.0%} of the rows; raise effort, or keep fewer columns"
         )
-
-    clear = sum(n_rows[k] + n_clutter[k] for k, result in zip(listed, results, strict=True) if _is_clear(result))
-    _warn_of_gaps(results, 1 - clear / problem.total, min_share, sure_share)
+    elif not results:
+        warn(
+            f"no model stands out that {min_share:.0%} of the rows follow; try a smaller min_share",
+            flag=Flag.EMPTY_LIST,
+        )
     return results
 
 
-def _scaled(component: Component, ratio: float) -> Component:
-    return component._replace(n_rows=ratio * component.n_rows, n_clutter=ratio * component.n_clutter)
-
-
 def _about(problem: Problem, members: np.ndarray) -> Problem:
-    """R squared is summed about a sampled response, which must not be garbage."""
+    """R squared is summed about a sampled response, which must not be wild."""
     indices = problem.sample.indices[members[problem.sample.indices]]
     return replace(problem, sample=replace(problem.sample, indices=indices)) if len(indices) else problem
 
@@ -156,17 +176,3 @@ def _inference(problem: Problem, fit: Fit, n_rows: float) -> Inference | str:
 
     equations = Equations("One of a list of regressions", fit.model, row_scores, fit.scale, "sandwich", fit.factor)
     return infer(problem, equations._replace(rough_factor=fit.factor, n_kept=float(n_rows)))
-
-
-def _is_clear(result: RegressionResult) -> bool:
-    return result.scale == 0 or result.r_squared >= _EXPLAINED
-
-
-def _warn_of_gaps(results: list[RegressionResult], unexplained: float, min_share: float, sure_share: float) -> None:
-    if min_share < min(sure_share, 1) * unexplained:
-        warn(
-            f"{unexplained:.0%} of the rows follow no clear model, and with so many columns the search may miss one "
-            f"that has under {min(sure_share, 1) * unexplained:.0%} of the rows; raise effort, or keep fewer columns"
-        )
-    elif not results:
-        warn(f"no model stands out that {min_share:.0%} of the rows follow; try a smaller min_share")

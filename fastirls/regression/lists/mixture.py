@@ -14,7 +14,6 @@ from .._model.problem import Problem
 from .memberships import WINDOW, assign_rows
 
 _LEAST_FLOOR = np.exp(-8)  # of a model's peak: a row 4 scales away has even odds at best
-_ROOT_TWO_PI = (2 * np.pi) ** 0.5
 
 
 class Component(NamedTuple):
@@ -30,7 +29,7 @@ def least_scale(problem: Problem, model: np.ndarray) -> float:
     return 16 * problem.zero(model)
 
 
-class Mixture:
+class RegressionMixture:
     """Holds the components' residuals and weights, a row for each."""
 
     def __init__(self, problem: Problem, components: list[Component]) -> None:
@@ -47,15 +46,15 @@ class Mixture:
     def weights(self) -> np.ndarray:
         return self._vectors[1, : len(self.components)]
 
-    def assign(self) -> np.ndarray:
-        """The E-step. Returns the sums of `assign_rows`."""
+    def e_step(self) -> np.ndarray:
+        """Returns the sums of `assign_rows`."""
         if not self.components:
             return np.empty((0, 3))
         for component, residuals in zip(self.components, self.residuals, strict=True):
             self.problem.residuals(component.model, residuals)
         scales, n_rows, n_clutter = np.array([each[1:4] for each in self.components]).T.copy()
         heights = np.maximum(scales.min() / scales, 1e-200) / self.problem.total
-        peaks = heights * n_rows / _ROOT_TWO_PI
+        peaks = heights * n_rows / np.sqrt(2 * np.pi)
         floors = np.maximum(heights * n_clutter / (2 * WINDOW), _LEAST_FLOOR * peaks)
         given = self.residuals, optional(self.problem.counts), scales, peaks, floors, self.weights
         blocks = row_blocks(self.problem.rows.n, 16 * len(scales))
@@ -69,12 +68,12 @@ class Mixture:
         """
         problem = self.problem
         solve = self._solve
-        p = self.problem.n_params
+        p = problem.n_params
         last_move = np.inf
         while True:
             renewed = []
             largest_move = 0.0
-            for k, (mass, squares, clutter) in enumerate(self.assign()):
+            for k, (mass, squares, clutter) in enumerate(self.e_step()):
                 if mass < p + 0.5:
                     largest_move = np.inf
                     continue

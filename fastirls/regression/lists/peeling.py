@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,28 +12,23 @@ from ...kernels._small.consensus import narrowest_bands
 from ...kernels._small.search import search
 from .._linalg.collinearity import factor_design
 from .._model.problem import ROUNDING, Problem
-from .mixture import Component, Mixture, least_scale
-from .regrouping import regroup, settled
+from .mixture import Component, RegressionMixture, least_scale
+from .regrouping import regroup, run_em
 
-_MISS = 1e-3  # the chance that no draw lies wholly in a model
+# These are heuristics.
+_MISS = 1e-3  # the probability that no draw lies wholly in a model
 _STARTS = 24
 # Processor cycles, roughly, for one model.
 _DRAW_BUDGET = 1.5e8
 _DESCENT_BUDGET = 3e8
 _SCORED_INLIERS = 24  # that a draw is judged on
 _FARTHEST = 1e50  # typical sizes: the search leaves out a row with such a cell, whose fourth power would overflow
-_WHOLE = 0.5  # evidence for each row, as a band of 1.6 scales about a lone Gaussian has it: no wider one is better
+_WHOLE = 0.5  # evidence for each row, as a window of 1.6 scales about a lone Gaussian has it: no wider one is better
 _SAME = 0.25  # of a model's scale: one whose fitted values are nearer is the same
-_STANDS_OUT = 2.0  # evidence for a peak among all rows, after the search has found it among the remaining ones
-
-
-class Peeled(NamedTuple):
-    components: list[Component]
-    sure_share: float  # the draws were enough for a model with this share of the rows
 
 
 def sized_by_minority(problem: Problem, min_share: float) -> Problem:
-    """The size of a typical cell tells noise from rounding. Here a garbage majority must not set it."""
+    """The size of a typical cell tells noise from rounding. Here a majority of wild values must not set it."""
     sample = problem.sample
     low = 1000 * np.array([_low_magnitude(each, min_share / 2) for each in (sample.y, *sample.ordered)])
     sizes = np.minimum([sample.response_size, *sample.cell_sizes], low)
@@ -51,8 +45,11 @@ def search_sample(problem: Problem, min_share: float, rng: np.random.Generator) 
     return problem.on_sample()
 
 
-def peel(sample: Problem, min_share: float, effort: float, rng: np.random.Generator) -> Peeled:
-    """The models of a `search_sample`. One may have under `min_share`, as earlier ones take the rows they cross."""
+def peel(sample: Problem, min_share: float, effort: float, rng: np.random.Generator) -> tuple[list[Component], float]:
+    """The models of a `search_sample`, and the least share of the rows for which the draws were enough.
+
+    A model may have under `min_share`, as earlier ones take the rows that they cross.
+    """
     m = sample.rows.n
     p = sample.n_params
     # Copies of a row are no evidence for a model, nor for rounding.
@@ -63,7 +60,6 @@ def peel(sample: Problem, min_share: float, effort: float, rng: np.random.Genera
     copies = usual_copies(copy_of)
     n_least = min(max(LISTED * min(min_share, SOUGHT) * m, copies * (p + 1)), m)
     seeker = _Search(sample, effort, rng)
-    sure_share = seeker.sure_share()
 
     found: list[Component] = []
     remaining = np.ones(m, bool)
@@ -74,45 +70,39 @@ def peel(sample: Problem, min_share: float, effort: float, rng: np.random.Genera
         if not mixtures:
             break
         best = max(mixtures, key=lambda each: each.components[0].n_rows / each.components[0].scale)
-        if _is_new(sample, best, found):
-            found += best.components
-        # Removing each row by its chance leaves no hole, whose edges would pass for peaks.
+        (new,) = best.components
+        weights = rest.counted(best.weights[0])
+        gaps = (weighted_norm(sample.product(new.model - old.model), weights / weights.sum()) for old in found)
+        if all(gap >= _SAME * new.scale for gap in gaps):  # else it is the tails of an earlier model
+            found.append(new)
+        # Removing each row with its posterior probability leaves no hole, whose edges would pass for peaks.
         members = remaining & (rng.random(len(distinct))[copy_of] < best.weights[0])
         if not members.any():
             break
         remaining &= ~members
-    return Peeled(regroup(sample, found, n_least, copies), sure_share)
+    return regroup(sample, found, n_least, copies), seeker.sure_share()
 
 
-def _grown(rest: Problem, remaining: np.ndarray, model: np.ndarray, n_least: float, copies: float) -> Mixture | None:
+def _grown(
+    rest: Problem, remaining: np.ndarray, model: np.ndarray, n_least: float, copies: float
+) -> RegressionMixture | None:
     """The component that EM makes of the narrowest clear peak in a model's residuals, if there is one."""
     residuals = np.nan_to_num(rest.residuals(model)[remaining], nan=np.inf)
     sizes = np.sort(np.abs(residuals))
     m = len(residuals)
     p = rest.n_params
     ranks = ladder(n_least, m)
-    bands = np.maximum(sizes[ranks - 1], least_scale(rest, model))
-    evidence = peak_evidence(residuals, bands, copies * p) / copies
-    is_clear = evidence > (p + 1) / 2 * np.log(m / copies)  # Schwarz's price of a model and a scale
+    widths = np.maximum(sizes[ranks - 1], least_scale(rest, model))
+    evidence = peak_evidence(residuals, widths, copies * p) / copies
+    is_clear = evidence > (p + 1) / 2 * np.log(m / copies)  # the BIC's penalty for a model and a scale
     summit = first_summit(is_clear * np.minimum(evidence * copies / ranks, _WHOLE))
     if summit is None:
         return None
     rank = ranks[summit]
     scale = max(sizes[rank // 2] / NORMAL_MAD, least_scale(rest, model))
     n_clutter = np.count_nonzero((sizes > 2.5 * scale) & (sizes < 5 * scale))
-    mixture = settled(rest, [Component(model, scale, rank, max(float(n_clutter), 0.1 * rank))], 30)
+    mixture = run_em(rest, [Component(model, scale, rank, max(float(n_clutter), 0.1 * rank))], 30)
     return mixture if mixture.components and mixture.components[0].n_rows >= n_least / 2 else None
-
-
-def _is_new(sample: Problem, mixture: Mixture, found: list[Component]) -> bool:
-    """Whether it is more than the tails of an earlier model: it differs from each, and is a peak among all rows."""
-    new = mixture.components[0]
-    weights = mixture.problem.counted(mixture.weights[0])
-    for old in found:
-        if weighted_norm(sample.product(new.model - old.model), weights / weights.sum()) < _SAME * new.scale:
-            return False
-    residuals = np.nan_to_num(mixture.residuals[0], nan=np.inf)
-    return not found or bool(peak_evidence(residuals, new.scale * np.array([1, 1.5, 2, 3])).max() > _STANDS_OUT)
 
 
 class _Search:

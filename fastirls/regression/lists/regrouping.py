@@ -10,33 +10,33 @@ from ..._iterate.driver import Driver
 from ..._stats.scales import weighted_norm
 from .._inference.basis import as_models, factor_weighted, rotated_gram
 from .._model.problem import Problem
-from .mixture import Component, Mixture, least_scale
+from .mixture import Component, RegressionMixture, least_scale
 
+# The first is exact, and the others are heuristics.
 _APART = 2.0  # scales between the means of two like Gaussians, from which their sum has two modes
 _UNLIKE = 4.0  # a ratio of scales from which the narrower model stands out wherever it lies
 _GROWTH = 1.3  # of the squared misfit in some direction; two models that cross, _APART on average, give 2
-_MOST_SPLITS = 20
 
 
 def regroup(sample: Problem, components: list[Component], n_least: float, copies: float) -> list[Component]:
-    mixture = settled(sample, components)
-    for _ in range(_MOST_SPLITS):
+    mixture = run_em(sample, components)
+    for _ in range(20):
         if not (components := _split(mixture, n_least, copies)):
             break
-        mixture = settled(sample, components)
+        mixture = run_em(sample, components)
     while components := _merged(mixture):
-        mixture = settled(sample, components)
+        mixture = run_em(sample, components)
     return mixture.components
 
 
-def settled(sample: Problem, components: list[Component], max_iter: int = 60) -> Mixture:
-    mixture = Mixture(sample, components)
+def run_em(sample: Problem, components: list[Component], max_iter: int = 60) -> RegressionMixture:
+    mixture = RegressionMixture(sample, components)
     Driver(max_iter).run(mixture.steps(0.1))
-    mixture.assign()
+    mixture.e_step()
     return mixture
 
 
-def _split(mixture: Mixture, n_least: float, copies: float) -> list[Component]:
+def _split(mixture: RegressionMixture, n_least: float, copies: float) -> list[Component]:
     """The components with one replaced by several that have valleys between them; or none."""
     sample = mixture.problem
     for k, blend in enumerate(mixture.components):
@@ -48,9 +48,10 @@ def _split(mixture: Mixture, n_least: float, copies: float) -> list[Component]:
         for changes in _divergences(own, mixture.residuals[k] / blend.scale):
             part = blend._replace(scale=blend.scale / 2, n_rows=own.total / 4, n_clutter=own.total / 20)
             parts = [part._replace(model=blend.model + blend.scale * change) for change in changes]
-            trial = settled(own, parts, 25)
-            pairs = list(itertools.combinations(range(len(trial.components)), 2))
-            if pairs and all(_valley(trial, *pair) / copies > np.log(own.total / copies) for pair in pairs):
+            trial = run_em(own, parts, 25)
+            pairs = itertools.combinations(range(len(trial.components)), 2)
+            evidence = min((_valley_evidence(trial, *pair) for pair in pairs), default=0.0)
+            if evidence > max(copies * np.log(own.total / copies), 0):
                 return [*mixture.components[:k], *trial.components, *mixture.components[k + 1 :]]
     return []
 
@@ -60,8 +61,8 @@ def _divergences(own: Problem, misfits: np.ndarray) -> list[np.ndarray]:
     factor = factor_weighted(own, np.ones(own.rows.n))
     squares = np.fmin(misfits**2, 25.0)
     values, axes = np.linalg.eigh(rotated_gram(own, factor, squares))
-    chance = 1 + 2 * (2 * len(values) / own.total) ** 0.5  # the edge of Wigner's semicircle, for Gaussian noise
-    if not len(values) or values[-1] <= max(chance, _GROWTH) * own.counted(squares).sum() / own.total:
+    edge = 1 + 2 * (2 * len(values) / own.total) ** 0.5  # of Wigner's semicircle, for Gaussian noise
+    if not len(values) or values[-1] <= max(edge, _GROWTH) * own.counted(squares).sum() / own.total:
         return []
     models = as_models(own, factor, factor.root @ axes[:, :-3:-1]) * own.total**0.5
     pair = 0.8 * np.array([models[0], -models[0]])
@@ -71,7 +72,7 @@ def _divergences(own: Problem, misfits: np.ndarray) -> list[np.ndarray]:
     return [pair, 0.8 * np.column_stack([np.cos(turns), np.sin(turns)]) @ models]
 
 
-def _valley(mixture: Mixture, a: int, b: int) -> float:
+def _valley_evidence(mixture: RegressionMixture, a: int, b: int) -> float:
     """The log likelihood ratio that fewer rows lie midway between two models than on either, where they are apart."""
     first, second = mixture.residuals[[a, b]]
     is_apart = np.abs(first - second) > 1.5 * (mixture.components[a].scale + mixture.components[b].scale)
@@ -85,7 +86,7 @@ def _valley(mixture: Mixture, a: int, b: int) -> float:
     return float(xlogy(peak, 2 * peak / (peak + midway)) + xlogy(midway, 2 * midway / (peak + midway)))
 
 
-def _merged(mixture: Mixture) -> list[Component]:
+def _merged(mixture: RegressionMixture) -> list[Component]:
     """The components with two that are not apart replaced by one; or none."""
     sample = mixture.problem
     components = mixture.components

@@ -15,7 +15,8 @@ from .._starts.leverage import announced_sentinels
 from .irls import conclude
 from .reweighting import Line, PowerLoss, Reweighting
 
-_GROWTH = 4.0
+# These are heuristics.
+_GROWTH = 4.0  # of the cap, in each stage
 _STAGE = 0.5  # a stage ends this many standard errors from its minimum, for noise as wide as its corner
 _FIRST_STAGE = 1e-4
 
@@ -84,12 +85,12 @@ def gradient_irls(
     tol = check_number("tol", tol, 0, np.inf)
     problem = prepare(X, y, sample_weight, fit_intercept, nan_policy, generator, matrix_free=True)
     sentinels = announced_sentinels(with_few_suspects(problem), "gradient_irls")
-    problem, audited = screen_cheaply(problem, sentinels)
+    problem, screened = screen_cheaply(problem, sentinels)
     solve = (WeightedSolve if problem.rows.d <= MOST_FACTORED else DiagonalSolve)(problem.without(sentinels))
 
     model = problem.flat_model() if init is None else initial_model(problem, init)
     run = driver.run(_ConjugateGradients(solve, p, tol).steps(model), problem.params_of)
-    return conclude("gradient_irls", problem, solve, run, sentinels, audited if p <= 1 else None, generator)
+    return conclude("gradient_irls", problem, solve, run, sentinels, screened if p <= 1 else None, generator)
 
 
 class _ConjugateGradients(Reweighting):
@@ -100,9 +101,10 @@ class _ConjugateGradients(Reweighting):
         self._loss: PowerLoss | None = None
         self._factor: Factor | None = None
         self._directions = Directions()
-        self._guess = self._optimism = 1.0
+        self._guess = 1.0  # the last length on a line
+        self._optimism = 1.0
         # A diagonal hides the directions in which X is thin, until the error in all the others is gone.
-        self._demand = _FIRST_STAGE if isinstance(solve, DiagonalSolve) else _STAGE
+        self._stage_tolerance = _FIRST_STAGE if isinstance(solve, DiagonalSolve) else _STAGE
 
     def _step(self, model: np.ndarray, loss: PowerLoss) -> Step:
         if self._loss is None or not np.isclose(loss.corner, self._loss.corner, 0.01, 0):
@@ -125,15 +127,15 @@ class _ConjugateGradients(Reweighting):
         return model
 
     def _ends_stage(self, model: np.ndarray, step: Step, loss: PowerLoss) -> bool:
-        is_over = self._is_within(self._demand * loss.corner, model, step.length)
-        self._demand = _STAGE if is_over else self._demand
+        is_over = self._is_within(self._stage_tolerance * loss.corner, model, step.length)
+        self._stage_tolerance = _STAGE if is_over else self._stage_tolerance
         return is_over
 
-    def _has_arrived(self, model: np.ndarray, step: Step, loss: PowerLoss, tolerance: float) -> bool:
+    def _has_converged(self, model: np.ndarray, step: Step, loss: PowerLoss, tolerance: float) -> bool:
         if self.p <= 2:
-            return self._is_within(self._demand * loss.corner, model, step.length)
+            return self._is_within(self._stage_tolerance * loss.corner, model, step.length)
         mean_weight = self.problem.counted(self.solve.weights).sum() / self.problem.total
-        return self._is_within(self._demand * tolerance, model, step.length / mean_weight**0.5)
+        return self._is_within(self._stage_tolerance * tolerance, model, step.length / mean_weight**0.5)
 
     def _is_within(self, noise: float, model: np.ndarray, length: float) -> bool:
         """Whether the minimum is nearer than the standard errors that this noise would cause."""

@@ -173,9 +173,8 @@ def _fit(
     generator = as_generator(rng)
     problem = prepare(*data, generator, searches=not penalty, penalised=bool(penalty))
     sentinels = announced_sentinels(problem, name)
-    screened = None
-    if not penalty:
-        problem, _, _ = screened = screen(problem, sentinels)
+    screened = None if penalty else screen(problem, sentinels)
+    problem = problem if screened is None else screened.problem
     spread = location_and_spread(problem.sample.y)[1]
     corner = spread / WEIGHT_RANGE if corner is None else corner
 
@@ -196,16 +195,16 @@ def conclude(
     solve: WeightedSolve,
     run: Run[Iterate],
     sentinels: np.ndarray | None,
-    audited: Screened | None,
+    screened: Screened | None,
     rng: np.random.Generator,
 ) -> RegressionResult:
-    """Report a run of IRLS, and warn if an audit shows that it has broken down."""
+    """Report a run of IRLS, and with `screened` check whether it has broken down."""
     (model, factor), n_iter, converged = run
     residuals = problem.residuals(model, solve.residuals)
     solve.weights /= max(largest_present(solve.problem, solve.weights), 1.0)
     mixture = mixture_at(solve.problem.with_freedom(solve.freedom(model)), model, residuals)
     fit = Fit(model, residuals, solve.weights, mixture.scale, factor)
-    flags = check_breakdown(name, audited, residuals, rng) if converged else Flag.NONE
+    flags = check_breakdown(name, screened, residuals, rng) if converged else Flag.NONE
     outliers = distant_rows(problem, fit, mixture.cutoff)
     inference = PENALISED if solve.penalty else _NO_INFERENCE
     return report(problem, fit, outliers, n_iter, converged, inference, left_out=sentinels, flags=flags)

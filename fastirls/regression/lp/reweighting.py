@@ -14,7 +14,7 @@ from ...kernels._passes.row_terms import HUBER, POWER, RowTerm
 from .._engine.fit import Iterate
 from .._linalg.weighted_solve import Step, WeightedSolve
 from .._model.problem import Problem
-from .slope import pull
+from .slope import sum_scores
 
 WEIGHT_RANGE = 1e12  # the thesis's cap, for responses of unit spread
 _PLAIN_STEPS = 100  # that follow the thesis to the letter; it never runs more
@@ -52,14 +52,15 @@ class Line:
         """Minus the slope, `length` steps along. For p = 1 it is in the objective's own units."""
         solve = self._solve
         p, corner = self._loss
-        residuals = solve.residuals
         counts = optional(solve.problem.counts)
 
         def of_block(block: tuple[int, int]) -> float:
             rows = slice(*block)
-            return pull(residuals[rows], self.along[rows], counts[rows], float(length), float(corner), float(p))
+            return sum_scores(
+                solve.residuals[rows], self.along[rows], counts[rows], float(length), float(corner), float(p)
+            )
 
-        fall = fold(of_block, row_blocks(len(residuals), 4 if p == 1 else 64), operator.add)
+        fall = fold(of_block, row_blocks(len(self.along), 4 if p == 1 else 64), operator.add)
         if solve.penalty:
             l1, l2 = solve.penalty
             units = solve.problem.frame.factor
@@ -74,9 +75,10 @@ class Line:
         low = 0.0
         high = np.inf
         length = guess
-        at_low = initial = self.fall(0.0) if initial is None else initial
-        if not initial > 0:  # only rounding makes a step climb
+        initial = self.fall(0.0) if initial is None else initial
+        if not initial > 0:  # only rounding makes a step go uphill
             return 1.0
+        at_low = initial
         at_high = -np.inf
         last_width = np.inf
         for _ in range(100):
@@ -120,12 +122,13 @@ class Reweighting:
     def steps(self, model: np.ndarray) -> Steps[Iterate]:
         corner = self._first_corner(model)
         for n_steps in itertools.count():
-            least = max(self.floor, self.problem.zero(model))
+            zero = self.problem.zero(model)
+            least = max(self.floor, zero)
             loss = PowerLoss(self.p, max(corner, least))
             step = self._step(model, loss)
-            tolerance = max(self.tol * self.problem.typical(self.solve.residuals), self.problem.zero(model))
+            tolerance = max(self.tol * self.problem.typical(self.solve.residuals), zero)
             is_last_stage = self.p > 2 or loss.corner <= max(least, tolerance)
-            if is_last_stage and self._has_arrived(model, step, loss, tolerance):
+            if is_last_stage and self._has_converged(model, step, loss, tolerance):
                 yield Iterate(model + step.change, step.factor), True
                 return
             model = self._advanced(model, step, loss, n_steps)
@@ -154,9 +157,9 @@ class Reweighting:
         return self.solve.step(model, loss.term, strength=loss.strength, share=1 / max(loss.p - 1, 1))
 
     def _advanced(self, model: np.ndarray, step: Step, loss: PowerLoss, n_steps: int) -> np.ndarray:
-        """For p > 1 a line search makes the step Newton's, and keeps it safe. For p = 1 it ends a long crawl."""
-        crawls = n_steps >= _PLAIN_STEPS or (self.growth is not None and self._is_sharp(loss))
-        if self.p > 1 or (self.p == 1 and crawls and n_steps % 2):  # a plain step in between settles the corner's rows
+        """For p > 1 a line search makes the step Newton's, and keeps it safe. For p = 1 it speeds a slow end."""
+        is_slow = n_steps >= _PLAIN_STEPS or (self.growth is not None and self._is_sharp(loss))
+        if self.p > 1 or (self.p == 1 and is_slow and n_steps % 2):  # a plain step in between settles the corner's rows
             return self._moved(model, step.change, Line(self.solve, loss, model, step.change))[0]
         return model + step.change
 
@@ -178,7 +181,7 @@ class Reweighting:
         moves = self._sampled(step.change)
         return weighted_norm(moves, None) <= loss.corner * len(moves) ** 0.5
 
-    def _has_arrived(self, model: np.ndarray, step: Step, loss: PowerLoss, tolerance: float) -> bool:
+    def _has_converged(self, model: np.ndarray, step: Step, loss: PowerLoss, tolerance: float) -> bool:
         """Whether the step moved no row far, and the loss no longer falls a little further along it.
 
         A small step alone proves nothing: from a fake model, IRLS creeps by 1e-12 and then escapes.

@@ -6,7 +6,9 @@ from ..._runtime.jit import kernel
 
 
 @kernel
-def pull(residuals: np.ndarray, along: np.ndarray, counts: np.ndarray, length: float, corner: float, p: float) -> float:
+def sum_scores(
+    residuals: np.ndarray, along: np.ndarray, counts: np.ndarray, length: float, corner: float, p: float
+) -> float:
     """sum(counts * psi * along), where psi = z * max(1, abs(z))**(p - 2) and z = (residuals - length * along) / corner.
 
     An empty `counts` stands for ones. A row whose count is 0 adds nothing, whatever it holds.

@@ -12,12 +12,13 @@ from ...kernels import weighted_gram
 from .._linalg.elastic_net import ElasticNet, Penalty
 
 _EPSILON = float(np.finfo(np.float64).eps)
+# These are heuristics, which change the speed but not the solution for p = 1.
 _WORST_GAIN = 300.0  # of whitening by Cholesky, whose error goes as the square of this
 _SHARP = 1e-6  # a corner this far under the largest entry ends the reweighting
 _MOST_CONVEX_STEPS = 45
 
 
-class Equations:
+class LinearSystem:
     """A x = b with a b of length 1, also held as basis @ x = target with orthonormal rows. It overwrites A."""
 
     def __init__(self, A: np.ndarray, b: np.ndarray, tol: float, precision: float) -> None:
@@ -127,49 +128,49 @@ class Equations:
         return False
 
 
-def smoothed_minima(equations: Equations, p: float) -> Iterator[tuple[np.ndarray, float]]:
+def smoothed_minima(system: LinearSystem, p: float) -> Iterator[tuple[np.ndarray, float]]:
     """IRLS from the shortest solution, each iterate with its corner. For p < 1 that must shrink slowly."""
-    rate, rank, multiple = (0.9, equations.rank // 4, 1) if p == 1 else (0.94, equations.rank // 2, 2)
-    x = equations.shortest
+    rate = 0.9 if p == 1 else 0.94
+    x = system.shortest
     corner = np.inf
     while True:
         sizes = np.sort(np.abs(x))[::-1]
-        corner = min(rate * corner, multiple * sizes[rank])
+        corner = min(rate * corner, sizes[system.rank // 4] if p == 1 else 2 * sizes[system.rank // 2])
         if corner <= _SHARP * sizes[0]:
             yield x, _SHARP * sizes[0]
             return
-        x = equations.reweighted(x, corner, p)
+        x = system.reweighted(x, corner, p)
         yield x, corner
 
 
-def least_norm(equations: Equations, p: float) -> Steps[tuple[np.ndarray, bool]]:
+def least_norm(system: LinearSystem, p: float) -> Steps[tuple[np.ndarray, bool]]:
     """Each iterate comes with whether it is an exact solution on its own support."""
-    if not equations.target.any():
-        yield (np.zeros(len(equations.shortest)), True), True
-    minima = itertools.islice(smoothed_minima(equations, p), _MOST_CONVEX_STEPS if p == 1 else None)
+    if not system.target.any():
+        yield (np.zeros(len(system.shortest)), True), True
+    minima = itertools.islice(smoothed_minima(system, p), _MOST_CONVEX_STEPS if p == 1 else None)
     for n_steps, (x, corner) in enumerate(minima, 1):
         support = np.flatnonzero(np.abs(x) > corner)
-        if n_steps % 3 == 0 and len(support) < equations.rank and (exact := equations.on_support(support)) is not None:
-            if p < 1 or equations.has_least_l1(exact):
+        if n_steps % 3 == 0 and len(support) < system.rank and (exact := system.on_support(support)) is not None:
+            if p < 1 or system.has_least_l1(exact):
                 yield (exact, True), True
             x = exact
             break
         yield (x, False), False
-    yield from _to_vertex(equations, x, np.maximum(np.abs(x) / corner, 1) ** (p - 1))
+    yield from _to_vertex(system, x, np.maximum(np.abs(x) / corner, 1) ** (p - 1))
 
 
-def _to_vertex(equations: Equations, x: np.ndarray, prices: np.ndarray) -> Steps[tuple[np.ndarray, bool]]:
-    """Minimise prices @ abs(x) exactly, where IRLS would crawl, by lassos of falling strength.
+def _to_vertex(system: LinearSystem, x: np.ndarray, weights: np.ndarray) -> Steps[tuple[np.ndarray, bool]]:
+    """Minimise weights @ abs(x) exactly, where IRLS would be slow, by lassos of falling strength.
 
     A solution that keeps a lasso's signs is optimal, since the lasso's residuals solve its dual.
     """
-    target = equations.target
+    target = system.target
     size = float(np.abs(x).max())
-    x = np.where(np.argsort(np.argsort(-np.abs(x))) < equations.rank, x, 0.0)
+    x = np.where(np.argsort(np.argsort(-np.abs(x))) < system.rank, x, 0.0)
     strength = 1e-4 * size
     while True:
-        x = x + ElasticNet(equations.basis, prices, Penalty(strength)).minimise(target - equations.basis @ x, x)
-        if (exact := equations.refitted(np.flatnonzero(x))) is not None and (exact * x >= 0).all():
+        x = x + ElasticNet(system.basis, weights, Penalty(strength)).minimise(target - system.basis @ x, x)
+        if (exact := system.refitted(np.flatnonzero(x))) is not None and (exact * x >= 0).all():
             yield (exact, True), True
         if strength <= 1e-14 * size:
             yield (x, False), True

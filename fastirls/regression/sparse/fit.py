@@ -20,10 +20,17 @@ from .._linalg.weighted_solve import Factor
 from .._model.problem import MOST_SEARCHED, Problem, prepare
 from .._starts.leverage import announced_sentinels, far_rows
 from .._starts.start import robust_starts
-from .starts import concentrated, few_rows, inner_products, ordinary_rows, recovered, without_copies
+from .starts import (
+    N_STEPS,
+    concentration_starts,
+    few_rows,
+    inner_products,
+    ordinary_rows,
+    recovery_start,
+    without_copies,
+)
 
 _LEAST_ROWS = 10
-_PLAIN_STEPS = 4
 # Chosen on the accuracy suite's sparse regressions.
 _MOST_NEAR = 0.2  # of the rejected rows, within twice the cut: tails that fall as 1 / r put half of them there
 _FAR_TIGHTER = 2.5  # a ratio of scales
@@ -48,8 +55,8 @@ def robust_sparse_regression(
 ) -> RegressionResult:
     """A sparse model when some rows are corrupted too, told neither count. X may be wider than tall.
 
-    It chooses the inliers for the columns and the columns for the inliers in turn. A column stays if it earns its
-    price in the extended BIC. The starts are a plain greedy fit, `robust_regression`'s search on tall data, and on
+    It chooses the inliers for the columns and the columns for the inliers in turn. A column stays if it lowers the
+    extended BIC. The starts are a plain greedy fit, `robust_regression`'s search on tall data, and on
     wide data a sparse solution of ``X @ coef + corruptions = y`` and fits to parts of the rows. The tightest fit wins
     if the rows that it rejects stand apart, and otherwise the likeliest. Data without noise give the exact model.
 
@@ -87,7 +94,8 @@ def robust_sparse_regression(
     if whole.n_present < _LEAST_ROWS:
         raise ValueError(f"telling a sparse model from corruption takes {_LEAST_ROWS} rows, not {whole.n_present}")
     suspects = with_few_suspects(whole)
-    problem = whole.without(sentinels := announced_sentinels(suspects, "robust_sparse_regression"))
+    sentinels = announced_sentinels(suspects, "robust_sparse_regression")
+    problem = whole.without(sentinels)
 
     steps = _steps(_Selection(problem, n_nonzero), far_rows(suspects), generator)
     fit, n_iter, converged = driver.run(steps, problem.params_of)
@@ -95,34 +103,34 @@ def robust_sparse_regression(
 
 
 def _steps(selection: "_Selection", far: np.ndarray | None, rng: np.random.Generator) -> Steps[Fit]:
-    """Settle from each start, and then from a robust search on the best one's columns while that helps."""
+    """Iterate from each start, and then from a robust search on the best one's columns while that helps."""
     problem = selection.problem
     d = problem.rows.d
-    fits = [(yield from selection.settle(selection.plain_start(far)))]
+    fits = [(yield from selection.iterate(selection.plain_start(far)))]
     if d <= MOST_SEARCHED and problem.total >= 3 * (d + 1):
-        fits.append((yield from selection.settle(_searched(problem, np.arange(d), rng))))
+        fits.append((yield from selection.iterate(_searched(problem, np.arange(d), rng))))
     if d > MOST_SEARCHED or problem.total < 10 * d:
         few = few_rows(problem.without(far), rng)
         products = inner_products(few)
         selection.reference = without_copies(few, products)
         misfits = np.abs(few.y - middle_value(few.y))
         keys = [misfits, few.y, -few.y, products.diagonal(), -products.diagonal()]
-        for model in recovered(few), *concentrated(few, keys, selection.least_t):
-            fits.append((yield from selection.settle(model)))
-        residuals = few.residuals(min(fits, key=selection.tightness).model)
-        for model in concentrated(few, [residuals, -residuals], selection.least_t):
-            fits.append((yield from selection.settle(model)))
-    best = min(fits, key=selection.tightness)
+        for model in recovery_start(few), *concentration_starts(few, keys, selection.least_t):
+            fits.append((yield from selection.iterate(model)))
+        residuals = few.residuals(min(fits, key=selection.trimmed_bic).model)
+        for model in concentration_starts(few, [residuals, -residuals], selection.least_t):
+            fits.append((yield from selection.iterate(model)))
+    best = min(fits, key=selection.trimmed_bic)
     while len(support := np.flatnonzero(best.model[1:])) and best.scale > 0:
-        fits.append((yield from selection.settle(_searched(problem, support, rng))))
-        if not selection.tightness(fits[-1]) < selection.tightness(best) - 1:
+        fits.append((yield from selection.iterate(_searched(problem, support, rng))))
+        if not selection.trimmed_bic(fits[-1]) < selection.trimmed_bic(best) - 1:
             break
         best = fits[-1]
     likeliest = min(fits, key=selection.description_length)
-    yield best if _is_earned(problem, best, likeliest) else likeliest, True
+    yield best if _rejects_outliers(problem, best, likeliest) else likeliest, True
 
 
-def _is_earned(problem: Problem, tight: Fit, likeliest: Fit) -> bool:
+def _rejects_outliers(problem: Problem, tight: Fit, likeliest: Fit) -> bool:
     """Whether the rows that the tighter fit rejects are outliers, and no mere sign of a model that is not quite right.
 
     The likelihood alone would not do: bad leverage rows can make a loose fit to all rows the likeliest.
@@ -144,10 +152,10 @@ class _Selection:
         self._n_nonzero = n_nonzero
         self._pursuit = Pursuit(problem)
         self.reference = problem  # the rows on which fits are compared
-        self._price = np.log(problem.total) + 2 * np.log(max(problem.rows.d, 1))  # of a column, in the extended BIC
-        self.least_t = self._price**0.5
+        self._column_penalty = np.log(problem.total) + 2 * np.log(max(problem.rows.d, 1))  # in the extended BIC
+        self.least_t = self._column_penalty**0.5
 
-    def settle(self, model: np.ndarray) -> Descent:
+    def iterate(self, model: np.ndarray) -> Descent:
         most = max(int(self.problem.total) // 3, self._n_nonzero or 0)
         fit = yield from self._alternate(model, most, self.least_t)
         return fit if self._n_nonzero is None else (yield from self._alternate(fit.model, self._n_nonzero, 0.0))
@@ -157,18 +165,18 @@ class _Selection:
         problem = self.problem
         weights = 1.0 * (ordinary_rows(problem) if far is None else ordinary_rows(problem) & ~far)
         model = problem.flat_model()
-        for _ in range(_PLAIN_STEPS):
+        for _ in range(N_STEPS):
             scale = weighted_norm(problem.residuals(model), problem.counted(weights)) / problem.total**0.5
             model = model + self._pursuit.step(model, weights, int(problem.total) // 3, self.least_t * scale).change
         return model
 
-    def tightness(self, fit: Fit) -> float:
-        """The extended BIC, with the band of a majority for the scale. The lower the better."""
+    def trimmed_bic(self, fit: Fit) -> float:
+        """The extended BIC, with a majority's largest residual for the scale. The lower the better."""
         reference = self.reference
         residuals = reference.residuals(fit.model)
-        band = magnitude_at(residuals, reference.counts, reference.with_support(fit.model).majority)
-        loss = np.log(max(band, 16 * reference.zero(fit.model)))
-        return float(self.problem.total * loss + self._price * np.count_nonzero(fit.model[1:]) / 2)
+        quantile = magnitude_at(residuals, reference.counts, reference.with_support(fit.model).majority)
+        loss = np.log(max(quantile, 16 * reference.zero(fit.model)))
+        return float(self.problem.total * loss + self._column_penalty * np.count_nonzero(fit.model[1:]) / 2)
 
     def description_length(self, fit: Fit) -> float:
         """The extended BIC of all rows, in nats. It includes saying which are outliers, and how large."""
@@ -178,23 +186,23 @@ class _Selection:
         sizes = np.fmin(np.abs(fit.residuals) / scale, 1e100)
         losses = np.where(fit.weights > 0, sizes**2 / 2, np.log(sizes) + _OUTLIER_NATS)
         per_row = np.log(scale) + entr(share) + entr(max(1 - share, 0))
-        columns = self._price * np.count_nonzero(fit.model[1:]) / 2
+        columns = self._column_penalty * np.count_nonzero(fit.model[1:]) / 2
         return float(problem.counted(losses).sum() + problem.total * per_row + columns)
 
     def _alternate(self, model: np.ndarray, most: int, least_t: float) -> Descent:
         """Until a choice of rows and columns comes up again."""
         seen = set()
-        fit = self._judged(model)
+        fit = self._with_inliers(model)
         while True:
             model = fit.model + self._pursuit.step(fit.model, fit.weights, most, least_t * fit.scale).change
-            fit = self._judged(model)
+            fit = self._with_inliers(model)
             choice = hash((np.packbits(model != 0).tobytes(), np.packbits(fit.weights > 0).tobytes()))
             if choice in seen:
                 return fit
             seen.add(choice)
             yield fit, False
 
-    def _judged(self, model: np.ndarray) -> Fit:
+    def _with_inliers(self, model: np.ndarray) -> Fit:
         problem = self.problem
         residuals = problem.residuals(model)
         mixture = mixture_at(problem.with_support(model), model, residuals)

@@ -12,8 +12,8 @@ from .._ending.report import report
 from .._engine.fit import Fit
 from .._inference.result import RegressionResult
 from .._linalg.weighted_solve import Factor
-from .._model.problem import MOST_COLUMNS, prepare
-from .basis_pursuit import Equations, least_norm
+from .._model.problem import MOST_COLUMNS, Problem, prepare
+from .basis_pursuit import LinearSystem, least_norm
 
 _MOST_CELLS = 10**8
 
@@ -81,6 +81,22 @@ def sparse_recovery(
         problem = prepare(A, b, None, False, nan_policy, searches=False, penalised=True, matrix_free=True)
     except (TypeError, ValueError) as error:
         raise type(error)(f"{error} (here X is A, and y is b)") from None
+    system = _as_system(problem, tol)
+
+    (x, is_exact), n_iter, converged = driver.run(least_norm(system, p), lambda state: state[0] * system.unit)
+    flags = announce(Flag.ILL_CONDITIONED) if converged and not is_exact else Flag.NONE
+    if is_exact and 1 < system.rank <= np.count_nonzero(x) < len(x):
+        hint = "try p=0.5, or " * (p > 0.5)
+        warn(
+            f"no sparse solution was found: this one has a non-zero for each of the {system.rank} independent "
+            f"equations, as any b would give; {hint}use more equations, or raise tol if b has noise"
+        )
+    model = problem.coordinates.to_model(x * system.unit)
+    fit = Fit(model, problem.residuals(model), np.ones(problem.rows.n), 0.0, Factor.unknown(problem))
+    return report(problem, fit, fit.weights == 0, n_iter, converged, "it assumes that b has no noise", flags=flags)
+
+
+def _as_system(problem: Problem, tol: float) -> LinearSystem:
     n = problem.n_present
     d = problem.rows.d
     if n * d > _MOST_CELLS or min(n, d) > MOST_COLUMNS:
@@ -90,20 +106,4 @@ def sparse_recovery(
         )
     present = np.arange(n) if problem.counts is None else np.flatnonzero(problem.counts)
     precision = problem.rows.precision
-    equations = Equations(problem.rows.take(present), problem.y[present], max(tol, 4 * precision), precision)
-
-    (x, is_exact), n_iter, converged = driver.run(least_norm(equations, p), lambda state: state[0] * equations.unit)
-    flags = Flag.NONE
-    if converged and not is_exact:
-        flags = announce(Flag.ILL_CONDITIONED)
-    elif converged and 1 < equations.rank <= np.count_nonzero(x) < d:
-        hint = "try p=0.5, or " * (p > 0.5)
-        warn(
-            f"no sparse solution was found: this one has a non-zero for each of the {equations.rank} independent "
-            f"equations, as any b would give; {hint}use more equations, or raise tol if b has noise"
-        )
-    model = problem.coordinates.to_model(x * equations.unit)
-    residuals = problem.residuals(model)
-    size = problem.rows.n
-    fit = Fit(model, residuals, np.ones(size), 0.0, Factor.unknown(problem))
-    return report(problem, fit, np.zeros(size, bool), n_iter, converged, "it assumes that b has no noise", flags=flags)
+    return LinearSystem(problem.rows.take(present), problem.y[present], max(tol, 4 * precision), precision)

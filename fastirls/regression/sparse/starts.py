@@ -1,6 +1,5 @@
 """Where the selection starts when there are too few rows for the default's search."""
 
-import collections
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,23 +10,19 @@ from ..._input.sampling import draw_rows
 from ..._stats.scales import location_and_spread, magnitude_at, middle_value, weighted_norm
 from .._linalg.greedy_selection import Pursuit
 from .._model.problem import Problem
-from .basis_pursuit import Equations, smoothed_minima
+from .basis_pursuit import LinearSystem, smoothed_minima
 
-_MOST_ROWS = 600
-_MOST_CELLS = 10**7
-_RECOVERY_STEPS = 60
-_WILD = 30.0  # spreads of y
 # These were chosen on the accuracy suite's sparse regressions.
+_WILD = 30.0  # spreads of y
 _PART = 0.62  # of the rows: a clean part is then left by outliers of up to 38% that lie at one end
-_GREEDY_STEPS = 4
-_C_STEPS = 4
-_LENIENCE = 0.7  # of the t that a column needs, since a part has fewer rows and some outliers
+_T_SHARE = 0.7  # of the t that a column needs, since a part has fewer rows and some outliers
 _NEAR_COPY = 0.1  # of the median squared distance between two rows
+N_STEPS = 4  # of a greedy fit, and of the C-steps after it
 
 
 def few_rows(problem: Problem, rng: np.random.Generator) -> Problem:
-    """The problem on at most `_MOST_ROWS` rows, each counted once."""
-    size = max(min(_MOST_ROWS, _MOST_CELLS // max(problem.rows.d, 1)), 100)
+    """The problem on 600 rows, each counted once; or on as few as 100, to keep within 1e7 cells."""
+    size = max(min(600, 10**7 // max(problem.rows.d, 1)), 100)
     return problem.on_rows(np.unique(draw_rows(problem.rows.n, problem.counts, problem.total, size, rng)))
 
 
@@ -54,7 +49,7 @@ def ordinary_rows(problem: Problem) -> np.ndarray:
     return np.asarray(np.abs(problem.y - middle) <= _WILD * spread)
 
 
-def concentrated(few: Problem, keys: list[np.ndarray], least_t: float) -> Iterator[np.ndarray]:
+def concentration_starts(few: Problem, keys: list[np.ndarray], least_t: float) -> Iterator[np.ndarray]:
     """For each key, a greedy fit to the rows at its low end, and C-steps from there."""
     pursuit = Pursuit(few)
     ordinary = ordinary_rows(few)
@@ -63,17 +58,17 @@ def concentrated(few: Problem, keys: list[np.ndarray], least_t: float) -> Iterat
         most = int(weights.sum()) // 4
         model = few.flat_model()
         model[0] = middle_value(few.y[weights > 0]) * few.free[0]
-        for n_steps in range(_GREEDY_STEPS + _C_STEPS):
+        for n_steps in range(2 * N_STEPS):
             residuals = few.residuals(model)
             scale = weighted_norm(residuals, weights) / max(weights.sum() - np.count_nonzero(model), 1) ** 0.5
-            if n_steps >= _GREEDY_STEPS:
+            if n_steps >= N_STEPS:
                 weights = 1.0 * (np.abs(residuals) <= magnitude_at(residuals, None, _PART * few.total))
-            model = model + pursuit.step(model, weights, most, _LENIENCE * least_t * scale).change
+            model = model + pursuit.step(model, weights, most, _T_SHARE * least_t * scale).change
         yield model
 
 
-def recovered(few: Problem) -> np.ndarray:
-    """The largest coefficients in a sparse solution of X @ coef + corruptions = y."""
+def recovery_start(few: Problem) -> np.ndarray:
+    """The largest coefficients after 60 steps towards a sparse solution of X @ coef + corruptions = y."""
     n = few.rows.n
     y = few.y
     design = few.frame.apply(few.rows.take(np.arange(n)))
@@ -85,12 +80,12 @@ def recovered(few: Problem) -> np.ndarray:
     lengths[0] /= 10  # the intercept is all but free
     lengths[~(few.free & (lengths > 0))] = np.inf
     b = y.clip(middle - _WILD * spread, middle + _WILD * spread) - origin
-    equations = Equations(np.hstack([design / lengths, np.eye(n)]), b, 0.0, 0.0)
+    system = LinearSystem(np.hstack([design / lengths, np.eye(n)]), b, 0.0, 0.0)
     model = np.zeros(len(lengths))
     if b.any():
-        x, corner = collections.deque(itertools.islice(smoothed_minima(equations, 0.5), _RECOVERY_STEPS), 1)[0]
+        *_, (x, corner) = itertools.islice(smoothed_minima(system, p=0.5), 60)
         x = x[: len(model)]
         is_large = (np.abs(x) > corner) & (np.argsort(np.argsort(-np.abs(x))) < n // 4)
-        model = x * is_large * equations.unit / lengths
+        model = x * is_large * system.unit / lengths
     model[0] += origin - means @ model
     return model

@@ -1,18 +1,18 @@
 """TORRENT and CRR: least squares and hard thresholding of the residuals, in turn."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..._ending import Flag, announce
 from ..._input.options import NanPolicy, Seed, as_generator, check_choice, check_number
-from ..._iterate.driver import Callback, Driver, Run
+from ..._iterate.driver import Callback, Driver
 from ..._runtime.settings import entry_point
 from ..._stats.scales import location_and_spread
 from .._ending.breakdown_check import audit, screen_support
 from .._ending.report import report
-from .._engine.fit import Fit, Iterate, distant_rows
+from .._engine.fit import Fit, distant_rows
 from .._engine.inliers import mixture_at
 from .._inference.result import RegressionResult
 from .._linalg.collinearity import Screened, screen
@@ -21,7 +21,7 @@ from .._linalg.matrix_free import screen_cheaply, with_few_suspects
 from .._model.problem import Problem, initial_model, prepare
 from .._starts.leverage import announced_sentinels, far_rows
 from .._starts.start import plain_start
-from .trimming import Descent, FullyCorrective, Hybrid, Projection, Refit, Sparse, trim
+from .trimming import FullyCorrective, GradientStep, Hybrid, Projection, Refit, SparseRefit, trim
 
 _NO_INFERENCE = "trimming a fixed share of the rows hides the noise's tails; use robust_regression or mm_regression"
 
@@ -89,40 +89,11 @@ def torrent(
     (array([1., 2.]), array([3, 7]))
     """
     driver = Driver(max_iter, callback, "raise max_iter or tol", progress)
-    generator = as_generator(rng)
-    contamination = check_number("contamination", contamination, 0, 0.5)
-    tol = check_number("tol", tol, 0, np.inf)
     check_choice("variant", variant, ("fc", "gd", "hyb"))
-    is_sparse = n_nonzero is not None
-    if is_sparse and variant != "fc":
+    if n_nonzero is not None and variant != "fc":
         raise ValueError(f"n_nonzero has a refit of its own, so variant must be 'fc', not {variant!r}")
-    data = X, y, sample_weight, fit_intercept, nan_policy, generator
-    problem = prepare(*data, penalised=is_sparse, matrix_free=is_sparse or variant == "gd")
-
-    refit: Refit
-    audited = sentinels = None
-    if is_sparse:
-        suspects = with_few_suspects(problem)
-        far = far_rows(suspects)
-        sentinels = announced_sentinels(suspects, "torrent with n_nonzero")
-        n_kept = _kept_rows(problem, contamination, 0)
-        refit = Sparse(problem.without(sentinels), checked_sparsity(n_nonzero, problem, n_kept))
-        n_kept = min(n_kept, refit.solve.problem.total)
-    elif variant == "gd":
-        problem, audited = screen_cheaply(problem, far := far_rows(with_few_suspects(problem)))
-        refit = Descent(problem)
-        n_kept = _kept_rows(problem, contamination, problem.n_params)
-    else:
-        problem, far, _ = audited = screen(problem, far_rows(problem))
-        refit = Hybrid(problem) if variant == "hyb" else FullyCorrective(problem)
-        n_kept = _kept_rows(problem, contamination, problem.n_params)
-
-    model = _start(refit, far) if init is None else initial_model(problem, init)
-    run = driver.run(trim(refit, model, n_kept, tol), problem.params_of)
-    if is_sparse:
-        support = np.flatnonzero(run.state.model[1:])
-        audited = screen_support(problem, support, generator) if len(support) else None
-    return _conclude("torrent", problem, refit, run, audited, contamination, generator)
+    data = X, y, sample_weight, fit_intercept, nan_policy
+    return _fit("torrent", data, variant, n_nonzero, contamination, init, driver, tol, rng)
 
 
 @entry_point
@@ -171,15 +142,56 @@ def crr(
     array([1., 2.])
     """
     driver = Driver(max_iter, callback, "raise max_iter, or use torrent", progress)
+    data = X, y, sample_weight, fit_intercept, nan_policy
+    return _fit("crr", data, "projection", None, contamination, init, driver, tol, rng)
+
+
+def _fit(
+    name: str,
+    data: tuple[Any, Any, Any, bool, str],
+    variant: str,
+    n_nonzero: int | None,
+    contamination: float,
+    init: ArrayLike | None,
+    driver: Driver,
+    tol: float,
+    rng: Seed,
+) -> RegressionResult:
     generator = as_generator(rng)
     contamination = check_number("contamination", contamination, 0, 0.5)
     tol = check_number("tol", tol, 0, np.inf)
-    problem = prepare(X, y, sample_weight, fit_intercept, nan_policy, generator)
-    problem, far, _ = screened = screen(problem, far_rows(problem))
-    refit = Projection(problem) if far is None else FullyCorrective(problem)
-    model = _start(refit, far) if init is None else initial_model(problem, init)
-    run = driver.run(trim(refit, model, _kept_rows(problem, contamination, problem.n_params), tol), problem.params_of)
-    return _conclude("crr", problem, refit, run, screened, contamination, generator)
+    is_sparse = n_nonzero is not None
+    is_matrix_free = is_sparse or variant == "gd"
+    problem = prepare(*data, generator, penalised=is_sparse, matrix_free=is_matrix_free)
+    suspects = with_few_suspects(problem) if is_matrix_free else problem
+    far = far_rows(suspects)
+
+    refit: Refit
+    if is_sparse:
+        inner = problem.without(announced_sentinels(suspects, "torrent with n_nonzero"))
+        refit = SparseRefit(inner, checked_sparsity(n_nonzero, problem, _kept_rows(problem, contamination, 0)))
+    elif variant == "gd":
+        problem, screened = screen_cheaply(problem, far)
+        refit = GradientStep(problem)
+    else:
+        screened = screen(problem, far)
+        problem = screened.problem
+        far = screened.far
+        refits = {"hyb": Hybrid, "projection": Projection if far is None else FullyCorrective}
+        refit = refits.get(variant, FullyCorrective)(problem)
+    solve = refit.solve
+    n_kept = min(_kept_rows(problem, contamination, 0 if is_sparse else problem.n_params), solve.problem.total)
+    start = _start(refit, far) if init is None else initial_model(problem, init)
+    (model, factor), n_iter, converged = driver.run(trim(refit, start, n_kept, tol), problem.params_of)
+
+    residuals = problem.residuals(model, solve.residuals)
+    mixture = mixture_at(solve.problem.with_support(model) if is_sparse else problem, model, residuals)
+    fit = Fit(model, residuals, solve.weights, mixture.scale, factor)
+    if is_sparse:
+        screened = screen_support(problem, np.flatnonzero(model[1:]), generator) if model[1:].any() else None
+    flags = _check_trimming(name, screened, fit, contamination, generator) if converged and screened else Flag.NONE
+    outliers = distant_rows(problem, fit, mixture.cutoff) & (fit.weights < 1)
+    return report(problem, fit, outliers, n_iter, converged, _NO_INFERENCE, flags=flags)
 
 
 def _kept_rows(problem: Problem, contamination: float, n_params: int) -> float:
@@ -190,7 +202,7 @@ def _kept_rows(problem: Problem, contamination: float, n_params: int) -> float:
 def _start(refit: Refit, far: np.ndarray | None) -> np.ndarray:
     """One refit of all rows but the far ones, and those whose responses would swamp its digits."""
     if isinstance(refit, Hybrid):
-        refit = refit.descent
+        refit = refit.gradient_step
     if isinstance(refit, FullyCorrective):
         return plain_start(refit.solve, far)
     problem = refit.solve.problem
@@ -198,26 +210,6 @@ def _start(refit: Refit, far: np.ndarray | None) -> np.ndarray:
     ordinary = np.abs(problem.y - middle) <= 10 * spread
     model = problem.flat_model()
     return model + refit.step(model, ordinary if far is None else ordinary & ~far, 0.0).change
-
-
-def _conclude(
-    name: str,
-    problem: Problem,
-    refit: Refit,
-    run: Run[Iterate],
-    audited: Screened | None,
-    contamination: float,
-    rng: np.random.Generator,
-) -> RegressionResult:
-    (model, factor), n_iter, converged = run
-    solve = refit.solve
-    residuals = problem.residuals(model, solve.residuals)
-    judged = solve.problem.with_support(model) if isinstance(refit, Sparse) else problem
-    mixture = mixture_at(judged, model, residuals)
-    fit = Fit(model, residuals, solve.weights, mixture.scale, factor)
-    flags = _check_trimming(name, audited, fit, contamination, rng) if converged and audited is not None else Flag.NONE
-    outliers = distant_rows(problem, fit, mixture.cutoff) & (fit.weights < 1)
-    return report(problem, fit, outliers, n_iter, converged, _NO_INFERENCE, flags=flags)
 
 
 def _check_trimming(name: str, screened: Screened, fit: Fit, contamination: float, rng: np.random.Generator) -> Flag:

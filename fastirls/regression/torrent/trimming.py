@@ -14,6 +14,7 @@ from .._linalg.matrix_free import DiagonalSolve, Directions
 from .._linalg.weighted_solve import Factor, Step, WeightedSolve
 from .._model.problem import Problem
 
+# These are heuristics.
 _STABLE = 0.01  # the share of the rows that may change sides in a set that counts as stable
 _CAUTION = 100.0  # a gradient step understates the way left, by an amount that it learns only gradually
 
@@ -21,7 +22,8 @@ _CAUTION = 100.0  # a gradient step understates the way left, by an amount that 
 class Refit(Protocol):
     """Lowers the kept rows' sum of squares. A step no longer than `enough` ends the loop."""
 
-    solve: WeightedSolve
+    @property
+    def solve(self) -> WeightedSolve: ...
 
     def step(self, model: np.ndarray, kept: np.ndarray, enough: float) -> Step: ...
 
@@ -29,7 +31,7 @@ class Refit(Protocol):
 def trim(refit: Refit, model: np.ndarray, n_kept: float, tol: float) -> Steps[Iterate]:
     """The thesis's Algorithm 1: keep the rows with the smallest residuals, refit them, repeat."""
     solve = refit.solve
-    problem = refit.solve.problem
+    problem = solve.problem
     while True:
         residuals = problem.residuals(model, solve.residuals)
         kept = smallest_rows(residuals, problem.counts, n_kept)
@@ -52,25 +54,24 @@ class FullyCorrective:
         last_kept = self._last_kept
         self._last_kept = kept
         step = None if last_kept is None else solve.amend(model, kept, np.flatnonzero(kept != last_kept))
-        if step is None or step.length <= enough:  # the last word belongs to a whole pass
+        if step is None or step.length <= enough:  # only a whole pass may end the loop
             solve.weights[:] = kept
             step = solve.step(model, RowTerm(GIVEN), None if step is None else step.factor)
         return step
 
 
-class Descent:
+class GradientStep:
     """One gradient step, on standardised columns, conjugate to the last and of the best length."""
 
     def __init__(self, problem: Problem) -> None:
-        self.solve: WeightedSolve
-        self.solve = self._diagonal = DiagonalSolve(problem)
+        self.solve = DiagonalSolve(problem)
         self._directions = Directions()
         self._factor = Factor.unknown(problem)
         self._measured: np.ndarray | None = None  # the rows on which the columns were standardised
 
     def step(self, model: np.ndarray, kept: np.ndarray, enough: float) -> Step:
-        solve = self._diagonal
-        problem = self.solve.problem
+        solve = self.solve
+        problem = solve.problem
         is_fresh = self._measured is not None and _is_stable(problem, kept, self._measured, 5 * _STABLE)
         solve.weights[:] = kept
         step = solve.step(model, RowTerm(GIVEN), self._factor if is_fresh else None)
@@ -93,21 +94,20 @@ class Hybrid(FullyCorrective):
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        self.descent = Descent(problem)
+        self.gradient_step = GradientStep(problem)
 
     def step(self, model: np.ndarray, kept: np.ndarray, enough: float) -> Step:
-        cheap = self.descent.solve
-        if self._last_kept is not None or _is_stable(cheap.problem, kept, cheap.weights, _STABLE):
-            return super().step(model, kept, enough)
-        self.solve.weights[:] = kept
-        step = self.descent.step(model, kept, enough)
-        if step.length <= enough:  # without noise, rounding keeps the set from ever being stable
-            return super().step(model, kept, enough)
-        return step
+        cheap = self.gradient_step.solve
+        if self._last_kept is None and not _is_stable(cheap.problem, kept, cheap.weights, _STABLE):
+            self.solve.weights[:] = kept
+            step = self.gradient_step.step(model, kept, enough)
+            if step.length > enough:  # without noise, rounding keeps the set from ever being stable
+                return step
+        return super().step(model, kept, enough)
 
 
 class Projection(FullyCorrective):
-    """CRR: add the least-squares fit, on all rows, of the kept residuals. Solves have the last word."""
+    """CRR: add the least-squares fit, on all rows, of the kept residuals. Full solves confirm the end."""
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
@@ -122,13 +122,13 @@ class Projection(FullyCorrective):
         return super().step(model, kept, enough)
 
 
-class Sparse:
+class SparseRefit:
     """A step of pursuit, towards the best `n_nonzero` columns."""
 
     def __init__(self, problem: Problem, n_nonzero: int) -> None:
         self._pursuit = Pursuit(problem)
         self._n_nonzero = n_nonzero
-        self.solve: WeightedSolve = self._pursuit.solve
+        self.solve = self._pursuit.solve
 
     def step(self, model: np.ndarray, kept: np.ndarray, enough: float) -> Step:
         return self._pursuit.step(model, kept, self._n_nonzero)
