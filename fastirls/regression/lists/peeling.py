@@ -113,7 +113,7 @@ class _Search:
         self._effort = effort
         self._rng = rng
         design = sample.frame.apply(sample.sample.X)
-        # Most rows may be garbage, so lower quartiles stand for medians, and far rows are shrunk before whitening.
+        # Most rows may be wild, so lower quartiles stand for medians, and far rows are shrunk before whitening.
         units = [_low_magnitude(column, 0.25) for column in design.T]
         distances = np.linalg.norm(design / units, axis=1)
         weights = np.minimum(3 * _low_magnitude(distances, 0.25) / distances, 1.0) ** 2

@@ -29,7 +29,7 @@ _GROSS_EXCESS = 2.5  # in log density; most of a group's rows must be predicted 
 _LONGEST_TAIL = 0.35  # of the rows, at each end of a binomial's linear predictor
 
 
-class Core(NamedTuple):
+class CoreFit(NamedTuple):
     """All rows and the searched ones, each without those that are cut off, and the fits to the second."""
 
     problem: Problem
@@ -54,9 +54,9 @@ def searched_rows(problem: Problem, rng: np.random.Generator) -> Problem:
     return problem.on_rows(chosen)
 
 
-def search(problem: Problem, few: Problem, spec: MixtureSpec, trimmed: np.ndarray | None) -> Core:
+def search(problem: Problem, few: Problem, spec: MixtureSpec, trimmed: np.ndarray | None) -> CoreFit:
     """Cut off up to three groups, or else a tail, as long as the rest gains enough from a fit of its own."""
-    core = Core(problem, few, compare(few, spec, trimmed))
+    core = CoreFit(problem, few, compare(few, spec, trimmed))
     fewest = max((1 - MOST_OUTSIDE) * few.total, 4 * few.n_params)
     for _ in range(3):
         if not core.few.total > fewest:
@@ -70,7 +70,7 @@ def search(problem: Problem, few: Problem, spec: MixtureSpec, trimmed: np.ndarra
     return core
 
 
-def _best_cut(core: Core, regions: Iterable[Region], fewest: float, trimmed: np.ndarray | None) -> Core | None:
+def _best_cut(core: CoreFit, regions: Iterable[Region], fewest: float, trimmed: np.ndarray | None) -> CoreFit | None:
     """The region whose own fit gains most, beyond the critical value, over the fit to all of the core."""
     problem, few, comparison = core
     fit = with_entropy(few, comparison).best
@@ -104,7 +104,7 @@ def _best_cut(core: Core, regions: Iterable[Region], fewest: float, trimmed: np.
         if gain - critical > best_margin:
             best = region, inner, own
             best_margin = gain - critical
-    return None if best is None else Core(problem.without(best[0].excluded(problem)), *best[1:])
+    return None if best is None else CoreFit(problem.without(best[0].excluded(problem)), *best[1:])
 
 
 def _may_cut(few: Problem, excluded: np.ndarray, fit: MixtureFit, is_isolated: bool) -> bool:

@@ -4,7 +4,7 @@ import numpy as np
 
 from ...._runtime.jit import helper
 from ....kernels._passes.elementary import exp, expm1, inlined, log, log1p
-from .links import LEAST_LOG_MEAN, Outcome, cloglog, fill_means, logit, power_link, probit
+from .links import LEAST_LOG_MEAN, Probability, cloglog, fill_means, logit, power_link, probit
 from .records import Constants, Distribution, LinkKind, Tile
 
 
@@ -104,12 +104,12 @@ def scale_derivatives(tile: Tile, i: int, factor: float) -> None:
 
 
 @inlined
-def _store_binomial(tile: Tile, i: int, y: float, outcomes: tuple[Outcome, Outcome]) -> None:
+def _store_binomial(tile: Tile, i: int, y: float, outcomes: tuple[Probability, Probability]) -> None:
     success, failure = outcomes
     loss = -y * success.log - (1 - y) * failure.log
     score = y * success.slope - (1 - y) * failure.slope
     observed = y * success.curvature + (1 - y) * failure.curvature
-    tile.means[i] = success.probability
+    tile.means[i] = success.value
     _store(tile, i, loss, score, observed, success.slope * failure.slope)
 
 

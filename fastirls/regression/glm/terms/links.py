@@ -13,10 +13,10 @@ from .records import Tile
 LEAST_LOG_MEAN = -600.0  # a smaller mean is rounded up to this, so that it can be divided by
 
 
-class Outcome(NamedTuple):
+class Probability(NamedTuple):
     """The probability of a success or of a failure, as a function of the linear predictor."""
 
-    probability: float
+    value: float
     log: float
     slope: float  # the absolute value of that log's derivative
     curvature: float  # minus its second derivative
@@ -38,43 +38,43 @@ def fill_means(power: float, values: np.ndarray, tile: Tile) -> None:
 
 
 @inlined
-def logit(eta: float, odds: float, log_larger: float) -> tuple[Outcome, Outcome]:
+def logit(eta: float, odds: float, log_larger: float) -> tuple[Probability, Probability]:
     """A success and a failure. `odds` is exp(-abs(eta)), and `log_larger` is -log(1 + odds)."""
     larger = 1 / (1 + odds)
     smaller = odds * larger
-    likely = Outcome(larger, log_larger, smaller, larger * smaller)
-    unlikely = Outcome(smaller, log_larger - abs(eta), larger, larger * smaller)
+    likely = Probability(larger, log_larger, smaller, larger * smaller)
+    unlikely = Probability(smaller, log_larger - abs(eta), larger, larger * smaller)
     return (likely, unlikely) if eta > 0 else (unlikely, likely)
 
 
 @inlined
-def probit(eta: float) -> tuple[Outcome, Outcome]:
+def probit(eta: float) -> tuple[Probability, Probability]:
     size = abs(eta)
     bell = exp(-size * size / 2)
     scaled_tail = erfcx(size * math.sqrt(0.5)) / 2
     smaller = bell * scaled_tail
     slope = bell / (math.sqrt(2 * math.pi) * (1 - smaller))
-    likely = Outcome(1 - smaller, log1p(-smaller), slope, slope * (slope + size))
+    likely = Probability(1 - smaller, log1p(-smaller), slope, slope * (slope + size))
     slope = 1 / (math.sqrt(2 * math.pi) * scaled_tail)
     curvature = slope * (slope - size) if size < 1e3 else 1.0  # its limit, where the difference is only rounding
-    unlikely = Outcome(smaller, log(scaled_tail) - size * size / 2, slope, curvature)
+    unlikely = Probability(smaller, log(scaled_tail) - size * size / 2, slope, curvature)
     return (likely, unlikely) if eta > 0 else (unlikely, likely)
 
 
 @inlined
-def cloglog(eta: float) -> tuple[Outcome, Outcome]:
+def cloglog(eta: float) -> tuple[Probability, Probability]:
     clipped = LEAST_LOG_MEAN if eta < LEAST_LOG_MEAN else -LEAST_LOG_MEAN if eta > -LEAST_LOG_MEAN else eta
     hazard = exp(clipped)
     mean = -expm1(-hazard)
     slope = hazard * exp(-hazard) / mean
-    success = Outcome(mean, log(mean) + min(eta - clipped, 0.0), slope, slope * (slope + hazard - 1))
-    return success, Outcome(1 - mean, -hazard, hazard, hazard)
+    success = Probability(mean, log(mean) + min(eta - clipped, 0.0), slope, slope * (slope + hazard - 1))
+    return success, Probability(1 - mean, -hazard, hazard, hazard)
 
 
 @inlined
-def power_link(power: float, mean: float, log_mean: float, slope: float) -> tuple[Outcome, Outcome]:
+def power_link(power: float, mean: float, log_mean: float, slope: float) -> tuple[Probability, Probability]:
     """The same, from what `fill_means` gives."""
     rest = -expm1(log_mean)
     rest_slope = slope * mean / rest
-    failure = Outcome(rest, log(rest), rest_slope, rest_slope * (rest_slope + (1 - power) * slope))
-    return Outcome(mean, log_mean, slope, power * slope * slope), failure
+    failure = Probability(rest, log(rest), rest_slope, rest_slope * (rest_slope + (1 - power) * slope))
+    return Probability(mean, log_mean, slope, power * slope * slope), failure
