@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import xlogy
 
+# Heuristics.
 LISTED = 0.75  # of min_share: a list goes so far down, since a group loses rows in its tails and to its neighbours
 SOUGHT = 0.25  # a search looks for shares this small at least, or it would take several groups for one
 
@@ -12,7 +13,7 @@ _WINDOW = 6  # strides
 
 
 def usual_copies(labels: np.ndarray) -> float:
-    """How often a label occurs, on average. Copies of a row are no more evidence than it is, but a pile of them is."""
+    """How often a label occurs, on average. Copies of a row are no more evidence than it is, but a point mass is."""
     counts = np.unique(labels, return_counts=True)[1]
     return float(np.minimum(counts, np.quantile(counts, 0.95, method="lower")).mean())
 
@@ -32,22 +33,22 @@ def dithered(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return np.asarray(values + steps[codes] * rng.uniform(-0.5, 0.5, len(values)))
 
 
-def peak_evidence(residuals: np.ndarray, bands: np.ndarray, n_free: float = 0) -> np.ndarray:
-    """For each band, the log likelihood ratio that residuals are denser within it than on either flank.
+def peak_evidence(residuals: np.ndarray, half_widths: np.ndarray, n_free: float = 0) -> np.ndarray:
+    """For each interval about 0, the log likelihood ratio that residuals are denser within it than on either flank.
 
-    A flank is half as wide as the band, or as wide, whichever shows more. `n_free` residuals within the band
+    A flank is half as wide as the interval, or as wide, whichever shows more. `n_free` residuals within the interval
     do not count, since a fit can always make so many vanish.
     """
     ordered = np.sort(residuals)
-    multiples = np.arange(1, 4)[:, None] * bands
+    multiples = np.arange(1, 4)[:, None] * half_widths
     above = np.searchsorted(ordered, multiples, "right")
     below = np.searchsorted(ordered, -multiples, "left")
     inside = np.maximum(above[0] - below[0] - n_free, 1e-9)
     flank = np.maximum(above[1:] - above[0], below[0] - below[1:])
-    chance = np.array([[2 / 3], [1 / 2]])  # of lying inside, if the density is flat
+    share = np.array([[2 / 3], [1 / 2]])  # of lying inside, if the density is flat
     total = inside + flank
-    ratios = xlogy(inside, inside / (total * chance)) + xlogy(flank, flank / (total * (1 - chance)))
-    return np.asarray(np.where(inside > total * chance, ratios, 0.0).max(0))
+    ratios = xlogy(inside, inside / (total * share)) + xlogy(flank, flank / (total * (1 - share)))
+    return np.asarray(np.where(inside > total * share, ratios, 0.0).max(0))
 
 
 def first_summit(contrasts: np.ndarray) -> int | None:

@@ -4,10 +4,14 @@ Density is measured on the scale asinh(z), which is linear in the core and logar
 wide, far group shows as well as a tight, near one. Scores are ascending throughout.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from .._runtime.jit import helper, kernel
+from .halves import SHORTEST_HALF, shortest_half
 
+# Heuristics, checked by `python -m benchmarks.accuracy mean`.
 _BIN = 0.1  # on that scale
 _N_BINS = 128
 _FIRST_BIN = 6
@@ -17,52 +21,61 @@ _SURE = 3.2
 _LIKELY = 2.0
 _HEAVY = 0.015  # of all scores
 _FEW = 12  # too few rows to make a peak: a wide gap must set them apart
-_INNOCENT_SKEW = 0.3
+_FREE_SKEW = 0.3  # up to here, skew does not count against a group
 _MOST_DISCOUNT = 3.0  # for skew, and for width
-# a group of this share is seldom a chance clump, so its width counts less.
+# A group of this share is seldom a chance clump, so its width counts less.
 _LARGE = 0.03
 _LARGE_DISCOUNT = 1.4
 
 
-@kernel
-def groups_at_ends(scores: np.ndarray, grain: float, least: float, fewest: int, most: int) -> np.ndarray:
-    """Look for a group of `fewest` to `most` scores at the top, and for one at the bottom.
+class End(NamedTuple):
+    """The group at one end of the scores. All fields are 0 if there is none."""
 
-    The first row holds the top group's separation, which is 0 unless it reaches `least`, the score at which to
-    cut it off, and its median's distance from that of all. The second is the same for the negated scores.
-    No spread is taken for less than `grain`.
+    separation: float  # in the other scores' standard deviations
+    limit: float  # the score at which to cut it off
+    distance: float  # between its median and theirs
+
+
+def top_group(values: np.ndarray, least: float) -> End:
+    """A minority at the top of these standardised distances, which may come in any order."""
+    return groups_at_ends(np.sort(values), 0.1, least, 1, len(values) // 2)[0]
+
+
+@kernel
+def groups_at_ends(scores: np.ndarray, grain: float, least: float, fewest: int, most: int) -> tuple[End, End]:
+    """A group of `fewest` to `most` scores at the top, and one at the top of the negated scores.
+
+    Its separation must reach `least`. No spread is taken for less than `grain`.
     """
     n = len(scores)
-    mirrored = np.empty(len(scores))
-    found = np.zeros((2, 3))
+    mirrored = np.empty(n)
     for i in range(n):
         mirrored[i] = -scores[n - 1 - i]
-    top = _first_apart(scores, grain, least, fewest, most)
-    bottom = _first_apart(mirrored, grain, least, fewest, most)
-    _describe(scores, n - bottom, top, grain, least, found[0])
-    _describe(mirrored, n - top, bottom, grain, least, found[1])
-    return found
+    low, high = shortest_half(scores, np.empty(0))
+    spread = max((high - low) / SHORTEST_HALF, grain)
+    top = _first_apart(scores, spread, grain, least, fewest, most)
+    bottom = _first_apart(mirrored, spread, grain, least, fewest, most)
+    return _end(scores, n - bottom, top, grain, least), _end(mirrored, n - top, bottom, grain, least)
 
 
 @helper
-def _describe(scores: np.ndarray, start: int, first: int, grain: float, least: float, out: np.ndarray) -> None:
+def _end(scores: np.ndarray, start: int, first: int, grain: float, least: float) -> End:
     n = len(scores)
-    separation = _separation(scores, start, first, grain) if start < first and first < n else 0.0
-    if separation >= least:
-        out[0] = separation
-        out[1] = scores[first - 1] / 2 + scores[first] / 2
-        out[2] = scores[(first + n) // 2] - scores[(start + first) // 2]
+    separation = _separation(scores, start, first, grain) if start < first < n else 0.0
+    if not separation >= least:
+        return End(0.0, 0.0, 0.0)
+    distance = scores[(first + n) // 2] - scores[(start + first) // 2]
+    return End(separation, scores[first - 1] / 2 + scores[first] / 2, distance)
 
 
 @helper
-def _first_apart(scores: np.ndarray, grain: float, least: float, fewest: int, most: int) -> int:
+def _first_apart(scores: np.ndarray, spread: float, grain: float, least: float, fewest: int, most: int) -> int:
     """Where the most distinct group at the top begins; len(scores) if there is none."""
     n = len(scores)
     centre = scores[len(scores) // 2]
-    spread = max(_spread(scores), grain)
     below = np.full(_N_BINS + 1, n)  # how many scores are under each edge
     for b in range(_N_BINS):
-        below[b] = _count_below(scores, centre + spread * np.sinh(_BIN * b))
+        below[b] = np.searchsorted(scores, centre + spread * np.sinh(_BIN * b))
     found = n
     best = 0.0
     refused = n
@@ -91,7 +104,7 @@ def _first_apart(scores: np.ndarray, grain: float, least: float, fewest: int, mo
 @helper
 def _plausible(scores: np.ndarray, first: int, grain: float, least: float) -> bool:
     """Whether scores[first:] lie apart, supposing that whatever is as far out below is a group too."""
-    start = _count_below(scores, 2 * scores[len(scores) // 2] - (scores[first - 1] + scores[first]) / 2)
+    start = np.searchsorted(scores, 2 * scores[len(scores) // 2] - (scores[first - 1] + scores[first]) / 2)
     return _separation(scores, start, first, grain) >= least
 
 
@@ -105,38 +118,20 @@ def _separation(scores: np.ndarray, start: int, first: int, grain: float) -> flo
     core = scores[start:first]
     size = len(scores) - first
     mean = core.sum() / len(core)
-    squares = cubes = 0.0
+    squares = 0.0
+    cubes = 0.0
     for i in range(len(core)):
         offset = core[i] - mean
         squares += offset * offset
         cubes += offset * offset * offset
     deviation = max(np.sqrt(squares / len(core)), grain)
     skew = cubes / len(core) / deviation**3
+    # The 10% and 90% quantiles of a Gaussian are 2.563 standard deviations apart.
     width = (scores[first + 9 * size // 10] - scores[first + size // 10]) / 2.563 / deviation
     is_large = size >= max(_LARGE * len(scores), _FEW)
-    discount = min(max(1 + skew - _INNOCENT_SKEW, 1.0), _MOST_DISCOUNT)
+    discount = min(max(1 + skew - _FREE_SKEW, 1.0), _MOST_DISCOUNT)
     discount *= min(max(0.8 * width, 1.0), _LARGE_DISCOUNT if is_large else _MOST_DISCOUNT)
     return float((scores[first + size // 2] - mean) / deviation / discount)
-
-
-@helper
-def _spread(scores: np.ndarray) -> float:
-    """From the shortest half; the standard deviation if the scores are Gaussian."""
-    half = len(scores) // 2
-    shortest = np.inf
-    for i in range(len(scores) - half):
-        shortest = min(shortest, scores[i + half] - scores[i])
-    return shortest / 1.349
-
-
-@helper
-def _count_below(scores: np.ndarray, limit: float) -> int:
-    low = 0
-    high = len(scores)
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (middle + 1, high) if scores[middle] < limit else (low, middle)
-    return low
 
 
 @helper

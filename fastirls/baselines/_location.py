@@ -9,7 +9,7 @@ from .._input.arrays import as_rows
 from .._iterate.driver import Run
 from .._stats.scales import NORMAL_MAD, location_and_spread
 from .._storage.rows import BLOCK_CELLS, Frame, Rows
-from ..estimation._ending import Outcome, table_fields
+from ..estimation._ending import FitOutcome, table_fields
 from ..estimation._input import Table, by_column, prepare, usual_reach
 from ..estimation._result import MeanResult
 
@@ -62,5 +62,5 @@ def as_result(
     if outliers is None:
         outliers = table.present & (distances > usual_reach(table.median(distances), len(mean)))
     weights = table.shares(table.present) if weights is None else weights
-    fields = table_fields(table, Outcome(Run(None, n_iter, True), weights, outliers), [distances])
+    fields = table_fields(table, FitOutcome(Run(None, n_iter, True), weights, outliers), [distances])
     return MeanResult(mean=mean, **fields)

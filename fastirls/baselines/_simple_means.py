@@ -11,7 +11,7 @@ from .._storage.rows import Frame
 from ..estimation._result import MeanResult
 from ._location import as_result, as_table, column_medians
 
-_FALSE_ALARM = 0.01  # the chance that pruning removes any row of a spherical Gaussian
+_FALSE_ALARM = 0.01  # the probability that pruning removes any row of a spherical Gaussian
 
 
 @entry_point

@@ -25,7 +25,7 @@ def contamination_bounds(contamination: float | None) -> Sequence[float]:
     return BOUNDS if contamination is None else [check_number("contamination", contamination, 0, 0.5)]
 
 
-class Outcome(NamedTuple):
+class FitOutcome(NamedTuple):
     """What a fit under one bound made of the rows. Nothing has been announced yet, except by the driver."""
 
     run: Run[Any]
@@ -55,7 +55,7 @@ class Outcome(NamedTuple):
         return {"weights": self.weights, "outliers": self.outliers, "n_iter": self.run.n_iter} | ending(flags)
 
 
-def judge(table: Table, run: Run[Any], weights: np.ndarray, flags: Flag = Flag.NONE) -> Outcome:
+def judge(table: Table, run: Run[Any], weights: np.ndarray, flags: Flag = Flag.NONE) -> FitOutcome:
     """The outliers are the rows with under a quarter of their share of the weight, and too many are flagged.
 
     Soft weights can spread the discarded mass over more rows than the bound allows, though that mass is
@@ -71,10 +71,10 @@ def judge(table: Table, run: Run[Any], weights: np.ndarray, flags: Flag = Flag.N
             outliers &= ratios < ratios[order[np.searchsorted(np.cumsum(table.counts[order]), allowed, side="right")]]
         else:
             flags = flags or Flag.TOO_MANY_OUTLIERS
-    return Outcome(run, weights, outliers, flags)
+    return FitOutcome(run, weights, outliers, flags)
 
 
-def table_fields(table: Table, outcome: Outcome, distances: Sequence[np.ndarray], **facts: Any) -> dict[str, Any]:
+def table_fields(table: Table, outcome: FitOutcome, distances: Sequence[np.ndarray], **facts: Any) -> dict[str, Any]:
     """A `MeanResult`'s fields, apart from the estimate. The rows' `distances`, of one kind or more, give `scores`."""
     fields = outcome.fields(table.counts, table.contamination, **facts)
     return fields | {"scores": _scores(table, distances, outcome.outliers), "_labels": table.labels}

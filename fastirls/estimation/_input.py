@@ -18,6 +18,7 @@ from .._storage.sparse import SparseRows
 
 Part = TypeVar("Part")
 
+# Heuristics.
 _SAMPLE_ROWS = 255, 2047  # the fewest and the most, unless the outliers are nearly half
 _FEW_ROWS = 128  # up to here, every group of neighbours can be tested
 

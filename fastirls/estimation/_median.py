@@ -9,10 +9,11 @@ from .._iterate.driver import Callback, Driver, Steps
 from .._runtime.settings import entry_point
 from .._stats.scales import magnitude_at, weighted_norm
 from .._storage.rows import Frame
-from ._ending import Outcome, table_fields
+from ._ending import FitOutcome, table_fields
 from ._input import Table, prepare, usual_reach
 from ._result import MeanResult
 
+# Heuristics, which affect only the speed.
 _DOMINANT = 0.02  # of all the weight: a row with more would make the plain steps crawl
 _CRAWLING = 0.3  # a pull that changes by less than this share in a step calls for a line search
 
@@ -70,7 +71,7 @@ def geometric_median(
     typical = magnitude_at(distances, table.counts, table.total / 2 + 1e-9)
     outliers = table.present & (distances > usual_reach(typical, table.rows.d))
     distances = np.where(table.present, distances, table.radii)
-    return MeanResult(mean=point, **table_fields(table, Outcome(run, weights, outliers), [distances]))
+    return MeanResult(mean=point, **table_fields(table, FitOutcome(run, weights, outliers), [distances]))
 
 
 def _weiszfeld(table: Table, point: np.ndarray, tol: float) -> Steps[tuple[np.ndarray, np.ndarray]]:

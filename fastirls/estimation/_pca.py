@@ -10,7 +10,7 @@ from .._ending import Flag
 from .._input.options import NanPolicy, Seed, as_generator, check_count
 from .._iterate.driver import Callback, Driver, Steps
 from .._runtime.settings import entry_point
-from .._stats.valleys import groups_at_ends
+from .._stats.valleys import top_group
 from .._storage.dense import DenseRows
 from .._storage.rows import Frame
 from ._covariance.mixture import FIRST_CLUSTER, edge
@@ -19,20 +19,21 @@ from ._covariance.search import final_fit, find_inliers
 from ._ending import announce_cut_group, contamination_bounds, judge, table_fields
 from ._input import Table, by_column, draw_among, fold_strips, prepare, survey
 from ._mean.spectrum import Space, Spectrum, euclidean_space
+from ._projection_pursuit import signed
 from ._result import PCAResult
 from ._standardise import column_units, is_far, limit_steps
 
+# Heuristics, checked by `python -m benchmarks.accuracy pca`.
 _BORDERLINE = 1e-5  # of the rows
 _SPARE = 2  # further components that are screened, since a cluster may hide just below the leading ones
 _FEWEST_SHARING = 8  # typical rows: a component with less than their distance from the span is not shared
 _ROWS_PER_AXIS = 5  # fewer cannot show an outlier
 _APART = 4.0  # standard deviations of the distances from the span, for a group beyond a valley
-_LEAST_SPREAD = 0.1  # of those distances, over their median
 _STEPS = 8.0  # times the median step of a mostly zero column; 0.4% of exponential steps are longer
 _ROUNDING = 1e-6  # of a distance: what its square, less the squares of its parts, may leave over
 
 
-class State(NamedTuple):
+class PCAState(NamedTuple):
     kept: np.ndarray
     spectrum: Spectrum
     flags: Flag
@@ -94,7 +95,7 @@ def robust_pca(
                 f"so at most {most} components"
             )
         space = euclidean_space(table, generator)
-        run = driver.run(_steps(table, space, k), lambda state: _signed(state.spectrum.vectors[:k]))
+        run = driver.run(_steps(table, space, k), lambda state: signed(state.spectrum.vectors[:k]))
         weights = table.shares(run.state.kept)
         outcome = judge(table, run, weights, run.state.flags)
         if not outcome.exceeds_bound:
@@ -116,7 +117,7 @@ def robust_pca(
         raise ValueError("the variance of X is beyond float64; rescale X")
     return PCAResult(
         mean=space.mean(spectrum.offset),
-        components=_signed(spectrum.vectors[:k]),
+        components=signed(spectrum.vectors[:k]),
         explained_variance=explained,
         explained_variance_ratio=variances / (column_variances.sum() or 1.0),
         score_distances=within,
@@ -126,11 +127,8 @@ def robust_pca(
     )
 
 
-def _steps(table: Table, space: Space, k: int) -> Steps[State]:
-    """The first fit leaves out the rows of large norm, but only as a start: they are judged like all others.
-
-    A fit that outliers have turned leaves honest rows off its span, so those are judged again once it has settled.
-    """
+def _steps(table: Table, space: Space, k: int) -> Steps[PCAState]:
+    """The first fit leaves out the rows of large norm, but only as a start: they are judged like all others."""
     d = table.rows.d
     judged = table.present
     rng = space.rng
@@ -141,10 +139,8 @@ def _steps(table: Table, space: Space, k: int) -> Steps[State]:
     column_grain = ties * column_scales
     # Mostly zero columns leave most rows at distance 0, though a few steps in one of them are ordinary.
     steps = _STEPS * column_grain * units.mostly_tied
-    unrejected = table.present.copy()
-    may_retry = True
     is_ordinary = table.radii * space.frame.factor[0] < steps.max()
-    kept = start = judged & (is_ordinary | ~is_far(table.radii, table.radii[table.sample], d))
+    kept = judged & (is_ordinary | ~is_far(table.radii, table.radii[table.sample], d))
     while True:
         spectrum = space.spectrum(table.shares(kept), min(k + _SPARE, d), 1e-3)
         along = space.project(spectrum.offset, spectrum.vectors[: k + _SPARE])
@@ -163,7 +159,6 @@ def _steps(table: Table, space: Space, k: int) -> Steps[State]:
             grain = np.linalg.norm(spectrum.vectors[:n_screened] * column_grain, axis=1)
             rejected, flags = _rejected(along[:n_screened].T, grain, table.counts * judged, k, table.contamination, rng)
             left &= ~rejected
-            unrejected &= ~(rejected & judged)
         if 2 * (table.counts @ left) < table.total or np.count_nonzero(left) <= k:
             left = kept
             flags = Flag.GROUP_KEPT
@@ -172,11 +167,8 @@ def _steps(table: Table, space: Space, k: int) -> Steps[State]:
         if is_settled and not np.array_equal(left, kept):
             kept = left
             spectrum = space.spectrum(table.shares(left), min(k + _SPARE, d), 1e-3)
-        is_retried = is_settled and may_retry and not flags and (start & unrejected & ~kept).any()
-        yield State(kept, spectrum, flags), is_settled and not is_retried
-        may_retry &= not is_retried
-        judged = unrejected.copy() if is_retried else left
-        kept = left
+        yield PCAState(kept, spectrum, flags), is_settled
+        judged = kept = left
 
 
 def _rounding(components: np.ndarray, column_variances: np.ndarray) -> np.ndarray:
@@ -219,9 +211,8 @@ def _off_span(across: np.ndarray, usual: np.ndarray, sample: np.ndarray, d: int)
     `usual` holds the distances of a sample of the kept rows, and `sample` those of a sample of all.
     """
     typical = float(np.median(usual)) or 1.0
-    ordered = np.sort(np.fmin(sample / typical, 1e6))
-    separation, limit, _ = groups_at_ends(ordered, _LEAST_SPREAD, _APART, 1, len(ordered) // 2)[0]
-    is_apart = (across > limit * typical) & (separation > 0)
+    group = top_group(np.fmin(sample / typical, 1e6), _APART)
+    is_apart = (across > group.limit * typical) & (group.separation > 0)
     return is_far(np.where(is_apart, across, across / 2), usual, d)
 
 
@@ -262,8 +253,3 @@ def _makes_component(coordinates: np.ndarray, group: np.ndarray, others: np.ndar
     values, vectors = np.linalg.eigh(centred.T * shares @ centred)
     offset = (np.average(coordinates[group > 0], 0, group[group > 0]) - mean) @ vectors[:, :-k]
     return bool(group.sum() / (group.sum() + others.sum()) * (offset @ offset) > values[-k:].mean())
-
-
-def _signed(vectors: np.ndarray) -> np.ndarray:
-    largest = np.take_along_axis(vectors, np.abs(vectors).argmax(1)[:, None], 1)
-    return np.asarray(vectors * np.sign(largest) + 0.0)

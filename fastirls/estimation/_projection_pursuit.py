@@ -2,20 +2,16 @@
 
 import numpy as np
 
-_N_STARTS = 8
-_STEPS = 4
 
+def skewed_directions(points: np.ndarray, *starts: np.ndarray) -> np.ndarray:
+    """Directions, as rows, that are turned towards the centred `points` (k x m) over one standard deviation out.
 
-def far_starts(points: np.ndarray) -> np.ndarray:
-    """The directions of some far ones among centred `points` (k x m), for groups from 0.2% to 30% of them."""
-    ranks = (points.shape[1] * np.geomspace(0.002, 0.3, _N_STARTS)).astype(int)
+    They start from any `starts`, and from eight far points, for groups from 0.2% to 30% of all. This is a heuristic.
+    """
+    ranks = (points.shape[1] * np.geomspace(0.002, 0.3, 8)).astype(int)
     farthest_first = np.argsort(-np.einsum("ij,ij->j", points, points))
-    return normalised(points[:, farthest_first[ranks]].T)
-
-
-def skewed_directions(points: np.ndarray, directions: np.ndarray) -> np.ndarray:
-    """Turn each row of `directions` towards the points that lie over one standard deviation out along it."""
-    for _ in range(_STEPS):
+    directions = normalised(np.vstack([points[:, farthest_first[ranks]].T, *starts]))
+    for _ in range(4):
         along = directions @ points
         along /= along.std(1)[:, None] + 1e-300
         pull = np.clip(along - 1, 0, 3) ** 2
@@ -27,3 +23,9 @@ def normalised(vectors: np.ndarray) -> np.ndarray:
     """The rows that are not 0, at length 1."""
     lengths = np.linalg.norm(vectors, axis=1)
     return np.asarray(vectors[lengths > 0] / lengths[lengths > 0, None])
+
+
+def signed(vectors: np.ndarray) -> np.ndarray:
+    """Each row with its largest entry positive."""
+    largest = np.take_along_axis(vectors, np.abs(vectors).argmax(1)[:, None], 1)
+    return np.asarray(vectors * np.sign(largest) + 0.0)

@@ -10,8 +10,10 @@ from .._storage.rows import Frame
 from ._input import Table, by_column
 
 _ROUNDING = 1e-13
+
+# Heuristics.
 _GAP = 3  # empty octaves of distance that set gross rows apart
-_RISE = 100.0  # or the rise in the octaves' pull on the mean, from its valley to its peak
+_RISE = 100.0  # or the rise in the octaves' influence on the mean, from its valley to its peak
 _OCTAVES = 64
 
 
@@ -20,7 +22,6 @@ class Units(NamedTuple):
     mostly_tied: np.ndarray  # a mask of the columns in which most cells equal the centre
     varies: np.ndarray  # a mask of those that are not constant
     has_one_step: np.ndarray  # a mask of those in which the cells that differ nearly all do so by about the unit
-    n_untied: np.ndarray  # how many of the sample's cells differ from the centre
 
 
 def column_units(table: Table) -> Units:
@@ -53,9 +54,7 @@ def column_units(table: Table) -> Units:
         units = np.where((units == 0) & (reach > _ROUNDING * np.abs(centre)), reach, units)
     varies = units > 0
     units = np.where(varies, units, np.where(centre != 0, np.abs(centre), 1.0))
-    return Units(
-        Frame(centre, 1 / np.clip(units, 1e-307, 1e307)), 2 * n_tied >= m, varies, has_one_step > 0, m - n_tied
-    )
+    return Units(Frame(centre, 1 / np.clip(units, 1e-307, 1e307)), 2 * n_tied >= m, varies, has_one_step > 0)
 
 
 def limit_steps(table: Table, units: Units) -> Frame:
@@ -76,11 +75,17 @@ def limit_steps(table: Table, units: Units) -> Frame:
     return Frame(centre, np.where(limited, np.clip(least, factor, 1e307), factor))
 
 
+def live_rows(table: Table, frame: Frame) -> np.ndarray:
+    """`not_gross` in a frame of standard units."""
+    return not_gross(table, table.rows.row_norms(frame), table.rows.d**0.5)
+
+
 def not_gross(table: Table, radii: np.ndarray, floor: float) -> np.ndarray:
     """A mask of the rows that could belong. No typical radius is taken for less than `floor`.
 
-    The pull of an octave of radii on the mean is its rows times their radius. In the tail of anything that has
-    a mean it falls. Rows are gross beyond a wide gap, or where it rises, as among errors of every magnitude.
+    Bin the radii by powers of 2. A bin's influence on the mean is its count times its radius, which falls in the
+    tail of any distribution that has a mean. Rows are gross beyond a wide gap, or where it rises, as among
+    errors of every magnitude.
     """
     unit = 2 * max(table.median(radii), floor)
     octaves = np.frexp(np.fmin(np.fmax(radii / unit, 0.5), 2.0**_OCTAVES))[1]
@@ -91,11 +96,11 @@ def not_gross(table: Table, radii: np.ndarray, floor: float) -> np.ndarray:
     if len(before_gap):
         counts = counts[: before_gap[0] + 2]
     sizes = 2.0 ** np.arange(len(counts))
-    pull = (counts + 1) * sizes
+    influence = (counts + 1) * sizes
     peak = int((counts * sizes).argmax())
     limit = sizes[-1] if len(before_gap) else 2.0**_OCTAVES
-    if peak > 1 and pull[peak] >= _RISE * pull[1:peak].min():
-        limit = sizes[1 + pull[1:peak].argmin()]
+    if peak > 1 and influence[peak] >= _RISE * influence[1:peak].min():
+        limit = sizes[1 + influence[1:peak].argmin()]
     return table.present & (radii < unit * limit)
 
 

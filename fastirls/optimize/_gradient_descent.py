@@ -12,17 +12,17 @@ from .._iterate.driver import Callback, Driver, Steps
 from .._runtime.settings import entry_point
 from ..estimation._ending import contamination_bounds
 from ._callbacks import PerRow, as_point
-from ._gradient_weights import GradientWeights, moments, weighted_mean
+from ._gradient_weights import DIVERGED, GradientWeights, moments, weighted_mean
 from ._lbfgs import LBFGS, step_length
 from ._plateau import is_on_plateau
 from ._result import OptimizationResult
 
+# Heuristics.
 _ROUNDING = 1e-14  # a gradient under this share of its first size is only rounding, as at an exact fit
-_DIVERGED = 1e12
 _PATIENCE = 15  # steps without a smaller gradient, after which x is taken to be at a kink
 
 
-class Iterate(NamedTuple):
+class DescentState(NamedTuple):
     x: np.ndarray
     rows: np.ndarray  # the gradients at x
     flags: Flag
@@ -105,7 +105,7 @@ def robust_gradient_descent(
 
 def _descend(
     gradients: PerRow, start: np.ndarray, weighting: GradientWeights, step_size: float | None, tol: float
-) -> Steps[Iterate]:
+) -> Steps[DescentState]:
     """Weigh the rows at every step until their mean is within its noise, then only once it has vanished."""
     x = start
     rows = gradients(x)
@@ -144,13 +144,13 @@ def _descend(
             is_stationary = is_stuck = False
 
         flags = Flag.NONE
-        if step_size is not None and sizes.max() > _DIVERGED * first_sizes.max():
+        if step_size is not None and sizes.max() > DIVERGED * first_sizes.max():
             flags = Flag.DIVERGED
         elif is_stuck and not is_stationary:
             flags = Flag.STALLED
         elif is_stationary and is_on_plateau(gradients, start, x, rows, weighting.weights):
             flags = Flag.PLATEAU
-        yield Iterate(x, rows, flags), bool(is_stationary or flags)
+        yield DescentState(x, rows, flags), bool(is_stationary or flags)
 
 
 def _quasi_newton_step(

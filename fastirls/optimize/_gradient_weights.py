@@ -1,6 +1,6 @@
 """Weights for the mean of per-row gradients, whose scale, shape and tails change at every step.
 
-While x moves, the rows that are far or in groups are cut. Where it stops, that cut must prove its worth.
+While x moves, the rows that are far or in groups are cut. Where it stops, a useless cut is undone.
 """
 
 from typing import Any
@@ -11,23 +11,25 @@ from scipy.special import ndtri
 from .._ending import Flag
 from .._iterate.driver import Run
 from .._stats.scales import weighted_norm
-from ..estimation._ending import DISCOUNTED, Outcome
+from ..estimation._ending import DISCOUNTED, FitOutcome
 from ..estimation._input import row_medians
 from ..estimation._mean.clusters import group_weights
 from ..estimation._mean.spectral import robust_weights
 from ._callbacks import PerRow
 from ._residuals import linear_steps, residual_sizes
 
+DIVERGED = 1e12  # a descent whose gradient has grown by this factor diverges
+
+# Heuristics. `python -m benchmarks.accuracy descent` measures them on clean tables.
 _FAR = 5.0  # a row is cut if its gradient is as long as a residual of 5 standard deviations makes it
-_OVERDRAFT = 2.5  # times `contamination` may be cut in groups, so that more corruption than stated shows
-_EARNED = 3.0  # the factor by which a cut must lower the gradients' variance along its own effect
+_GROUP_ALLOWANCE = 2.5  # times `contamination` may be cut in groups, so that more corruption than stated shows
+_VARIANCE_RATIO = 3.0  # the factor by which a cut must lower the gradients' variance along its own effect
 _SKEWED_TAIL = 14.0  # times the median gradient: how far the median of a cut tail of counts or amounts may lie
 _GROSS = 60.0  # times the median gradient: no such tail is taken back beyond this
 _STRETCHES = (2, 0.8), (8, 0.25)  # multiples of x, and the share that a classifier's median gradient falls to there
 _LEVERAGE = 4.0  # times the median gradient of the misclassified rows
 _HYSTERESIS = 0.3  # new weights must move the mean by this many standard errors
 _MOST_HYSTERESIS = 4.0
-_NEGLIGIBLE = 0.02  # a weight under this share of the largest becomes 0
 _FADED = 0.05  # a column's lower quartile over its median; a product of two normal variables has 0.33
 _COLLINEAR = 1e-10  # an eigenvalue of the gradients' correlations under this counts as 0
 _CLIP = 1e100
@@ -54,10 +56,9 @@ def weigh_rows(
     radii = np.sqrt(np.einsum("ji,ji->i", columns, columns))
     inlier_radius = np.quantile(radii, 1 - contamination, method="inverted_cdf")
     kept = radii <= inlier_radius * max(_FAR / ndtri(1 - contamination / 2), 2)
-    # A column that fades has rows at every order of magnitude, which would pass for groups.
-    if seeks_groups and (is_steady := np.equal(*count_carrying(rows))).any():
-        share = min(_OVERDRAFT * contamination, _MOST_CONTAMINATION)
-        kept &= group_weights(rows[:, is_steady], np.ones(len(rows)), share, np.random.default_rng(0)).weights > 0
+    if seeks_groups:
+        share = min(_GROUP_ALLOWANCE * contamination, _MOST_CONTAMINATION)
+        kept &= group_weights(rows, np.ones(len(rows)), share, np.random.default_rng(0)).weights > 0
     weights[present] = kept / np.count_nonzero(kept)
     return weights
 
@@ -77,7 +78,7 @@ def _standardised(values: np.ndarray, contamination: float) -> np.ndarray:
     scales = sizes[:, max(min(int((1 - contamination) * n), int(0.8 * n)) - 1, 0)].copy()
     for j, ascending in enumerate(sizes):
         untied = ascending[np.searchsorted(ascending, 0.0, side="right") :]
-        carrying = _carrying_cells(untied)
+        carrying = carrying_cells(untied)
         if len(untied) < n / 2 or len(carrying) < len(untied):
             scales[j] = 2 * np.median(carrying) if len(carrying) else 1.0
     scales[scales == 0] = 1.0
@@ -85,13 +86,7 @@ def _standardised(values: np.ndarray, contamination: float) -> np.ndarray:
     return np.clip(columns, -_CLIP, _CLIP, out=columns)
 
 
-def count_carrying(gradients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each column, how many cells are not 0, and how many of those have not faded."""
-    untied = [np.sort(sizes[sizes > 0]) for sizes in np.abs(gradients).T]
-    return np.array([len(cells) for cells in untied]), np.array([len(_carrying_cells(cells)) for cells in untied])
-
-
-def _carrying_cells(ascending: np.ndarray) -> np.ndarray:
+def carrying_cells(ascending: np.ndarray) -> np.ndarray:
     """Without the magnitudes that fade towards 0, if a quarter of them do, as they do far from a peak in a curve."""
     if len(ascending) < 8 or ascending[len(ascending) // 4] > _FADED * ascending[len(ascending) // 2]:
         return ascending
@@ -120,19 +115,19 @@ class GradientWeights:
         self._misfit = Flag.NONE  # how the rows contradict `variance`
         self.weights = np.empty(0)
 
-    def outcome(self, run: Run[Any], weights: np.ndarray, present: np.ndarray, flags: Flag = Flag.NONE) -> Outcome:
+    def outcome(self, run: Run[Any], weights: np.ndarray, present: np.ndarray, flags: Flag = Flag.NONE) -> FitOutcome:
         """Unless the descent has its own `flags`, they say how the rows contradict the options."""
         n = np.count_nonzero(present)
         outliers = present & (weights < DISCOUNTED / n)
         allowed = 1.1 * self._contamination * n + 1  # a cut takes a few inliers too
         if self._variance is None and np.count_nonzero(outliers) > allowed:
             flags = flags or Flag.TOO_MANY_OUTLIERS
-        return Outcome(run, weights, outliers, flags or self._misfit)
+        return FitOutcome(run, weights, outliers, flags or self._misfit)
 
     def readmit(self, x: np.ndarray, rows: np.ndarray) -> bool:
         """Where a descent has stopped, take back for good a cut that took only a tail. Returns whether it did.
 
-        Such a cut leaves much of the gradients' variance. Under a log link, whose honest gradients are skewed and
+        Such a cut leaves much of the gradients' variance. Under a log link, whose valid gradients are skewed and
         of unequal spread, a tail is known by its distance. A curve's first stop ends its soft weights instead.
         """
         if self._is_soft:
@@ -147,7 +142,7 @@ class GradientWeights:
         columns = _standardised(rows[kept], self._contamination)
         effect = columns.mean(1) - columns @ weights
         squares = np.square(effect / np.abs(effect).max() @ columns)
-        if not squares.mean() <= _EARNED * squares @ weights:
+        if not squares.mean() <= _VARIANCE_RATIO * squares @ weights:
             radii = np.linalg.norm(columns, axis=0)
             radii /= np.median(radii)
             if not (
@@ -197,7 +192,7 @@ class GradientWeights:
         return np.asarray(weights / weights.sum())
 
     def _by_leverage(self, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """A classifier's misclassified rows are honest, and without them x grows for ever. Only far ones are cut."""
+        """A classifier's misclassified rows are valid, and without them x grows for ever. Only far ones are cut."""
         kept = np.isfinite(rows).all(1)
         units = np.abs(rows[kept]).mean(0)
         wrong = kept & (_sizes(self._gradients.probe(8 * x), units) > _sizes(rows, units) / 2)
@@ -216,7 +211,6 @@ class GradientWeights:
     def update(self, x: np.ndarray, gradients: np.ndarray) -> bool:
         """Weigh the rows anew, by their `gradients` at x. Returns whether the weights changed."""
         fresh = self._fresh(x, gradients)
-        fresh = np.where(self._is_soft | (fresh > _NEGLIGIBLE * fresh.max()), fresh, 0.0)
         fresh /= fresh.sum()
         if len(self.weights):
             old = weighted_mean(gradients, self.weights)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+# Heuristics.
 _MEMORY = 30
 _FLATTENED = 0.5  # a step is long enough when the slope along it has shrunk to this share
 _MOST_TRIALS = 60

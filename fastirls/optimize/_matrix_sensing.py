@@ -11,21 +11,24 @@ from .._ending import Flag
 from .._input.options import NanPolicy, Seed, as_generator
 from .._iterate.driver import Callback, Driver, Steps
 from .._runtime.settings import entry_point
+from .._stats.halves import majority
 from .._stats.scales import NORMAL_MAD, Mixture, estimate_mixture, magnitude_at, smallest_rows
-from ..estimation._ending import Outcome, contamination_bounds
+from ..estimation._ending import FitOutcome, contamination_bounds
 from ..estimation._mean.reweighting import most_outliers
 from ..estimation._mean.spectral import robust_weights
+from ..estimation._projection_pursuit import signed
 from ..kernels import weighted_gram
 from ._measurements import Measurements
 from ._result import MatrixSensingResult
 
+# Heuristics.
 _POWER_STEPS = 12
 _MOST_STARTS = 6
 _MOST_TRIMMED_STEPS = 100
 _NO_SIGNAL = 0.5  # a fit whose residuals are this share of the size of y has explained nothing
 
 
-class Fit(NamedTuple):
+class FactorFit(NamedTuple):
     factor: np.ndarray
     residuals: np.ndarray
     kept: np.ndarray
@@ -83,7 +86,7 @@ def robust_matrix_sensing(
     generator = as_generator(rng)
     data = Measurements(A, y, rank, nan_policy)
 
-    def matrix_of(fit: Fit) -> np.ndarray:
+    def matrix_of(fit: FactorFit) -> np.ndarray:
         return np.asarray(fit.factor @ fit.factor.T * data.unit)
 
     for bound in contamination_bounds(contamination):
@@ -95,19 +98,18 @@ def robust_matrix_sensing(
             flags = Flag.NO_SIGNAL
         elif np.count_nonzero(outliers) > most_outliers(data.n_present, bound):
             flags = Flag.TOO_MANY_OUTLIERS
-        outcome = Outcome(run, fit.kept / np.count_nonzero(fit.kept), outliers, flags)
+        outcome = FitOutcome(run, fit.kept / np.count_nonzero(fit.kept), outliers, flags)
         if not outcome.exceeds_bound:
             break
     axes, lengths, _ = np.linalg.svd(fit.factor, full_matrices=False)
-    signs = np.sign(axes[np.abs(axes).argmax(0), np.arange(rank)])
     return MatrixSensingResult(
-        factor=axes * signs * lengths * data.unit**0.5,
+        factor=signed(axes.T).T * lengths * data.unit**0.5,
         scale=fit.scale * data.response_unit,
         **outcome.fields(data.present, bound, scale=fit.scale),
     )
 
 
-def _steps(data: Measurements, contamination: float, rng: np.random.Generator) -> Steps[Fit]:
+def _steps(data: Measurements, contamination: float, rng: np.random.Generator) -> Steps[FactorFit]:
     n_kept = max(data.n_present - int(np.ceil(contamination * data.n_present - 1e-9)), data.n_params + 1)
     n_kept = min(n_kept, int(np.count_nonzero(data.usable)))
     best = None
@@ -135,7 +137,7 @@ def _leave_saddle(data: Measurements, contamination: float, rng: np.random.Gener
 
 def _trimmed_descent(
     data: Measurements, factor: np.ndarray, weights: np.ndarray, n_kept: int
-) -> Generator[tuple[Fit, bool], None, Fit]:
+) -> Generator[tuple[FactorFit, bool], None, FactorFit]:
     """Steps on the smallest residuals: first among the rows that the start trusted, then among all."""
     trusted = weights > 0.25 * weights.max()
     for eligible, share in (trusted, 0.9), (data.usable, 1.0):
@@ -144,7 +146,7 @@ def _trimmed_descent(
         for _ in range(_MOST_TRIMMED_STEPS):
             residuals, jacobian = data.linearised(factor)
             kept = smallest_rows(np.where(eligible, residuals, np.inf), None, count) & data.usable
-            fit = Fit(factor, residuals, kept, float(np.sqrt(np.mean(residuals[kept] ** 2))))
+            fit = FactorFit(factor, residuals, kept, float(np.sqrt(np.mean(residuals[kept] ** 2))))
             if fit.scale <= data.rounding_level or fit.scale > 0.999 * last_scale:
                 break
             factor = _gauss_newton(data, fit, jacobian)
@@ -153,23 +155,23 @@ def _trimmed_descent(
     return fit
 
 
-def _refits(data: Measurements, fit: Fit) -> Steps[Fit]:
+def _refits(data: Measurements, fit: FactorFit) -> Steps[FactorFit]:
     """Least squares on the measurements that are likelier noise than outliers."""
     counts = data.usable.astype(np.float64)
-    majority = (int(np.count_nonzero(data.usable)) + data.n_params + 1) // 2
+    n_least = majority(counts.sum(), data.n_params)
     seen: set[bytes] = set()
     last_choice = b""
     while True:
         residuals, jacobian = data.linearised(fit.factor)
-        width = magnitude_at(residuals, counts, majority) / NORMAL_MAD
+        width = magnitude_at(residuals, counts, n_least) / NORMAL_MAD
         mixture = estimate_mixture(
-            residuals, counts, Mixture(0.0, width, n_inliers=majority), majority, data.n_params, data.rounding_level
+            residuals, counts, Mixture(0.0, width, n_inliers=n_least), n_least, data.n_params, data.rounding_level
         )
         kept = data.usable & (np.abs(residuals) <= (mixture.cutoff if mixture.scale else 1000 * data.rounding_level))
-        fit = Fit(fit.factor, residuals, kept, mixture.scale)
+        fit = FactorFit(fit.factor, residuals, kept, mixture.scale)
         moved = fit._replace(factor=_gauss_newton(data, fit, jacobian))
         is_still = _distance(fit, moved) <= max(
-            1e-3 * fit.scale * (data.n_params / majority) ** 0.5, data.rounding_level
+            1e-3 * fit.scale * (data.n_params / n_least) ** 0.5, data.rounding_level
         )
         choice = np.packbits(kept).tobytes()
         is_cycling = choice in seen and choice != last_choice
@@ -179,7 +181,7 @@ def _refits(data: Measurements, fit: Fit) -> Steps[Fit]:
         last_choice = choice
 
 
-def _gauss_newton(data: Measurements, fit: Fit, jacobian: np.ndarray) -> np.ndarray:
+def _gauss_newton(data: Measurements, fit: FactorFit, jacobian: np.ndarray) -> np.ndarray:
     """A Levenberg-Marquardt step that lowers the kept rows' sum of squares.
 
     The damping also covers the rotations of U, which change nothing.
@@ -198,5 +200,5 @@ def _gauss_newton(data: Measurements, fit: Fit, jacobian: np.ndarray) -> np.ndar
     return fit.factor
 
 
-def _distance(first: Fit, second: Fit) -> float:
+def _distance(first: FactorFit, second: FactorFit) -> float:
     return float(np.linalg.norm(first.factor @ first.factor.T - second.factor @ second.factor.T))

@@ -3,8 +3,9 @@
 import numpy as np
 
 from ._callbacks import PerRow
-from ._gradient_weights import count_carrying, count_collinear, moments
+from ._gradient_weights import carrying_cells, count_collinear, moments
 
+# Heuristics.
 _LEVEL = 1e-3  # a slope under this share of the first is level
 _FAR = 100.0  # times the size of the start
 
@@ -20,9 +21,9 @@ def is_on_plateau(gradients: PerRow, start: np.ndarray, x: np.ndarray, rows: np.
 
 def _lost_a_feature(rows: np.ndarray, weights: np.ndarray) -> bool:
     """Some parameter rests on the fading edge of the rows that were dropped, as when a peak is taken for outliers."""
-    n_dropped = np.count_nonzero((weights == 0) & np.isfinite(rows).all(1))
-    n_untied, n_carrying = count_carrying(rows[weights > 0])
-    return bool((2 * n_carrying < np.minimum(n_dropped, n_untied)).any())
+    n_dropped = int(np.count_nonzero((weights == 0) & np.isfinite(rows).all(1)))
+    columns = (np.sort(sizes[sizes > 0]) for sizes in np.abs(rows[weights > 0]).T)
+    return any(2 * len(carrying_cells(cells)) < min(n_dropped, len(cells)) for cells in columns)
 
 
 def _levels_off(gradients: PerRow, start: np.ndarray, x: np.ndarray, weights: np.ndarray) -> bool:

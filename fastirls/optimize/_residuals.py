@@ -1,6 +1,6 @@
 """The residuals of a least-squares curve, recovered from its gradients.
 
-A gradient is a residual times the curve's slopes. Its length cannot tell an outlier from an honest row on a peak.
+A gradient is a residual times the curve's slopes. Its length cannot tell an outlier from a valid row on a peak.
 But along a linear parameter, such as an amplitude, the gradient is r * f and its derivative is f**2, which give r.
 """
 
@@ -9,6 +9,7 @@ import numpy as np
 from .._stats.scales import NORMAL_MAD
 from ._callbacks import PerRow
 
+# Heuristics.
 _MOST_PARAMETERS = 30  # the search takes two calls for each
 _TOLERANCE = 1e-3  # leaves room for slopes that come from finite differences
 _CONCAVE = 0.02  # the share of the rows that must bend downwards

@@ -12,12 +12,10 @@ from .._iterate.driver import Callback, Driver, Steps
 from .._runtime.settings import entry_point
 from .._stats.scales import weighted_norm
 from ..estimation._ending import contamination_bounds
+from ..kernels._eigen import krylov
 from ._callbacks import PerRow, as_point
-from ._gradient_weights import GradientWeights, weigh_rows, weighted_mean
-from ._lanczos import top_pair
+from ._gradient_weights import DIVERGED, GradientWeights, weigh_rows, weighted_mean
 from ._result import SecondOrderResult
-
-_DIVERGED = 1e12
 
 
 class Limits(NamedTuple):
@@ -27,7 +25,7 @@ class Limits(NamedTuple):
     curvature_tol: float
 
 
-class Iterate(NamedTuple):
+class SecondOrderState(NamedTuple):
     x: np.ndarray
     present: np.ndarray
     curvature: float = np.nan
@@ -57,7 +55,7 @@ def robust_second_order(
     While the robust mean gradient is longer than `gradient_tol`, it steps against it. Then it seeks the most
     negative curvature; if that is below ``-curvature_tol``, it steps along it, to a random side, and goes on.
     Curvature comes from Lanczos steps on robust means of Hessian-vector products, each weighed anew, because
-    at a saddle the gradients say nothing about who is lying. No Hessian is stored.
+    at a saddle the gradients say nothing about which rows are corrupt. No Hessian is stored.
 
     It has the limits of `robust_gradient_descent`, in the products too. The tolerances must exceed the error
     of those means: about the inliers' deviation times ``contamination + sqrt(len(x) / n)``.
@@ -132,7 +130,7 @@ def _steps(
     weighting: GradientWeights,
     limits: Limits,
     rng: np.random.Generator,
-) -> Steps[Iterate]:
+) -> Steps[SecondOrderState]:
     """Algorithm 1 of Cheng (2024): a gradient step while the gradient is long, and else one of negative curvature."""
     least_length = np.inf
     while True:
@@ -142,28 +140,31 @@ def _steps(
         present = np.isfinite(rows).all(1)
         length = weighted_norm(gradient, None)
         least_length = min(least_length, max(length, limits.gradient_tol))
-        if length > _DIVERGED * least_length:
-            yield Iterate(x, present, flags=Flag.DIVERGED), True
+        if length > DIVERGED * least_length:
+            yield SecondOrderState(x, present, flags=Flag.DIVERGED), True
             return
         if length > limits.gradient_tol:
             x = x - gradient / limits.gradient_lipschitz
         elif not weighting.readmit(x, rows):
             curvature, direction = least_curvature(x)
             if curvature >= -limits.curvature_tol:
-                yield Iterate(x, present, curvature), True
+                yield SecondOrderState(x, present, curvature), True
                 return
             x = x + rng.choice([-1, 1]) * 2 * curvature / limits.hessian_lipschitz * direction
-        yield Iterate(x, present), False
+        yield SecondOrderState(x, present), False
 
 
 def _least_curvature(
     products: PerRow, x: np.ndarray, contamination: float, limits: Limits, rng: np.random.Generator
 ) -> tuple[float, np.ndarray]:
-    def negated(vector: np.ndarray) -> np.ndarray:
+    shift = 2 * limits.gradient_lipschitz  # shift - Hessian is positive definite, and its top eigenvector is sought
+
+    def times_hessian(vector: np.ndarray) -> np.ndarray:
         rows = products(x, vector)
-        return -weighted_mean(rows, weigh_rows(rows, contamination))
+        return weighted_mean(rows, weigh_rows(rows, contamination))
 
     # Enough Lanczos steps to resolve half the tolerance, from a random start.
     n_steps = 10 + int((limits.gradient_lipschitz / limits.curvature_tol) ** 0.5 * np.log(100 * len(x)) / 2)
-    direction = top_pair(negated, rng.standard_normal(len(x)), min(n_steps, 300))[1]
-    return float(-direction @ negated(direction)), direction
+    start = rng.standard_normal((1, len(x)))
+    vectors = krylov(lambda block: shift * block - times_hessian(block[0]), start, 1, 1e-6, min(n_steps, 300))[1]
+    return float(vectors[0] @ times_hessian(vectors[0])), vectors[0]

@@ -37,6 +37,6 @@ def test_the_s_scale_solves_its_equation():
 def test_a_group_beyond_a_valley_is_found_and_a_tail_is_not():
     scores = np.sort(np.append(ALONG, 9 + 0.3 * ALONG[:80]))
     (separation, limit, distance), bottom = groups_at_ends(scores, 0.1, 4.0, 1, 200)
-    assert np.count_nonzero(scores > limit) == 80 and not bottom.any()
+    assert np.count_nonzero(scores > limit) == 80 and not any(bottom)
     assert_allclose([separation, distance], 9, rtol=0.1)
-    assert not groups_at_ends(np.sort(np.exp(ALONG)), 0.1, 4.0, 1, 200).any()
+    assert not np.any(groups_at_ends(np.sort(np.exp(ALONG)), 0.1, 4.0, 1, 200))

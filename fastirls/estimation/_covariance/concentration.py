@@ -7,7 +7,7 @@ Driessen, 1999).
 import numpy as np
 
 from .._input import draw_among, row_medians
-from .sample import Sample
+from .sample import DistinctRows
 
 RIDGE = 1e-11  # of a column's second moment: enough to outweigh the rounding of the sums
 _BATCH_CELLS = 2**18
@@ -46,7 +46,7 @@ def fit_subsets(cells: np.ndarray, subsets: np.ndarray, grain: np.ndarray) -> tu
     return squares, log_determinants
 
 
-def concentrate(sample: Sample, squares: np.ndarray, h: float, n_steps: int) -> tuple[np.ndarray, np.ndarray]:
+def concentrate(sample: DistinctRows, squares: np.ndarray, h: float, n_steps: int) -> tuple[np.ndarray, np.ndarray]:
     """C-steps from each row of `squares`. Returns the distinct ends' squares and log determinants, the least first."""
     log_determinants = np.full(len(squares), np.inf)
     for _ in range(n_steps):
@@ -59,7 +59,7 @@ def concentrate(sample: Sample, squares: np.ndarray, h: float, n_steps: int) -> 
     return squares, log_determinants
 
 
-def deterministic_starts(sample: Sample, rng: np.random.Generator) -> np.ndarray:
+def deterministic_starts(sample: DistinctRows, rng: np.random.Generator) -> np.ndarray:
     """Squared distances under crude robust scatters, after Hubert, Rousseeuw and Verdonck (2012).
 
     Each scatter gives only its axes. Along those, the centre is the median and the scale is the MAD.
@@ -68,7 +68,7 @@ def deterministic_starts(sample: Sample, rng: np.random.Generator) -> np.ndarray
     radii = np.linalg.norm(few, axis=1)
     signs = few / np.maximum(radii, 1e-150)[:, None]
     starts = []
-    for crude in np.tanh(few), signs, few[radii <= np.median(radii)]:
+    for crude in signs, np.tanh(few), few[radii <= np.median(radii)]:
         axes = np.linalg.eigh(crude.T @ crude)[1].T
         along = axes @ few.T
         centre = row_medians(along)[:, None]
@@ -77,7 +77,7 @@ def deterministic_starts(sample: Sample, rng: np.random.Generator) -> np.ndarray
     return np.array(starts)
 
 
-def elemental_starts(sample: Sample, count: int, rng: np.random.Generator) -> np.ndarray:
+def elemental_starts(sample: DistinctRows, count: int, rng: np.random.Generator) -> np.ndarray:
     """Squared distances under the fits of random subsets of d + 1 rows."""
     m, d = sample.cells.shape
     waits = rng.exponential(size=(count, m)) / sample.counts  # the first to arrive are a draw without replacement

@@ -31,8 +31,8 @@ def robust_covariance(
 ) -> CovarianceResult:
     """The mean and covariance of the rows of X that belong together, and every row's distance from them.
 
-    It maximises one penalised likelihood over the rows' labels. Honest rows are multivariate t, so they may have
-    heavy tails, some skew, ties and binary columns. Each outlier pays a price. A cluster of them, or rows with one
+    It maximises one penalised likelihood over the rows' labels. Inliers are multivariate t, so they may have
+    heavy tails, some skew, ties and binary columns. Each outlier has a penalty. A cluster of them, or rows with one
     bad cell each, need a valley between them and the rest. So it finds a tight cluster whose Mahalanobis distances
     are ordinary, which `mcd_covariance` does not, and clean data give ``np.cov``. Units, origin and row order do
     not matter.

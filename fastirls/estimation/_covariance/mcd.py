@@ -10,22 +10,24 @@ from ..._ending import Flag
 from ..._input.options import NanPolicy, Seed, as_generator, check_flag, check_number
 from ..._iterate.driver import Callback, Driver, Steps
 from ..._runtime.settings import entry_point
+from ..._stats.halves import majority
 from ..._storage.rows import Frame
-from .._ending import Outcome
+from .._ending import FitOutcome
 from .._input import Table
 from .._result import CovarianceResult
-from .._standardise import column_units, not_gross
+from .._standardise import column_units, live_rows
 from .._whitening import Ellipsoid, fit_ellipsoid
 from .concentration import concentrate, deterministic_starts, elemental_starts, fit_subsets, nearest
 from .mixture import INLIER, SCATTERED, Labelling, fit_metric, run_em
 from .proposals import cores
 from .report import in_units, report, tall_table
-from .sample import Points, Sample, draw_sample
+from .sample import DistinctRows, Points, draw_sample
 
 COVERAGE = 0.975  # of Gaussian rows: those within the cutoff
 # Of `small_sample_factor`, fitted by `python -m benchmarks.accuracy.mcd_constants`.
 _RAW = 28.357, 1.636, 0.924, 0.536, 1.155
 _REWEIGHTED = 22.646, 1.12, 0.949, 0.551, 1.102
+# As in FAST-MCD.
 _SMALL = 600  # rows: up to here, every start sees all of them
 _N_FINALISTS = 10
 
@@ -84,11 +86,11 @@ def mcd_covariance(
     table = tall_table(X, sample_weight, nan_policy, 0.45 if share is None else min(share, 0.45), generator)
     d = table.rows.d
     frame = column_units(table).frame
-    live = not_gross(table, table.rows.row_norms(frame), d**0.5)
+    live = live_rows(table, frame)
     if 2 * (table.counts @ live) < table.total:  # among few rows, the far ones may hold most of the weight
         live = table.present & ~live
     n = round(table.total, 6)
-    h = (n + d + 1) // 2 if share is None else max(n - int(share * n + 1e-9), (n + d + 1) // 2)
+    h = majority(n, d) if share is None else max(n - int(share * n + 1e-9), majority(n, d))
     coverage = min(h / float(table.counts @ live), 1.0)  # of the live rows
 
     sample = draw_sample(table, frame, live, max(2000, 10 * d), generator)
@@ -105,7 +107,7 @@ def mcd_covariance(
         ellipsoid = _consistent(table, frame, subset, COVERAGE, small_sample_factor(n, d, h, _REWEIGHTED))
         distances = ellipsoid.distances(table.rows, frame)
 
-    outcome = Outcome(run, subset / subset.sum(), table.present & (distances > cutoff(ellipsoid.rank)))
+    outcome = FitOutcome(run, subset / subset.sum(), table.present & (distances > cutoff(ellipsoid.rank)))
     if share is not None and _is_under_trimmed(sample, float(points.counts.sum()) / n, share, generator):
         outcome = outcome._replace(flags=Flag.GROUP_KEPT)
     return report(table._replace(contamination=share or 0.0), frame, ellipsoid, distances, nan_policy, outcome)
@@ -136,7 +138,7 @@ def _consistent(table: Table, frame: Frame, subset: np.ndarray, coverage: float,
 
 
 def _search(
-    table: Table, frame: Frame, live: np.ndarray, sample: Sample, coverage: float, rng: np.random.Generator
+    table: Table, frame: Frame, live: np.ndarray, sample: DistinctRows, coverage: float, rng: np.random.Generator
 ) -> np.ndarray:
     """The best subset of the sample, as weights for the table's rows."""
     d = table.rows.d
@@ -165,7 +167,7 @@ def _search(
     return weights
 
 
-def _subset_size(sample: Sample, coverage: float) -> float:
+def _subset_size(sample: DistinctRows, coverage: float) -> float:
     total = float(sample.counts.sum())
     return min(max(round(coverage * total), sample.cells.shape[1] + 1), total)
 
@@ -182,7 +184,7 @@ def _c_steps(points: Points, subset: np.ndarray, h: float) -> Steps[np.ndarray]:
         last = metric.log_volume
 
 
-def _is_under_trimmed(sample: Sample, live_share: float, contamination: float, rng: np.random.Generator) -> bool:
+def _is_under_trimmed(sample: DistinctRows, live_share: float, contamination: float, rng: np.random.Generator) -> bool:
     """Whether more rows lie apart than were trimmed. They would mask themselves, so the mixture judges."""
     share = 0.0
     if (core := next(cores(sample, rng), None)) is not None:

@@ -1,8 +1,8 @@
-"""The likelihood that tells honest rows from outliers, and the classification EM that climbs it.
+"""The likelihood that tells inliers from outliers, and the classification EM that maximises it.
 
-Honest rows are multivariate t, and each is judged by the fit to the others. Outliers pay a price. They are
-scattered beyond the edge of the honest rows, or honest but for one cell, or in clusters that are spherical in the
-honest rows' metric. Each row counts in its likeliest part only, so a doubtful split of the rows pays its entropy
+Inliers are multivariate t, and each is judged by the fit to the others. Outliers are penalised. They are
+scattered beyond the edge of the inliers, or inliers but for one cell, or in clusters that are spherical in the
+inliers' metric. Each row counts in its likeliest part only, so a doubtful split of the rows is penalised by its entropy
 (Biernacki, Celeux and Govaert, 2000).
 """
 
@@ -13,7 +13,7 @@ from scipy.linalg.lapack import dtrtri
 from scipy.special import chdtri, fdtri, gammaln
 
 from ..._stats.scales import middle_value
-from ..._stats.valleys import groups_at_ends
+from ..._stats.valleys import top_group
 from ...kernels._eigen import centred
 from .._whitening import models_about, squared_lengths, weighted_mean, worst_cells
 from .concentration import RIDGE
@@ -22,13 +22,13 @@ from .sample import Points
 INLIER, SCATTERED, BAD_CELL, FIRST_CLUSTER = range(4)  # labels
 FREEDOMS = np.array([4, 6, 10, 20, 50, 1000.0])  # of the t; the last stands for the Gaussian
 
-# The model's priors. `python -m benchmarks.accuracy priors` shows what changing each one does.
+# The model's priors, chosen on the accuracy suite. `python -m benchmarks.accuracy priors` varies each one.
 OUTLIER_PENALTY = 1.0  # nats for each outlier
 TAIL_PENALTY = 50.0  # nats, over the degrees of freedom
 CLUSTER_ODDS = 10.0  # the least median log odds of a cluster's rows
 NARROW_ODDS = 5.0  # the same for a narrow cluster beyond an empty valley
 GAUSSIAN_ODDS = 2.0  # and for a large, narrow one beside Gaussian rows, where skew cannot explain it
-NARROW = 1.25  # the most variance of a narrow cluster, over that of the honest rows
+NARROW = 1.25  # the most variance of a narrow cluster, over that of the inliers
 VALLEY = 4.0  # only 1 / VALLEY as many rows as a cluster has may lie within 1 / VALLEY of its log odds of its border
 REMOTE = 5.0  # edges, beyond which scattered rows may share directions
 TIGHTEST = 0.01  # the least variance of a cluster
@@ -47,7 +47,7 @@ class Labelling(NamedTuple):
     labels: np.ndarray
     weights: np.ndarray  # of the t's M-step; 0 for an outlier
     log_likelihood: float = -np.inf
-    distances: np.ndarray = np.empty(0)  # from the honest rows, in edges
+    distances: np.ndarray = np.empty(0)  # from the inliers, in edges
 
     @classmethod
     def start(cls, labels: np.ndarray) -> "Labelling":
@@ -55,7 +55,7 @@ class Labelling(NamedTuple):
 
 
 class Metric(NamedTuple):
-    """The honest rows' centre and scatter."""
+    """The inliers' centre and scatter."""
 
     mean: np.ndarray
     whitener: np.ndarray
@@ -75,7 +75,7 @@ def fit_metric(points: Points, weights: np.ndarray) -> Metric:
 
 
 def run_em(points: Points, state: Labelling, contamination: float, seen: set[bytes]) -> Labelling:
-    """Refit and relabel in turn, until nothing changes. Stops short at labels that another climb has `seen`."""
+    """Refit and relabel in turn, until nothing changes. Stops short at labels that another run has `seen`."""
     path = set()
     for step in range(_MOST_STEPS):
         if (key := state.labels.astype(np.int8).tobytes()) in seen:
@@ -84,23 +84,15 @@ def run_em(points: Points, state: Labelling, contamination: float, seen: set[byt
         path.add(key)
         last = state
         state = relabel(points, state, np.minimum(points.counts, 1), contamination, step % 4 == 3)
-        if state.log_likelihood == -np.inf or has_settled(last, state):
+        is_level = abs(state.log_likelihood - last.log_likelihood) < 0.05 + 1e-4 * len(state.labels)
+        if state.log_likelihood == -np.inf or (is_level and np.array_equal(last.labels, state.labels)):
             break
     seen |= path
     return state
 
 
-def has_settled(last: Labelling, state: Labelling) -> bool:
-    tolerance = 0.05 + 1e-4 * len(state.labels)
-    return np.array_equal(last.labels, state.labels) and abs(state.log_likelihood - last.log_likelihood) < tolerance
-
-
 def relabel(
-    points: Points,
-    state: Labelling,
-    left_out: np.ndarray | float,
-    contamination: float,
-    is_strict: bool = False,
+    points: Points, state: Labelling, left_out: np.ndarray | float, contamination: float, is_strict: bool = False
 ) -> Labelling:
     """One step: fit each part to its rows, and give each row to its likeliest part.
 
@@ -134,7 +126,7 @@ def relabel(
         others = log_t(squares - cell_squares, d - 1, uncertain[choice], scale) - log_volumes
         cells = _bad_cells(columns, np.log(residuals), counts * (labels == BAD_CELL), left_out, d)
         parts[BAD_CELL] = log_prior + others + cells - np.log(4 * cell_squares) / 2
-    price = TAIL_PENALTY / FREEDOMS[choice]
+    penalty = TAIL_PENALTY / FREEDOMS[choice]
     clusters = [label for label in range(FIRST_CLUSTER, len(sizes)) if sizes[label] >= 3]
     variances = np.zeros(len(sizes))
     for label in clusters:
@@ -142,18 +134,20 @@ def relabel(
         density, variances[label] = _cluster(points, metric, members, left_out)
         parts[label] = log_prior + np.log(sizes[label]) + density
         # A cluster's first row has no others to predict it.
-        price += max(members @ (density - np.maximum(scattered, parts[INLIER])) / sizes[label], 0)
+        penalty += max(members @ (density - np.maximum(scattered, parts[INLIER])) / sizes[label], 0)
 
     chosen = parts.argmax(0)
-    log_likelihood = float(counts @ parts.max(0)) - price
+    log_likelihood = float(counts @ parts.max(0)) - penalty
     if is_strict or np.array_equal(chosen, labels):
         is_gaussian = choice == len(FREEDOMS) - 1 and metric.blur < 0.5  # ties make light tails too
         is_narrow = variances <= NARROW * (counts * (labels == INLIER)) @ squares / sizes[INLIER] / d
         for label in clusters:
-            if not _stands(parts[label] - parts[INLIER], counts, chosen == label, d, is_narrow[label], is_gaussian):
+            if not _is_separate(
+                parts[label] - parts[INLIER], counts, chosen == label, d, is_narrow[label], is_gaussian
+            ):
                 chosen[chosen == label] = SCATTERED
                 log_likelihood = np.nan
-        if (chosen == BAD_CELL).any() and not _cells_stand(residuals, counts, chosen, contamination):
+        if (chosen == BAD_CELL).any() and not _cells_are_separate(residuals, counts, chosen, contamination):
             chosen[chosen == BAD_CELL] = SCATTERED
             log_likelihood = np.nan
     freedom = uncertain[choice]
@@ -212,12 +206,11 @@ def _bad_cells(
     return np.where(log_residuals > 0, np.log(in_column) + _log_radial(log_residuals, members), -np.inf)
 
 
-def _cells_stand(residuals: np.ndarray, counts: np.ndarray, labels: np.ndarray, contamination: float) -> bool:
+def _cells_are_separate(residuals: np.ndarray, counts: np.ndarray, labels: np.ndarray, contamination: float) -> bool:
     """Whether the bad cells are more than a skewed column's tail: they are few enough, and lie beyond a valley."""
     if counts @ (labels != INLIER) > 1.1 * contamination * counts.sum():
         return False
-    ordered = np.sort(residuals[(counts > 0) & ((labels == INLIER) | (labels == BAD_CELL))])
-    return bool(groups_at_ends(ordered, 0.1, CELLS_APART, 1, len(ordered) // 2)[0, 0])
+    return bool(top_group(residuals[(counts > 0) & np.isin(labels, [INLIER, BAD_CELL])], CELLS_APART).separation)
 
 
 def _scattered(
@@ -263,10 +256,10 @@ def _cluster(
     return log_t(squares, d, min(d * (size - 1), 1000), variance) - metric.log_volume, float(variance)
 
 
-def _stands(
+def _is_separate(
     log_odds: np.ndarray, counts: np.ndarray, members: np.ndarray, d: int, is_narrow: bool, is_gaussian: bool
 ) -> bool:
-    """Whether a cluster is far likelier than the honest part for its rows, and a valley lies between them."""
+    """Whether a cluster is far likelier than the inliers' part for its rows, and a valley lies between them."""
     size = counts @ members
     if not size:
         return True

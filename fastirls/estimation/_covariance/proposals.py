@@ -1,4 +1,4 @@
-"""Labellings that are worth climbing from. None is trusted: the likelihood decides."""
+"""Labellings that are worth running EM from. None is trusted: the likelihood decides."""
 
 from collections.abc import Iterator
 
@@ -6,29 +6,33 @@ import numpy as np
 
 from ..._stats.valleys import groups_at_ends
 from .._input import draw_among
-from .._projection_pursuit import far_starts, normalised, skewed_directions
+from .._projection_pursuit import skewed_directions
 from .concentration import concentrate, deterministic_starts, nearest
 from .mixture import BAD_CELL, FIRST_CLUSTER, INLIER, REMOTE, SCATTERED, Labelling, fit_metric
-from .sample import Sample
+from .sample import DistinctRows
 
-_N_SEEDS = 100  # rows that are tried as the centre of a dense spot: one in a 3% cluster with a chance of 95%
+# Heuristics.
+_N_SEEDS = 100  # rows that are tried as the centre of a dense spot: one in a 3% cluster with a probability of 95%
 _MOST_VALLEYS = 3
 _SEPARATION = 3.0  # standard deviations, for a valley to be proposed
 
 
-def cores(sample: Sample, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    """Labels that keep a tight half of the rows, with the others as bad cells and as three clusters."""
+def cores(sample: DistinctRows, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """Labels that keep a tight half of the rows, with the others as bad cells and as three clusters.
+
+    It comes from the spatial sign covariance. Further starts gain nothing on the accuracy suite.
+    """
     d = sample.cells.shape[1]
     h = max((sample.counts.sum() + d + 1) // 2, d + 3)
     if h >= sample.counts.sum():
         return
-    squares = concentrate(sample, deterministic_starts(sample, rng), h, 4)[0]
-    for core in nearest(squares, sample.counts, h):
-        yield np.where(core > 0, INLIER, BAD_CELL)
-        yield split(sample, np.where(core > 0, INLIER, SCATTERED))
+    squares = concentrate(sample, deterministic_starts(sample, rng)[:1], h, 4)[0]
+    is_core = nearest(squares, sample.counts, h)[0] > 0
+    yield np.where(is_core, INLIER, BAD_CELL)
+    yield split(sample, np.where(is_core, INLIER, SCATTERED))
 
 
-def split(sample: Sample, labels: np.ndarray) -> np.ndarray:
+def split(sample: DistinctRows, labels: np.ndarray) -> np.ndarray:
     """The scattered rows as new clusters, found by halving the largest along its long axis, twice."""
     first = max(labels.max() + 1, FIRST_CLUSTER)
     white = _white(sample, labels == INLIER)
@@ -42,31 +46,31 @@ def split(sample: Sample, labels: np.ndarray) -> np.ndarray:
     return labels
 
 
-def fewer_outliers(sample: Sample, state: Labelling) -> Iterator[np.ndarray]:
-    """The labels of `state`, with its nearer scattered rows honest again.
+def fewer_outliers(sample: DistinctRows, state: Labelling) -> Iterator[np.ndarray]:
+    """The labels of `state`, with its nearer scattered rows as inliers again.
 
-    Rows in a trail hold each other out, so no single one can return. Those that stay out may form clusters then.
+    Nearby rejected rows fit only if readmitted together, so they are proposed as a group. The rest may form clusters.
     """
     scattered = state.labels == SCATTERED
-    if scattered.any() and (nearest := state.distances[scattered].min()) < REMOTE:
-        labels = np.where(scattered & (state.distances < 2 * nearest), INLIER, state.labels)
+    if scattered.any() and (least := state.distances[scattered].min()) < REMOTE:
+        labels = np.where(scattered & (state.distances < 2 * least), INLIER, state.labels)
         yield labels
         if np.count_nonzero(labels == SCATTERED) >= 3:
             yield split(sample, labels)
 
 
-def new_clusters(sample: Sample, state: Labelling, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    """The labels of `state`, with some of the honest rows as a new cluster."""
-    honest = state.labels == INLIER
-    white = _white(sample, honest)
-    chosen = draw_among(sample.counts * honest, len(honest), rng)
+def new_clusters(sample: DistinctRows, state: Labelling, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """The labels of `state`, with some of the inliers as a new cluster."""
+    inliers = state.labels == INLIER
+    white = _white(sample, inliers)
+    chosen = draw_among(sample.counts * inliers, len(inliers), rng)
     groups = [*_dense_spots(white, chosen, rng), *_beyond_valleys(white, sample.cells, chosen)]
     for members in groups:
-        yield np.where(members & honest, max(state.labels.max() + 1, FIRST_CLUSTER), state.labels)
+        yield np.where(members & inliers, max(state.labels.max() + 1, FIRST_CLUSTER), state.labels)
 
 
-def _white(sample: Sample, honest: np.ndarray) -> np.ndarray:
-    metric = fit_metric(sample.points, sample.counts * honest)
+def _white(sample: DistinctRows, inliers: np.ndarray) -> np.ndarray:
+    metric = fit_metric(sample.points, sample.counts * inliers)
     return np.asarray((sample.cells - metric.mean) @ metric.whitener)
 
 
@@ -94,14 +98,16 @@ def _beyond_valleys(white: np.ndarray, cells: np.ndarray, chosen: np.ndarray) ->
     points = white[chosen].T
     lengths = np.einsum("ji,ji->i", points, points)
     kurtic = np.linalg.eigh((points * lengths) @ points.T)[1].T[[0, -1]]
-    starts = np.vstack([far_starts(points), normalised((points @ lengths)[None]), kurtic, -kurtic])
+    skewed = skewed_directions(points, points @ lengths, kurtic, -kurtic)
     axes = np.linalg.eigh(np.atleast_2d(np.cov(cells[chosen].T)))[1].T[-2:]
-    views = np.vstack([np.vstack([kurtic, skewed_directions(points, starts)]) @ white.T, axes @ cells.T])
+    views = np.vstack([np.vstack([kurtic, skewed]) @ white.T, axes @ cells.T])
     found = []
     for view in views:
         ordered = np.sort(view[chosen])
         ends = groups_at_ends(ordered, 0.05 * ordered.std() + 1e-9, _SEPARATION, 3, len(chosen) // 2)
-        found += [(end[0], side > end[1]) for side, end in zip((view, -view), ends, strict=True) if end[0]]
+        found += [
+            (end.separation, side > end.limit) for side, end in zip((view, -view), ends, strict=True) if end.separation
+        ]
     taken = np.zeros(len(white), bool)
     n_proposed = 0
     for _, members in sorted(found, key=lambda group: -group[0]):

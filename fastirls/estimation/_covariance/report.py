@@ -7,7 +7,7 @@ import numpy as np
 from ..._ending import Flag
 from ..._input.arrays import describe_columns
 from ..._storage.rows import Frame
-from .._ending import Outcome, table_fields
+from .._ending import FitOutcome, table_fields
 from .._input import Table, prepare
 from .._result import CovarianceResult
 from .._whitening import Ellipsoid
@@ -32,7 +32,7 @@ def in_units(ellipsoid: Ellipsoid, frame: Frame) -> np.ndarray:
 
 
 def report(
-    table: Table, frame: Frame, ellipsoid: Ellipsoid, distances: np.ndarray, nan_policy: str, outcome: Outcome
+    table: Table, frame: Frame, ellipsoid: Ellipsoid, distances: np.ndarray, nan_policy: str, outcome: FitOutcome
 ) -> CovarianceResult:
     covariance = in_units(ellipsoid, frame)
     underflows = (covariance.diagonal() < 1e-305) & (ellipsoid.covariance.diagonal() > 0)

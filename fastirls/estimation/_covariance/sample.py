@@ -18,8 +18,8 @@ class Points(NamedTuple):
     grain: np.ndarray  # in each column, the spread below which its values mean nothing
 
 
-class Sample(NamedTuple):
-    """Distinct rows, in an order that depends on their values alone. So copies of a row get one verdict."""
+class DistinctRows(NamedTuple):
+    """Distinct rows, in an order that depends on their values alone. So copies of a row get one label."""
 
     cells: np.ndarray  # in standard units
     counts: np.ndarray
@@ -33,7 +33,7 @@ class Sample(NamedTuple):
         return Points(DenseRows(self.cells), Frame.identity(self.cells.shape[1]), self.counts, self.grain)
 
 
-def draw_sample(table: Table, frame: Frame, live: np.ndarray, size: int, rng: np.random.Generator) -> Sample:
+def draw_sample(table: Table, frame: Frame, live: np.ndarray, size: int, rng: np.random.Generator) -> DistinctRows:
     """All `live` rows if there are at most `size`, else that many in proportion to their counts."""
     is_whole = bool(np.count_nonzero(live) <= size)
     indices = np.flatnonzero(live) if is_whole else draw_among(table.counts * live, size, rng)
@@ -50,11 +50,11 @@ def draw_sample(table: Table, frame: Frame, live: np.ndarray, size: int, rng: np
     if 10 * ties.prod() < np.square(counts / counts.sum()).sum():
         counts = as_counts(counts)
     rounding = table.rows.precision * (1 + np.abs(frame.centre * frame.factor))
-    return Sample(cells, counts, np.maximum(ties, rounding), indices, places, is_whole)
+    return DistinctRows(cells, counts, np.maximum(ties, rounding), indices, places, is_whole)
 
 
 def tied_shares(cells: np.ndarray) -> np.ndarray:
-    """The chance that two rows tie, in each column.
+    """The probability that two rows tie, in each column.
 
     In standard units that is about the rounding error of a rounded column. As a grain, it also keeps a binary or
     mostly zero column from collapsing.

@@ -1,4 +1,4 @@
-"""The search for the honest rows: climb the likelihood from several starts on a sample, then judge all rows."""
+"""The search for the inliers: run EM from several starts on a sample, then judge all rows."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -7,19 +7,20 @@ import numpy as np
 
 from ..._ending import Flag
 from ..._iterate.driver import Steps
-from ..._stats.valleys import groups_at_ends
+from ..._stats.valleys import top_group
 from ..._storage.rows import Frame
 from .._input import Table
-from .._standardise import not_gross
+from .._standardise import live_rows
 from .._whitening import Ellipsoid, fit_ellipsoid
 from .mixture import FIRST_CLUSTER, INLIER, SCATTERED, Labelling, edge, relabel, run_em
 from .proposals import cores, fewer_outliers, new_clusters
-from .sample import Points, Sample, draw_sample
+from .sample import DistinctRows, Points, draw_sample
 
+# Heuristics, checked by `python -m benchmarks.accuracy covariance`.
 NATURAL = 3.0  # edges: a cluster that is nearer, and larger than `contamination` allows, is taken for a natural group
 _FINAL_STEPS = 4
 _STRAGGLERS = 12  # rows: too few to show a valley, or to be a tail
-_LONGEST_TAIL = 0.05  # of the rows: more are likelier to be noise that overlaps the honest rows
+_LONGEST_TAIL = 0.05  # of the rows: more are likelier to be noise that overlaps the inliers
 _APART = 3.0  # standard deviations of the distances, for a group beyond a valley
 
 
@@ -32,18 +33,18 @@ class Found(NamedTuple):
         return np.asarray(self.labels == INLIER)
 
 
-def sample_size(d: int) -> int:
-    return max(min(max(3000, 10 * d * d), 2**21 // d), 10 * d)
-
-
 def find_inliers(table: Table, frame: Frame, rng: np.random.Generator, grain: np.ndarray | float = 0.0) -> Steps[Found]:
     """One step for the first starts, and one for each cluster that is found among the rows that they keep.
 
     `grain` is any that the columns have but do not show, as mixes of tied columns do.
     """
     contamination = table.contamination
-    live = not_gross(table, table.rows.row_norms(frame), table.rows.d**0.5)
-    sample = draw_sample(table, frame, live, sample_size(table.rows.d), rng)
+    d = table.rows.d
+    live = live_rows(table, frame)
+    size = max(
+        min(max(3000, 10 * d * d), 2**21 // d), 10 * d
+    )  # ten rows for each entry of the covariance, if 16 MB hold them
+    sample = draw_sample(table, frame, live, size, rng)
     sample = sample._replace(grain=np.hypot(sample.grain, grain))
     points = sample.points
     seen: set[bytes] = set()
@@ -73,54 +74,44 @@ def find_inliers(table: Table, frame: Frame, rng: np.random.Generator, grain: np
     total = sample.counts.sum()
     # A cut takes some inliers too, and a sample may hold more than its share of outliers.
     limit = contamination * total + (2 if sample.is_whole else 3) * (contamination * total) ** 0.5
-    while _count(sample, near := _clusters(best, NATURAL)) > limit:
+    while sample.counts @ np.isin(best.labels, near := _near_clusters(best)) > limit:
         flags = Flag.GROUP_KEPT
-        best = run_em(points, Labelling.start(np.where(near[0], INLIER, best.labels)), contamination, set())
+        labels = np.where(best.labels == near[0], INLIER, best.labels)
+        best = run_em(points, Labelling.start(labels), contamination, set())
     if best.log_likelihood == -np.inf:
         labels = found(best).labels
     elif sample.is_whole:
         labels = found(_keep_tail(best, sample.counts)).labels
     else:
-        best = _on_all_rows(table, frame, live, sample, best, contamination)
+        best = _on_all_rows(table, frame, live, sample, best)
         labels = np.where(live, _keep_tail(best, table.counts * live).labels, SCATTERED)
     yield Found(labels, flags), True
 
 
 def _keep_tail(state: Labelling, counts: np.ndarray) -> Labelling:
-    """Scattered rows are honest again if they are more than stragglers, and no valley parts them from the honest rows.
+    """Scattered rows are inliers again if they are more than stragglers, and no valley parts them from the inliers.
 
     They gain likelihood only by mending the shape of the t, as the tail of a skewed or mostly zero column does.
     """
     tail = (state.labels == SCATTERED) & (counts > 0)
     if np.count_nonzero(tail) <= _STRAGGLERS:
         return state
-    ordered = np.sort(np.fmin(state.distances[(state.labels <= SCATTERED) & (counts > 0)], 1e50))
-    while (group := groups_at_ends(ordered, 0.1, _APART, 1, len(ordered) // 2)[0])[0]:
-        tail &= state.distances < group[1]
-        ordered = ordered[ordered < group[1]]
+    distances = np.fmin(state.distances[(state.labels <= SCATTERED) & (counts > 0)], 1e50)
+    while (group := top_group(distances, _APART)).separation:
+        tail &= state.distances < group.limit
+        distances = distances[distances < group.limit]
     is_tail = np.count_nonzero(tail) > _STRAGGLERS and counts @ tail <= _LONGEST_TAIL * counts.sum()
     return state._replace(labels=np.where(tail & is_tail, INLIER, state.labels))
 
 
-def _clusters(state: Labelling, reach: float) -> list[np.ndarray]:
-    """Masks of the clusters whose median distance is within `reach` edges, the nearest first."""
-    masks = [state.labels == label for label in np.unique(state.labels) if label >= FIRST_CLUSTER]
-    medians = [np.median(state.distances[members]) for members in masks]
-    return [masks[i] for i in np.argsort(medians) if medians[i] < reach]
+def _near_clusters(state: Labelling) -> list[int]:
+    """The labels of the clusters that are near enough to be natural, the nearest first."""
+    clusters = np.unique(state.labels[state.labels >= FIRST_CLUSTER])
+    medians = [np.median(state.distances[state.labels == label]) for label in clusters]
+    return [clusters[i] for i in np.argsort(medians) if medians[i] < NATURAL]
 
 
-def _count(sample: Sample, masks: list[np.ndarray]) -> float:
-    return float(sum(sample.counts @ members for members in masks))
-
-
-def _on_all_rows(
-    table: Table,
-    frame: Frame,
-    live: np.ndarray,
-    sample: Sample,
-    state: Labelling,
-    contamination: float,
-) -> Labelling:
+def _on_all_rows(table: Table, frame: Frame, live: np.ndarray, sample: DistinctRows, state: Labelling) -> Labelling:
     """Label every row by the sample's fit, then refit on all. The last labels depend on a row's values alone."""
     n = table.rows.n
     labels = np.full(n, SCATTERED)
@@ -129,11 +120,11 @@ def _on_all_rows(
     weights[sample.indices] = state.weights[sample.places]
     drawn = np.bincount(sample.indices, minlength=n).astype(np.float64)
     points = Points(table.rows, frame, drawn, sample.grain)
-    state = relabel(points, Labelling(labels, weights), np.minimum(drawn, 1), contamination)
+    state = relabel(points, Labelling(labels, weights), np.minimum(drawn, 1), table.contamination)
     points = points._replace(counts=table.counts * live)
     for _ in range(_FINAL_STEPS):
         last = state
-        state = relabel(points, state, 0.0, contamination)
+        state = relabel(points, state, 0.0, table.contamination)
         if points.counts @ (last.labels != state.labels) <= 0.1 * table.total**0.5:  # a tenth of a standard error
             break
     return state

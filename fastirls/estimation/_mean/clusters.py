@@ -8,19 +8,21 @@ import numpy as np
 
 from ..._ending import Flag
 from ..._iterate.driver import Driver, Steps
+from ..._stats.halves import SHORTEST_HALF, shortest_half
 from ..._stats.scales import magnitude_at
 from ..._stats.valleys import groups_at_ends
 from ..._storage.dense import DenseRows
 from ..._storage.rows import Frame
 from ...kernels._eigen import WIDTH
-from .._ending import Outcome, judge
+from .._ending import FitOutcome, judge
 from .._input import Table, draw_among, survey
-from .._projection_pursuit import far_starts, normalised, skewed_directions
+from .._projection_pursuit import normalised, skewed_directions
 from .._standardise import column_units, limit_steps, not_gross
 from .._whitening import squared_lengths, weighted_mean
-from .reweighting import Fit, most_outliers
+from .reweighting import MeanFit, most_outliers
 from .spectrum import Space, Spectrum, euclidean_space
 
+# Heuristics, checked by `python -m benchmarks.accuracy mean`.
 # Separations, in the other rows' standard deviations along the same direction.
 _APART = 4.0
 _FAR_APART = 8.0  # enough for a group that lies where the rows are thin, as natural clusters do
@@ -50,13 +52,13 @@ class Look(NamedTuple):
     points: np.ndarray  # a sample of them, along the leading axes (k x m)
 
 
-def group_weights(values: np.ndarray, counts: np.ndarray, contamination: float, rng: np.random.Generator) -> Outcome:
+def group_weights(values: np.ndarray, counts: np.ndarray, contamination: float, rng: np.random.Generator) -> FitOutcome:
     """`mean_without_clusters` on a float64 array in memory, without checks or warnings. A mask serves as counts."""
     table = survey(DenseRows(values), 1.0 * counts, contamination, rng)
     return mean_without_clusters(table, Driver(20), rng).outcome
 
 
-def mean_without_clusters(table: Table, driver: Driver, rng: np.random.Generator) -> Fit:
+def mean_without_clusters(table: Table, driver: Driver, rng: np.random.Generator) -> MeanFit:
     """Standardise the columns, prune the gross rows, then drop groups until none is left."""
     search = GroupSearch(table, rng)
     space = search.space
@@ -80,7 +82,7 @@ def mean_without_clusters(table: Table, driver: Driver, rng: np.random.Generator
     run = driver.run(search.steps(), mean_of)
     look = run.state
     mean = mean_of(look)
-    return Fit(mean, judge(table, run, table.shares(look.kept), search.flags), distances)
+    return MeanFit(mean, judge(table, run, table.shares(look.kept), search.flags), distances)
 
 
 class GroupSearch:
@@ -88,10 +90,7 @@ class GroupSearch:
 
     def __init__(self, table: Table, rng: np.random.Generator) -> None:
         units = column_units(table)
-        # Gaps this wide are usual among so few values. Even a handful leave none of over two units.
-        chance_gap = 10 / np.clip(units.n_untied, 5, table.total)
-        grain = np.maximum(np.where(units.mostly_tied, _TIED_GRAIN, _GRAIN), chance_gap)
-        self._grain = np.where(units.varies, grain, 1e-6)
+        self._grain = np.where(units.varies, np.where(units.mostly_tied, _TIED_GRAIN, _GRAIN), 1e-6)
         self._table = table
         self._listed = _listed(table.counts)
         self._least = table.total - most_outliers(table.total, table.contamination)
@@ -117,7 +116,7 @@ class GroupSearch:
     def _without(self, kept: np.ndarray, groups: Iterator[Group]) -> np.ndarray:
         """Drop the most distinct groups.
 
-        An oblique view of one takes honest rows too, so one that overlaps another waits for the next look.
+        An oblique view of one takes inliers too, so one that overlaps another waits for the next look.
         """
         counts = self._table.counts
         for separation, members in sorted(
@@ -146,7 +145,7 @@ class GroupSearch:
         spectrum = space.spectrum(weights)
         axes = spectrum.vectors[: min(np.count_nonzero(spectrum.values > 1e-6), _N_DIRECTIONS)]
         points = np.empty((len(axes), len(chosen)))
-        for at in range(0, len(axes), WIDTH + 1):
+        for at in range(0, len(axes), WIDTH + 1):  # a few axes at a time, to bound the memory
             points[at : at + WIDTH + 1] = space.project(spectrum.offset, axes[at : at + WIDTH + 1])[:, chosen]
         return Look(kept, listed, room, spectrum, points)
 
@@ -157,11 +156,12 @@ class GroupSearch:
         axes = look.spectrum.vectors[:k]
         deviations = np.sqrt(look.spectrum.values[:k] + np.square(axes * self._grain).sum(1))
         white = points / deviations[:, None]
-        plain = np.vstack([np.eye(k), skewed_directions(points, far_starts(points))])
-        mixes = np.vstack([plain, normalised(skewed_directions(white, far_starts(white)) / deviations)])
+        plain = np.vstack([np.eye(k), skewed_directions(points)])
+        mixes = np.vstack([plain, normalised(skewed_directions(white) / deviations)])
         views = np.sort(mixes @ points)
-        shortest_halves = (views[: len(plain), m // 2 :] - views[: len(plain), : m - m // 2]).min(1)
-        widest = shortest_halves.max() / 1.349
+        widest = (
+            np.ptp([shortest_half(view, np.empty(0)) for view in views[: len(plain)]], axis=1).max() / SHORTEST_HALF
+        )
         share = look.room * m / len(look.listed)
         most = int(share + 2 * share**0.5 * (m < len(look.listed)))  # a sample may hold more than its share
 
@@ -186,6 +186,7 @@ class GroupSearch:
         for distances, grain in (plain, plain_grain), (self._own_distances(look), 0.7):
             ordered = np.sort(distances[look.listed])
             separation, limit, _ = groups_at_ends(ordered, grain, _APART, 1, look.room)[0]
+            self._excess = max(self._excess, _large_group(ordered, grain, look.room + 1))
             if separation:
                 yield Group(separation, look.kept & (distances > limit))
         yield from self._copies(look)

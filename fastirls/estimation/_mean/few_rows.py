@@ -12,22 +12,22 @@ from scipy.special import betaln
 from ..._iterate.driver import Driver, Steps
 from .._ending import judge
 from .._input import Table, by_column, fold_strips
-from .._standardise import column_units, is_far, not_gross
-from .reweighting import Fit
+from .._standardise import column_units, is_far, live_rows
+from .reweighting import MeanFit
 
-_LEVEL = 0.01  # roughly the chance that honest rows show a group
+# Heuristics, checked by `python -m benchmarks.accuracy aggregation`.
+_LEVEL = 0.01  # roughly the probability that inliers show a group
 _MOST_STANDARDISED = 1000  # columns: more are one kind of thing, and their many rare values would look gross
 
 
-def few_rows_mean(table: Table, driver: Driver) -> Fit:
+def few_rows_mean(table: Table, driver: Driver) -> MeanFit:
     """Drop the far rows, then the groups of neighbours that are too far apart or too tight for chance."""
     rows = table.rows
     indices = np.flatnonzero(table.present)
     radii = table.radii[indices]
     near = ~is_far(radii, radii, rows.d)
     if rows.d <= _MOST_STANDARDISED:
-        standardised = rows.row_norms(column_units(table).frame)
-        near &= not_gross(table._replace(counts=1.0 * table.present), standardised, rows.d**0.5)[indices]
+        near &= live_rows(table._replace(counts=1.0 * table.present), column_units(table).frame)[indices]
     indices = indices[near]
     unit = table.radii[indices].max() or 1.0
 
@@ -51,7 +51,7 @@ def few_rows_mean(table: Table, driver: Driver) -> Fit:
 
     gram = fold_strips(rows, indices, products, operator.iadd)
     run = driver.run(_drop_groups(gram, rows.d, table.n_present), mean_of)
-    return Fit(mean_of(run.state), judge(table, run, shares(run.state)), distances)
+    return MeanFit(mean_of(run.state), judge(table, run, shares(run.state)), distances)
 
 
 def _centred(gram: np.ndarray) -> np.ndarray:

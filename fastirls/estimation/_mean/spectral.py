@@ -5,28 +5,30 @@ from typing import Literal
 import numpy as np
 
 from ..._ending import Flag
-from ..._iterate.driver import Driver
+from ..._iterate.driver import Driver, Steps
 from ..._storage.dense import DenseRows
 from ..._storage.rows import Frame
 from .._ending import judge
 from .._input import Table, survey, usual_reach
 from .known_covariance import Shape
-from .reweighting import Fit, Method, UntilBounded, most_outliers, reweigh, row_caps
-from .spectrum import Space
+from .reweighting import Goal, MeanFit, clean_top_eigenvalue, effective_rows, most_outliers, row_caps
+from .spectrum import Space, Spectrum
 from .steps import filter_step, que_step, softmax_step, subgradient_step
 from .subspace_descent import subspace_step
 
 MeanMethod = Literal["auto", "subgradient", "softmax", "filter", "que"]
+# Each method's step, and how many steps in a row may fail to lower the top eigenvalue. Those counts are heuristics.
 METHODS = {
-    "auto": Method(subspace_step, 2),
-    "subgradient": Method(subgradient_step, 15),
-    "softmax": Method(softmax_step, 10),
-    "filter": Method(filter_step, 30),
-    "que": Method(que_step, 30),
+    "auto": (subspace_step, 2),
+    "subgradient": (subgradient_step, 15),
+    "softmax": (softmax_step, 10),
+    "filter": (filter_step, 30),
+    "que": (que_step, 30),
 }
+_TOLERATED = 1.1  # times the clean top eigenvalue: as close as a stalled descent must have come. A heuristic.
 
 
-def robust_weights(values: np.ndarray, contamination: float, variance: float | None = None, max_iter: int = 20) -> Fit:
+def robust_weights(values: np.ndarray, contamination: float, variance: float | None = None) -> MeanFit:
     """Subspace descent on a float64 array in memory, without checks or warnings. Rows with NaN get weight 0.
 
     `variance` bounds the inliers' in any direction; None takes them for spherical, of unknown scale.
@@ -35,10 +37,10 @@ def robust_weights(values: np.ndarray, contamination: float, variance: float | N
     rng = np.random.default_rng(0)
     table = survey(DenseRows(values), 1.0 * np.isfinite(values).all(1), contamination, rng)
     shape = None if variance is None else Shape(variance**0.5)
-    return spectral_mean(table, shape, "auto", Driver(max_iter), rng)
+    return spectral_mean(table, shape, "auto", Driver(20), rng)
 
 
-def spectral_mean(table: Table, shape: Shape | None, method: str, driver: Driver, rng: np.random.Generator) -> Fit:
+def spectral_mean(table: Table, shape: Shape | None, method: str, driver: Driver, rng: np.random.Generator) -> MeanFit:
     """Prune the far rows, then reweigh the others until no direction has more variance than clean data."""
     deviations, whitening = shape or Shape(1.0)
     factor = np.ones(table.rows.d) / deviations
@@ -55,15 +57,44 @@ def spectral_mean(table: Table, shape: Shape | None, method: str, driver: Driver
     unit = float(np.ldexp(1.0, np.frexp(reach)[1]))  # a power of 2 in which no live row's square overflows
     space = Space(table.rows, Frame(table.centre, factor / unit), rng, whitening)
     variance = max(unit**-2, 1e-100) if shape else None
-    rule = UntilBounded(space, METHODS[method], variance, row_caps(table, live), live)
-    steps = reweigh(space, table.shares(live), rule)
-    run = driver.run(steps, lambda spectrum: space.mean(spectrum.offset))
-    spectrum = run.state
+    steps = _reweigh(table, space, live, variance, method)
+    run = driver.run(steps, lambda state: space.mean(state[0].offset))
+    spectrum, excess = run.state
 
     def distances() -> list[np.ndarray]:
         return [radii, np.abs(space.project(spectrum.offset, spectrum.vectors[:1])[0])]
 
-    flags = Flag.NONE if rule.succeeded else Flag.EXCESS_VARIANCE
+    flags = Flag.NONE if excess <= _TOLERATED else Flag.EXCESS_VARIANCE
     if table.counts @ ~live > most_outliers(table.total, table.contamination):
         flags = Flag.TOO_MANY_OUTLIERS
-    return Fit(space.mean(spectrum.offset), judge(table, run, spectrum.weights, flags), distances)
+    return MeanFit(space.mean(spectrum.offset), judge(table, run, spectrum.weights, flags), distances)
+
+
+def _reweigh(
+    table: Table, space: Space, live: np.ndarray, variance: float | None, method: str
+) -> Steps[tuple[Spectrum, float]]:
+    """Step until the top eigenvalue is that of clean data, or has stopped falling. Yields its least ratio to that too.
+
+    A `variance` of None stands for the average over all directions under the current weights.
+    """
+    step, patience = METHODS[method]
+    cap = row_caps(table, live)
+    spectrum = best = space.spectrum(table.shares(live))
+    least_excess = np.inf
+    n_idle = 0
+    while True:
+        unit = variance or space.average_variance(spectrum)
+        bound = unit * clean_top_eigenvalue(space.rows.d, effective_rows(spectrum.weights))
+        excess = spectrum.values[0] / bound if bound > 0 else 0.0
+        n_idle = 0 if excess < 0.99 * least_excess else n_idle + 1
+        if excess <= least_excess:  # a descent need not be monotone
+            least_excess = excess
+            best = spectrum
+        if excess <= 1 or n_idle >= patience:
+            yield (best, least_excess), True
+        weights = step(space, spectrum, Goal(unit, bound, cap, live))
+        if weights is None:
+            break
+        yield (spectrum, least_excess), False
+        spectrum = space.spectrum(weights)
+    yield (spectrum, least_excess), True

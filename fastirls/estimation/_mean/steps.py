@@ -6,6 +6,7 @@ from .capped_simplex import euclidean_step
 from .reweighting import Goal
 from .spectrum import MOST_DIRECTIONS, Space, Spectrum
 
+# Heuristics.
 _SOFTMAX_SHARPNESS = 10.0  # rho, times the top eigenvalue
 _QUE_SHARPNESS = 4.0
 _ROUND_SHARE = 0.25  # of the rows that may go, in one round of a filter

@@ -12,6 +12,7 @@ from .capped_simplex import entropic_step
 from .reweighting import Cap, Goal, clean_top_eigenvalue, effective_rows
 from .spectrum import MOST_DIRECTIONS, Space, Spectrum
 
+# Heuristics.
 _INNER_STEPS = 30
 _SHARPNESS = 4.0
 _STEP_SIZE = 0.5

@@ -9,15 +9,16 @@ from ..._stats.peaks import first_summit, ladder, usual_copies
 from ..._storage.dense import DenseRows
 from ..._storage.rows import Frame, Rows
 from .._whitening import squared_lengths
-from .splitting import column_spreads, densest_rows
+from .splitting import column_spreads
 
+# Heuristics.
 _SHELL = 1.5  # a core's radius times this is the outer edge of the shell that it is compared with
 _MOST_CORRELATED = 64  # columns; with more, an ellipsoid's axes are the columns
 _WHOLE = 0.16  # what a shell with 4% of the rows costs the evidence for each row: no wider ball is better
 _STEPS = 6
 
 
-class Core(NamedTuple):
+class DenseCore(NamedTuple):
     centre: np.ndarray
     deviations: np.ndarray  # of the columns
     axes: np.ndarray | None  # whiten the standardised columns
@@ -42,9 +43,9 @@ class Core(NamedTuple):
 
 def find_cores(
     points: np.ndarray, labels: np.ndarray, grain: np.ndarray, n_least: float, rng: np.random.Generator
-) -> list[Core]:
+) -> list[DenseCore]:
     """The densest core, and then those of the rows that it leaves. No column's deviation is less than its `grain`."""
-    cores: list[Core] = []
+    cores: list[DenseCore] = []
     copies = usual_copies(labels)
     while not cores or len(points) >= n_least:
         core = _grow(points, grain, min(int(n_least) + 1, len(points)), copies, rng)
@@ -53,10 +54,10 @@ def find_cores(
     return cores
 
 
-def _grow(points: np.ndarray, grain: np.ndarray, n_least: int, copies: float, rng: np.random.Generator) -> Core:
+def _grow(points: np.ndarray, grain: np.ndarray, n_least: int, copies: float, rng: np.random.Generator) -> DenseCore:
     """Concentration steps (Rousseeuw and Van Driessen, 1999), with the size that stands out most from its shell."""
     centred = points - np.median(points, 0)
-    members = densest_rows(centred / column_spreads(centred), n_least, rng)
+    members = _densest_rows(centred / column_spreads(centred), n_least, rng)
     for _ in range(_STEPS):
         core = _describe(points[members], grain, copies)
         distances = core.among(points)
@@ -70,16 +71,27 @@ def _grow(points: np.ndarray, grain: np.ndarray, n_least: int, copies: float, rn
     return core._replace(reach=max(_SHELL * float(distances[members[-1]]), reach))
 
 
-def _describe(points: np.ndarray, grain: np.ndarray, copies: float) -> Core:
+def _densest_rows(points: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+    """The indices of the `size` rows in the smallest ball about any of some random ones."""
+    m = len(points)
+    size = min(max(size, 1), m)
+    anchors = points[rng.choice(m, min(m, 8 * m // size), replace=False)]
+    squares = np.sum(points**2, 1) - 2 * anchors @ points.T + np.sum(anchors**2, 1)[:, None]
+    # Rounding in these differences must not make a far row's ball look small.
+    reach = np.partition(squares, size - 1)[:, size - 1] + 1e-14 * np.sum(anchors**2, 1)
+    return np.argpartition(squares[reach.argmin()], size - 1)[:size]
+
+
+def _describe(points: np.ndarray, grain: np.ndarray, copies: float) -> DenseCore:
     m, d = points.shape
     centre = points.mean(0)
     deviations = np.fmax(points.std(0), np.fmax(grain, 1e-12 * np.abs(centre)))
     if not 1 < d <= min(_MOST_CORRELATED, m / copies / 5):
-        return Core(centre, deviations, None, m)
+        return DenseCore(centre, deviations, None, m)
     standard = (points - centre) / deviations
     correlations = standard.T @ standard / (m + d * copies)  # as if there were d more rows, without correlation
     np.fill_diagonal(correlations, 1.0)
-    return Core(centre, deviations, np.linalg.inv(np.linalg.cholesky(correlations)).T, m)
+    return DenseCore(centre, deviations, np.linalg.inv(np.linalg.cholesky(correlations)).T, m)
 
 
 def _core_size(ordered: np.ndarray, n_least: int, d: int, copies: float) -> int:
@@ -87,12 +99,12 @@ def _core_size(ordered: np.ndarray, n_least: int, d: int, copies: float) -> int:
     m = len(ordered)
     inside = ladder(n_least, m)
     total = np.searchsorted(ordered, _SHELL * ordered[inside - 1], "right")
-    log_chance = -d * np.log(_SHELL)  # of lying inside, if the density is flat
+    log_share = -d * np.log(_SHELL)  # of lying inside, if the density is flat
     shell = total - inside
-    evidence = xlogy(inside, inside / total) - inside * log_chance
-    evidence += xlogy(shell, shell / total) - shell * np.log1p(-np.exp(log_chance))
-    is_clear = (np.log(inside / total) > log_chance) & (evidence / copies > (d + 1) / 2 * np.log(m / copies))
-    summit = first_summit(is_clear * np.minimum(evidence / inside, -log_chance - _WHOLE))
+    evidence = xlogy(inside, inside / total) - inside * log_share
+    evidence += xlogy(shell, shell / total) - shell * np.log1p(-np.exp(log_share))
+    is_clear = (np.log(inside / total) > log_share) & (evidence / copies > (d + 1) / 2 * np.log(m / copies))
+    summit = first_summit(is_clear * np.minimum(evidence / inside, -log_share - _WHOLE))
     size = m if summit is None else int(inside[summit])
     # A far row would own the covariance, and hide the others.
     return max(min(size, int(np.searchsorted(ordered, 4 * ordered[(size - 1) // 2], "right"))), size // 2 + 1)

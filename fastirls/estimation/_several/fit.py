@@ -17,11 +17,13 @@ from .._mean.clusters import mean_without_clusters
 from .._mean.few_rows import few_rows_mean
 from .._result import MeanResult
 from .._standardise import column_units
-from .cores import Core, find_cores
-from .splitting import Splitter
+from .cores import DenseCore, find_cores
+from .splitting import split_at_valleys
 
 _MOST_CELLS = 2**24  # of the sample
 _FARTHEST = 1e50  # in units of a column, so that no product of four overflows
+
+# Heuristics.
 _SMALLEST_PART = 0.3  # of min_share: a group may be cut in two, and smaller parts are a robust mean's to remove
 _CONTAMINATION = 0.45  # of one group's rows
 _SAME = 0.5  # Mahalanobis distance, beyond chance, within which a later centre repeats an earlier one
@@ -99,7 +101,7 @@ def list_mean(
     return sorted(results, key=lambda result: table.counts @ result.outliers)
 
 
-def _search(table: Table, min_share: float, rng: np.random.Generator) -> tuple[Frame, list[Core]]:
+def _search(table: Table, min_share: float, rng: np.random.Generator) -> tuple[Frame, list[DenseCore]]:
     """The cores of a sample, and the frame of their coordinates."""
     d = table.rows.d
     fewest = math.ceil(40 / min_share)
@@ -117,10 +119,10 @@ def _search(table: Table, min_share: float, rng: np.random.Generator) -> tuple[F
     points = np.column_stack([dithered(each, rng) if is_rounded(each[distinct]) else each for each in points.T])
     n_least = LISTED * min_share * len(points)
     units = frame.factor.min() / frame.factor
-    parts = Splitter(points, units, max(_SMALLEST_PART * min_share * len(points), 2), labels, rng).parts()
+    parts = split_at_valleys(points, units, max(_SMALLEST_PART * min_share * len(points), 2), labels, rng)
 
     grain = np.where(mostly_tied, 0.5, 1e-9)  # so that the rare cells of a sparse column are not far
-    cores: list[Core] = []
+    cores: list[DenseCore] = []
     for part in sorted(parts, key=len, reverse=True):
         first, *later = find_cores(points[part], labels[part], grain, n_least, rng)
         cores += [first, *(core for core in later if not _repeats(core, first))]
@@ -134,12 +136,12 @@ def _row_labels(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return labels if points.shape[1] > 1 and n_levels > max(len(hashes) / 2, 10) else np.arange(len(points))
 
 
-def _repeats(core: Core, earlier: Core) -> bool:
+def _repeats(core: DenseCore, earlier: DenseCore) -> bool:
     """Whether it is only the tails of the earlier one."""
     return bool(core.among(earlier.centre[None])[0] < _SAME + (len(core.centre) / core.n_rows) ** 0.5)
 
 
-def _owners(cores: list[Core], distances: list[np.ndarray], n: int) -> np.ndarray:
+def _owners(cores: list[DenseCore], distances: list[np.ndarray], n: int) -> np.ndarray:
     """For each row, the likeliest of the cores that reach it, or -1."""
     owners = np.full(n, -1)
     best = np.full(n, -np.inf)

@@ -24,8 +24,9 @@ from .._mean.spectral import spectral_mean
 from .._result import MeanResult
 from .._standardise import column_units, limit_steps, not_gross
 from .._whitening import weighted_mean
-from .panels import Moments, Panels, implicated, largest
+from .panels import Panels, implicated, largest
 
+# Heuristics.
 _INNER_STEPS = 30
 _SLACK = 1.1  # times the norm of clean data: a descent starts above this
 _TOLERATED = 1.3  # and has failed if it stalls above this
@@ -34,7 +35,7 @@ _MOST_JOINT = 50  # columns of the support that are searched for clusters togeth
 _THINNEST = 0.5  # in a column's unit. Two columns that are nearly all 0 would be correlated by one shared row.
 
 
-class State(NamedTuple):
+class SparseMeanState(NamedTuple):
     mean: np.ndarray
     weights: np.ndarray
     flags: Flag
@@ -98,14 +99,14 @@ def robust_sparse_mean(
     return MeanResult(mean=run.state.mean, **table_fields(table, outcome, [radii]))
 
 
-def _sweeps(table: Table, frame: Frame, live: np.ndarray, k: int, rng: np.random.Generator) -> Steps[State]:
+def _sweeps(table: Table, frame: Frame, live: np.ndarray, k: int, rng: np.random.Generator) -> Steps[SparseMeanState]:
     """Clean the columns that matter so far, then sweep for others that implicate rows, and descend on those."""
     weights = table.shares(table.present)
     suspects = np.empty(0, np.intp)
     last_excess = np.inf
     while True:
         panels = Panels(table, frame, np.union1d(_candidates(table, frame, weights * live, k), suspects))
-        grouped, state = _cleaned(panels, panels.moments(weights), weights, suspects, k, rng)
+        grouped, state = _cleaned(panels, weights, suspects, k, rng)
         weights = state.weights
         if state.flags:
             break
@@ -160,18 +161,14 @@ def _descend(cells: np.ndarray, weights: np.ndarray, cap: Cap, k: int, goal: flo
 
 
 def _cleaned(
-    panels: Panels,
-    moments: Moments,
-    weights: np.ndarray,
-    suspects: np.ndarray,
-    k: int,
-    rng: np.random.Generator,
-) -> tuple[State, State]:
+    panels: Panels, weights: np.ndarray, suspects: np.ndarray, k: int, rng: np.random.Generator
+) -> tuple[SparseMeanState, SparseMeanState]:
     """Weigh all rows anew, on the likely support and the suspects: by their groups, and then by their variance."""
     table = panels.table
     contamination = table.contamination
     d = table.rows.d
     centre, factor = panels.frame
+    moments = panels.moments(weights)
     errors = np.sqrt(moments.variances / effective_rows(weights)) / factor
     likely = [_support(guess, errors, 2 * k, d) for guess in (centre + moments.means / factor, centre)]
     positions = np.unique(np.concatenate([*likely, np.searchsorted(panels.columns, suspects)]))
@@ -179,7 +176,7 @@ def _cleaned(
     cells = table.rows.columns(columns)
     standardised = (cells - centre[positions]) * factor[positions]
 
-    def sparse(weights: np.ndarray, flags: Flag = Flag.NONE) -> State:
+    def sparse(weights: np.ndarray, flags: Flag = Flag.NONE) -> SparseMeanState:
         offsets = np.where(weights[:, None] > 0, standardised, 0.0)
         shift = weights @ offsets
         means = centre[positions] + shift / factor[positions]
@@ -187,7 +184,7 @@ def _cleaned(
         chosen = _support(means, spreads, k, d)
         mean = np.zeros(d)
         mean[columns[chosen]] = means[chosen]
-        return State(mean, weights, flags)
+        return SparseMeanState(mean, weights, flags)
 
     groups = group_weights(cells, table.counts, contamination, rng)
     state = grouped = sparse(groups.weights, groups.flags)

@@ -10,12 +10,13 @@ from ..._storage.rows import BLOCK_CELLS, Frame
 from .._input import Table
 from .top_covariances import Entries, largest_entries
 
+# Heuristics.
 _CLIP = 12.0  # median distances, or 8 standard deviations: a wild cell can then draw attention, but not swamp
 _PANEL_CELLS = 2**23
 _LEAST_WIDTH = 64
 
 
-class Moments(NamedTuple):
+class ColumnMoments(NamedTuple):
     """Of the clipped, standardised columns."""
 
     means: np.ndarray
@@ -39,16 +40,12 @@ class Panels:
         """These columns as rows: centred, in their own units, clipped, and 0 where a row is absent."""
         return self._standardised(self.table.rows.columns(self.columns[positions]), positions).T
 
-    def moments(self, weights: np.ndarray) -> Moments:
+    def moments(self, weights: np.ndarray) -> ColumnMoments:
         shares = weights.astype(np.float32)
         parts = [(panel @ shares, np.einsum("ji,ji,i->j", panel, panel, shares)) for panel in self._each()]
         means, squares = np.concatenate(parts, axis=1, dtype=np.float64)
         variances = squares - means**2
-        return Moments(means, np.where(variances > 1e-5 * squares, variances, 0.0))
-
-    def products(self, values: np.ndarray) -> np.ndarray:
-        """Each column's dot product with a value for each row."""
-        return np.concatenate([panel @ values.astype(np.float32) for panel in self._each()], dtype=np.float64)
+        return ColumnMoments(means, np.where(variances > 1e-5 * squares, variances, 0.0))
 
     def entries(
         self, weights: np.ndarray, means: np.ndarray, scales: np.ndarray, diagonal: np.ndarray, k: int

@@ -13,24 +13,25 @@ from ..._runtime.settings import entry_point
 from ..._stats.scales import NORMAL_MAD, weighted_norm
 from ..._storage.dense import DenseRows
 from ..._storage.rows import Frame
-from .._covariance.search import find_inliers
 from .._ending import contamination_bounds, judge, table_fields
 from .._input import prepare, survey
+from .._projection_pursuit import signed
 from .._result import ComponentResult
-from .._standardise import column_units, limit_steps, not_gross
-from .panels import Moments, Panels, implicated, largest
+from .._standardise import column_units, limit_steps, live_rows
+from .panels import ColumnMoments, Panels, implicated, largest
 
+# Heuristics.
 _N_STARTS = 8
 _POWER_STEPS = 20
 _EVIDENCE = 10.0  # nats, for a crowded tail
 _MOST_AXES = 10  # of the support, along which its rows are examined
 
 
-class State(NamedTuple):
+class SparsePCAState(NamedTuple):
     component: np.ndarray
     variance: float
     kept: np.ndarray
-    moments: Moments
+    moments: ColumnMoments
     flags: Flag
 
 
@@ -101,7 +102,7 @@ def robust_sparse_pca(
     return ComponentResult(mean=mean, component=component, explained_variance=variance, **fields)
 
 
-def _sweeps(panels: Panels, k: int, rng: np.random.Generator) -> Steps[State]:
+def _sweeps(panels: Panels, k: int, rng: np.random.Generator) -> Steps[SparsePCAState]:
     """Find the leading sparse direction, and drop the rows that are not Gaussian in its columns, until none go."""
     table = panels.table
     kept = table.present
@@ -110,19 +111,20 @@ def _sweeps(panels: Panels, k: int, rng: np.random.Generator) -> Steps[State]:
         moments = panels.moments(weights)
         support = _leading_support(panels, weights, moments, k)
         cells = table.rows.columns(support)
-        left, flags = _gaussian_rows(cells, kept, table.contamination, rng)
+        left = _gaussian_rows(cells, kept, table.contamination, rng)
+        flags = Flag.NONE
         if 2 * np.count_nonzero(left) <= table.n_present:
             left = kept
             flags = Flag.GROUP_KEPT
         variances, axes = _principal_axes(cells[left])
         component = np.zeros(table.rows.d)
-        component[support] = axes[0] * np.sign(axes[0, np.abs(axes[0]).argmax()])
-        yield State(component + 0.0, float(variances[0]), left, moments, flags), np.array_equal(left, kept)
+        component[support] = signed(axes)[0]
+        yield SparsePCAState(component, float(variances[0]), left, moments, flags), np.array_equal(left, kept)
         kept = left
 
 
-def _leading_support(panels: Panels, weights: np.ndarray, moments: Moments, k: int) -> np.ndarray:
-    """Truncated power steps: from several starts among the implicated columns, then from the best among all."""
+def _leading_support(panels: Panels, weights: np.ndarray, moments: ColumnMoments, k: int) -> np.ndarray:
+    """Truncated power steps, from several starts among the implicated columns."""
     deviations = np.sqrt(moments.variances) / panels.frame.factor
     if not deviations.any():
         return np.arange(k)
@@ -132,21 +134,12 @@ def _leading_support(panels: Panels, weights: np.ndarray, moments: Moments, k: i
     rows, active = implicated(entries, max(k, _N_STARTS))
     active = np.union1d(active, largest(variances, k))
 
-    def centred(columns: np.ndarray) -> np.ndarray:
-        return np.asarray((panels.cells(columns) - moments.means[columns, None]) * scales[columns, None])
-
-    points = centred(active)
+    points = (panels.cells(active) - moments.means[active, None]) * scales[active, None]
     covariance = (points * weights) @ points.T
     starts = [*covariance[np.searchsorted(active, rows[:_N_STARTS])], variances[active]]
-    support = active[max((_truncated_power(covariance, start, k) for start in starts), key=lambda end: end[0])[1]]
-    for _ in range(_POWER_STEPS):
-        points = centred(support)
-        scores = np.linalg.eigh((points * weights) @ points.T)[1][:, -1] @ points
-        last = support
-        support = largest(np.abs(panels.products(weights * scores) * scales), k)
-        if np.array_equal(support, last):
-            break
-    return support
+    return np.asarray(
+        active[max((_truncated_power(covariance, start, k) for start in starts), key=lambda end: end[0])[1]]
+    )
 
 
 def _truncated_power(covariance: np.ndarray, vector: np.ndarray, k: int) -> tuple[float, np.ndarray]:
@@ -165,21 +158,14 @@ def _truncated_power(covariance: np.ndarray, vector: np.ndarray, k: int) -> tupl
     return height, best
 
 
-def _gaussian_rows(
-    cells: np.ndarray, kept: np.ndarray, contamination: float, rng: np.random.Generator
-) -> tuple[np.ndarray, Flag]:
-    """The kept rows that fit one Gaussian along these columns' leading axes, and a flag if a group stays."""
+def _gaussian_rows(cells: np.ndarray, kept: np.ndarray, contamination: float, rng: np.random.Generator) -> np.ndarray:
+    """The kept rows that fit one Gaussian along these columns' leading axes."""
     table = survey(DenseRows(cells), 1.0 * kept, contamination, rng)
-    frame = limit_steps(table, column_units(table))
-    live = not_gross(table, table.rows.row_norms(frame), cells.shape[1] ** 0.5)
-    axes = _principal_axes(cells[live])[1][: np.clip(table.n_present // 30, 1, _MOST_AXES)]
-    coordinates = (cells - table.centre) @ axes.T
-    table = survey(DenseRows(coordinates), 1.0 * live, contamination, rng)
-    found = Driver(20).run(find_inliers(table, column_units(table).frame, rng)).state
-    left = found.kept.copy()
-    for scores in coordinates.T:
+    left = live_rows(table, limit_steps(table, column_units(table)))
+    axes = _principal_axes(cells[left])[1][: np.clip(table.n_present // 30, 1, _MOST_AXES)]
+    for scores in axes @ (cells - table.centre).T:
         left[left] = ~_crowded_tails(scores[left])
-    return left, found.flags
+    return left
 
 
 def _crowded_tails(scores: np.ndarray) -> np.ndarray:
