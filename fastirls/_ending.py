@@ -70,6 +70,7 @@ class Entry(NamedTuple):
 
 
 _BROKE = "broke down: the data break what the solver assumes"
+_RAISE = "if you stated one, try a contamination above {bound:g}"
 _SEPARATED = "separated: the likelihood has no finite maximum"
 _TIED = "many responses have the same value, which may have flattened the fit"
 _AMBIGUOUS = "ambiguous: a very different model explains the rows about as well"
@@ -144,23 +145,23 @@ ENDINGS = {
     Flag.TOO_MANY_OUTLIERS: Entry(
         BROKE_DOWN,
         "",
-        "{n_outliers} of {n_rows} rows, with {share:.1%} of the weight, are outliers; {advice}, unless the inliers "
-        "themselves have heavy tails or fall into groups",
+        "{n_outliers} of {n_rows} rows, with {share:.1%} of the weight, are outliers, unless the inliers themselves "
+        f"have heavy tails or fall into groups; {_RAISE}",
     ),
     Flag.GROUP_KEPT: Entry(
-        BROKE_DOWN, "", "too many rows lie apart in groups, so some were kept and are part of the fit; {advice}"
+        BROKE_DOWN, "", f"too many rows lie apart in groups, so some were kept and are part of the fit; {_RAISE}"
     ),
     Flag.EXCESS_VARIANCE: Entry(
         BROKE_DOWN,
         "",
-        "the rows that are left still have too much variance in one direction; {advice}, or check the inliers' "
-        "variance or covariance, which is taken for spherical if none is given",
+        "the rows that are left still have too much variance in one direction; check the inliers' variance or "
+        f"covariance, which is taken for spherical if none is given, and {_RAISE}",
     ),
     Flag.CORRELATED_COLUMNS: Entry(
         BROKE_DOWN,
         "",
-        "the rows that are left still have correlated columns, so only groups that lie apart were removed; {advice}, "
-        "unless the inliers' own columns are correlated",
+        "the rows that are left still have correlated columns, which the inliers must not, so only groups that lie "
+        f"apart were removed; {_RAISE}",
     ),
     Flag.NO_SIGNAL: Entry(
         BROKE_DOWN,

@@ -13,9 +13,9 @@ from .._iterate.driver import Run
 from .._stats.scales import NORMAL_MAD
 from ._input import Table, by_column
 
-# The values that an unstated `contamination` takes in turn. Starting at the last would triple the share of valid
-# rows that `robust_mean` cuts on the accuracy suite.
-BOUNDS = 0.2, 0.35, 0.49
+# The values that an unstated `contamination` takes in turn. Starting at 0.49 would cut many more valid rows on the
+# accuracy suite. If the data exceed even that, the fit that cuts least is reported.
+BOUNDS = 0.2, 0.35, 0.49, 0.2
 DISCOUNTED = 0.25  # of its share of the weight: a row with less is an outlier, by definition
 _OVER_BOUND = Flag.TOO_MANY_OUTLIERS | Flag.GROUP_KEPT | Flag.EXCESS_VARIANCE | Flag.CORRELATED_COLUMNS | Flag.NO_SIGNAL
 
@@ -46,9 +46,7 @@ class FitOutcome(NamedTuple):
                 n_outliers=np.count_nonzero(self.outliers),
                 n_rows=np.count_nonzero(counts),
                 share=counts[self.outliers].sum() / counts.sum(),
-                advice=f"try a contamination above {bound:g}"
-                if bound < BOUNDS[-1]
-                else "check that a majority is valid",
+                bound=bound,
                 **facts,
             )
         flags |= Flag.NONE if self.run.converged else Flag.OUT_OF_STEPS
