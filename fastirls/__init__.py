@@ -21,13 +21,13 @@ from .optimize._result import MatrixSensingResult, OptimizationResult, SecondOrd
 from .optimize._second_order import robust_second_order
 from .optimize._sever import sever
 from .regression._inference.result import RegressionResult
-from .regression._methods.default import robust_regression
-from .regression._methods.least_squares import least_squares
-from .regression._methods.lts import lts_regression
-from .regression._methods.m import m_regression
-from .regression._methods.mm import mm_regression
 from .regression.batch.fit import fit_columns, fit_groups, fit_rolling
 from .regression.batch.result import BatchResult
+from .regression.classical.least_squares import least_squares
+from .regression.classical.lts import lts_regression
+from .regression.classical.m import m_regression
+from .regression.classical.mm import mm_regression
+from .regression.default.fit import robust_regression
 from .regression.glm.fit import glm
 from .regression.glm.result import GLMResult
 from .regression.glm.robust.fit import robust_glm

@@ -39,6 +39,7 @@ class Flag(enum.IntFlag):
     SENTINELS = enum.auto()
     MOSTLY_TIED = enum.auto()
     FLATTENED = enum.auto()
+    BETWEEN_MODES = enum.auto()
     RIVAL_FIT = enum.auto()
     RIVAL_REJECTS = enum.auto()
     RIVAL_IF_CORRUPT = enum.auto()
@@ -218,6 +219,11 @@ ENDINGS = {
         _TIED,
         "about {share:.0%} of the responses have the same value, {value:g}, and they make up most of the rows "
         "nearest to the fit, which they may have flattened; robust_regression allows for such a point mass",
+    ),
+    Flag.BETWEEN_MODES: Entry(
+        None,
+        _AMBIGUOUS,
+        "{solver} lies far from most responses, since others draw it away; robust_regression finds their mode",
     ),
     Flag.RIVAL_FIT: Entry(
         None,

@@ -18,9 +18,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._input.options import check_number
-from ._stats.scales import loss_fields
+from ._stats.scales import loss_derivatives
 from .kernels._passes import row_terms
-from .kernels._passes.losses import RHO, SLOPE, WEIGHT
 
 __all__ = ["Bisquare", "Cauchy", "Hampel", "Huber", "Loss", "Welsch"]
 
@@ -43,7 +42,7 @@ class Loss:
     def rho(self, u: ArrayLike) -> np.ndarray:
         """Return the loss."""
         with np.errstate(over="ignore"):
-            return self._evaluate(u, RHO) * self._term().constants[0] ** 2
+            return self._evaluate(u, "rho") * self._term().constants[0] ** 2
 
     def psi(self, u: ArrayLike) -> np.ndarray:
         """Return the derivative of `rho`: a row's influence on the fit."""
@@ -52,11 +51,11 @@ class Loss:
 
     def psi_derivative(self, u: ArrayLike) -> np.ndarray:
         """Return the derivative of `psi`; at a corner, the one on the side of 0."""
-        return self._evaluate(u, SLOPE)
+        return self._evaluate(u, "slope")
 
     def weights(self, u: ArrayLike) -> np.ndarray:
         """Return ``psi(u) / u``, from 0 to 1: a row's weight in a least-squares step."""
-        return self._evaluate(u, WEIGHT)
+        return self._evaluate(u, "weight")
 
     @property
     def efficiency(self) -> float:
@@ -101,10 +100,10 @@ class Loss:
         unit, *others = vars(self).values()
         return row_terms.RowTerm(self._KIND, (unit * scale, *(constant / unit for constant in others)))
 
-    def _evaluate(self, u: ArrayLike, field: int) -> np.ndarray:
+    def _evaluate(self, u: ArrayLike, field: str) -> np.ndarray:
         """One of the kernels' functions. Their rho is in units of the first constant's square."""
         u = np.asarray(u, np.float64)
-        (values,) = loss_fields(u.ravel(), self._term(), (field,))
+        values = loss_derivatives(u.ravel(), self._term())[("weight", "rho", "slope").index(field)]
         values[np.isnan(u).ravel()] = np.nan
         return values.reshape(u.shape)[()]
 

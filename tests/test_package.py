@@ -2,11 +2,15 @@ import ast
 import graphlib
 import importlib.util
 import inspect
+import numbers
 import re
 from collections import defaultdict
 from pathlib import Path
 
+import numpy as np
+
 import fastirls
+from fastirls.kernels._passes import row_terms
 
 from .helpers import run_python
 
@@ -22,8 +26,8 @@ LAYERS = [
 ]
 
 
-def imports():
-    """Pairs of a module and one that it imports, each as its path below the package."""
+def imported_names():
+    """A module, one that it imports from, each as its path below the package, and the name."""
     for path in sorted(PACKAGE.rglob("*.py")):
         parts = path.relative_to(PACKAGE).with_suffix("").parts
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
@@ -33,9 +37,13 @@ def imports():
                 for alias in node.names if top == "fastirls" else ():
                     member = PACKAGE.joinpath(*target, alias.name)
                     if member.is_dir() or member.with_suffix(".py").exists():
-                        yield parts, (*target, alias.name)
+                        yield parts, (*target, alias.name), alias.name
                     elif target:
-                        yield parts, tuple(target)
+                        yield parts, tuple(target), alias.name
+
+
+def imports():
+    return {(source, target) for source, target, _ in imported_names()}
 
 
 def test_imports_point_down_the_layers():
@@ -52,7 +60,30 @@ def test_no_folder_has_a_cycle_among_its_members():
         if depth is not None:
             needs[source[: depth + 1]].add(target[: depth + 1])
     order = list(graphlib.TopologicalSorter(needs).static_order())  # raises, and names the cycle
-    assert order.index(("regression", "_model")) < order.index(("regression", "_methods"))
+    assert order.index(("regression", "_model")) < order.index(("regression", "default"))
+
+
+def test_methods_share_only_the_default():
+    for source, target in imports():
+        if source[0] == target[0] == "regression" and source[1] not in (target[1], "batch"):
+            assert target[1].startswith("_") or target[1] == "default", (source, target)
+
+
+def test_no_statistical_constant_comes_from_the_kernels():
+    """What leaves `kernels` is a function, a record, a code for a kind of row term, or a fact about the machine."""
+    allowed = {"MAGNITUDE_BITS", "N_VALUES", "WIDTH"}  # a bit mask, and the sizes of a table and of a register block
+    kinds = {name for name, value in vars(row_terms).items() if name.isupper() and type(value) is int}
+    for source, target, name in imported_names():
+        if target[0] == "kernels" and source[0] != "kernels":
+            value = getattr(importlib.import_module(".".join(["fastirls", *target])), name, None)
+            assert not isinstance(value, numbers.Number | tuple | np.ndarray) or name in allowed | kinds, (source, name)
+
+
+def test_there_is_one_assignment_a_line():
+    for path in PACKAGE.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Tuple):
+                assert not isinstance(node.value, ast.Tuple), (path, node.lineno)
 
 
 def test_the_demonstration():

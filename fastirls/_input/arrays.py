@@ -218,6 +218,8 @@ def _table_values(table: Any, name: str = "X") -> np.ndarray:
 
 
 def real_values(values: Any, name: str) -> np.ndarray:
+    if type(values) is np.ndarray and values.dtype.kind == "f":  # the checks would take a fifth of a small fit
+        return values
     kind = str(getattr(values, "dtype", getattr(values, "type", ""))).lower()  # Arrow calls it `type`
     if kind.startswith(("categor", "enum", "dictionary")):
         raise TypeError(f"{name} is categorical, not numeric; encode it as dummy columns, or use fit_formula")

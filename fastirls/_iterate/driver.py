@@ -31,15 +31,16 @@ class Driver:
     ) -> None:
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function of (iteration, estimate), not {callback!r}")
-        self._max_iter = check_count("max_iter", max_iter)
+        self.max_iter = check_count("max_iter", max_iter)
         self._callback = None if callback is None else user_code(callback)
         self._advice = advice
         self._new_bar = require("tqdm.auto", "progress").tqdm if check_flag("progress", progress) else None
+        self.is_watched = callback is not None or bool(progress)
 
     def run(self, steps: Steps[State], estimate: Callable[[State], np.ndarray] | None = None) -> Run[State]:
         """Take steps until one is final. Out of iterations, warn if there is advice to give."""
         with self._new_bar(desc="fastirls", unit=" steps") if self._new_bar else contextlib.nullcontext() as bar:
-            for n_iter in range(1, self._max_iter + 1):
+            for n_iter in range(1, self.max_iter + 1):
                 state, converged = next(steps)
                 if bar is not None:
                     bar.update()
@@ -48,5 +49,5 @@ class Driver:
                 if converged:
                     return Run(state, n_iter, True)
         if self._advice is not None:
-            announce(Flag.OUT_OF_STEPS, max_iter=self._max_iter, advice=self._advice)
-        return Run(state, self._max_iter, False)
+            announce(Flag.OUT_OF_STEPS, max_iter=self.max_iter, advice=self._advice)
+        return Run(state, self.max_iter, False)

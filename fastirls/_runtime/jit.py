@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.extending import intrinsic, overload, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -107,3 +108,26 @@ def frozen(array: np.ndarray) -> np.ndarray:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+def everywhere(function: Function) -> Function:
+    """A function that Python runs as it stands, and that kernels compile."""
+    return cast(Function, register_jitable(function))
+
+
+def borrowed(array: np.ndarray) -> np.ndarray:
+    """In a kernel, a view whose slices count no references. The array must belong to the kernel's caller."""
+    return array
+
+
+@intrinsic
+def _pointer(typing_context: Any, address: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(numba.types.voidptr))
+
+    return numba.types.voidptr(address), emit
+
+
+@overload(borrowed, strict=False)
+def _borrowed(array: Any) -> Callable[..., Any]:
+    return lambda array: numba.carray(_pointer(array.ctypes.data), array.shape, array.dtype)

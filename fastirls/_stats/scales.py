@@ -2,7 +2,6 @@
 
 import math
 import operator
-from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.blas import dnrm2
@@ -11,26 +10,13 @@ from .._runtime.threads import collect, fold, row_blocks
 from .._storage.dense import optional
 from .._storage.resident import is_resident, over_rows
 from ..kernels import hard_threshold
-from ..kernels._passes.histogram import LEAST_BACKGROUND, LEAST_CUT, fit_mixture, tally
-from ..kernels._passes.losses import Moments, fill_fields, sum_moments, sum_squares
-from ..kernels._passes.row_terms import RowTerm
+from ..kernels._passes.row_terms import Moments, RowTerm, derivatives, moments
+from ..kernels._passes.squares import sum_squares
 from .selection import MANY_ROWS, magnitudes_at
 
 NORMAL_MAD = 0.6744897501960817  # the median magnitude of a standard Gaussian
-
-
-class Mixture(NamedTuple):
-    """Gaussian inliers on a flat background. A scale of 0 is an exact fit."""
-
-    scale: float  # of the inliers' noise
-    width: float = 0.0  # of an inlier's residual if it were left out of the fit
-    background: float = LEAST_BACKGROUND  # its height over the Gaussian's peak
-    n_inliers: float = 0.0
-
-    @property
-    def cutoff(self) -> float:
-        """Beyond this, a residual is more likely background than inlier."""
-        return self.width * max((-2 * math.log(min(self.background, 1))) ** 0.5, LEAST_CUT)
+CUT = 3.75  # scales, beyond which a residual is an outlier: about one Gaussian row in 5,000 lies further out
+_STRETCH = 2**14  # rows whose derivatives stay in the cache
 
 
 def middle_value(values: np.ndarray) -> float:
@@ -62,25 +48,30 @@ def median_magnitude(residuals: np.ndarray, counts: np.ndarray | None, total: fl
     return lower / 2 + upper / 2
 
 
-def loss_fields(residuals: np.ndarray, term: RowTerm, fields: tuple[int, ...]) -> tuple[np.ndarray, ...]:
-    """Some of a loss's functions at each row."""
-    out = np.empty((len(fields), len(residuals)))
-    given = *term.arguments(), optional(residuals), np.array(fields)
-    collect(lambda block: fill_fields(*given, *block, out), row_blocks(len(residuals), 8))
+def loss_derivatives(residuals: np.ndarray, term: RowTerm) -> tuple[np.ndarray, ...]:
+    """Each row's weight, rho and curvature, as `derivatives` gives them."""
+    out = np.empty((3, len(residuals)))
+    given = optional(residuals)
+
+    def of_block(block: tuple[int, int]) -> None:
+        derivatives(*term.arguments(), given[slice(*block)], *out[:, slice(*block)])
+
+    collect(of_block, row_blocks(len(residuals), 8))
     return tuple(out)
 
 
 def loss_moments(residuals: np.ndarray, counts: np.ndarray | None, term: RowTerm) -> Moments:
-    """Sums of a loss's functions over the rows."""
     return Moments(*over_rows(_loss_sums, residuals, counts, term=term))
 
 
 def _loss_sums(residuals: np.ndarray, counts: np.ndarray | None, term: RowTerm) -> np.ndarray:
-    cells = optional(residuals)
-    copies = optional(counts)
-    constants = term.arguments()
-    blocks = row_blocks(len(residuals), 8)
-    return fold(lambda block: sum_moments(*constants, cells, copies, *block), blocks, operator.iadd)
+    def of_block(start: int) -> np.ndarray:
+        part = optional(residuals)[start : start + _STRETCH]
+        values = np.empty((3, len(part)))
+        derivatives(*term.arguments(), part, *values)
+        return np.array(moments(float(term.constants[0]), part, optional(counts)[start:], *values))
+
+    return fold(of_block, range(0, max(len(residuals), 1), _STRETCH), operator.iadd)
 
 
 def smallest_rows(residuals: np.ndarray, counts: np.ndarray | None, n_kept: float) -> np.ndarray:
@@ -126,29 +117,3 @@ def weighted_norm(residuals: np.ndarray, weights: np.ndarray | None) -> float:
             return math.sqrt(squares)
         residuals = np.where(weights > 0, residuals * np.sqrt(weights), 0.0)
     return float(dnrm2(residuals))
-
-
-def estimate_mixture(
-    residuals: np.ndarray, counts: np.ndarray | None, guess: Mixture, n_least: float, p: int, zero: float
-) -> Mixture:
-    """The mixture nearest to `guess` that has `n_least` inliers or more, after a fit of p parameters.
-
-    A scale below `zero` is returned as 0.
-    """
-    _, width, background, n_inliers = guess
-    blocks = row_blocks(len(residuals), 6)
-    copies = optional(counts)
-
-    def of_block(block: tuple[int, int]) -> np.ndarray:
-        return tally(residuals, copies, float(width), *block)
-
-    for _ in range(2200):  # enough halvings or doublings to cross the range of float64
-        if not zero < width < math.inf:
-            break
-        histogram = fold(of_block, blocks, operator.iadd)
-        ratio, background, n_inliers = fit_mixture(histogram, float(n_inliers), float(n_least), p)
-        width *= ratio
-        if 0.5 < ratio < 2:
-            break
-    scale = width * (max(n_inliers - p, 1) / n_inliers) ** 0.5
-    return Mixture(scale, width, background, n_inliers) if scale > zero else Mixture(0.0)

@@ -3,11 +3,11 @@
 import numpy as np
 
 from .._stats.scales import NORMAL_MAD, median_magnitude
-from ..regression._ending.report import report
 from ..regression._engine.fit import Fit, distant_rows
 from ..regression._inference.result import RegressionResult
 from ..regression._linalg.weighted_solve import Factor
 from ..regression._model.problem import Problem
+from ..regression._report.report import report
 
 _NO_INFERENCE = "a baseline has no standard errors; use robust_regression"
 

@@ -12,9 +12,9 @@ from .._input.arrays import check_indexes
 from .._input.options import check_choice
 from .._runtime.extras import require
 from .._runtime.settings import entry_point, user_code
-from ..regression._methods.default import robust_regression
 from ..regression._model.problem import MOST_COLUMNS
 from ..regression.batch.fit import fit_groups
+from ..regression.default.fit import robust_regression
 from ..regression.lp.gradient_irls import gradient_irls
 from ..regression.sparse.fit import robust_sparse_regression
 from ._result import with_formula

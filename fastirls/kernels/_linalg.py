@@ -35,6 +35,21 @@ def total_of(values: np.ndarray) -> float:
 
 
 @borrowing
+def dot(first: np.ndarray, second: np.ndarray) -> float:
+    total = 0.0
+    for i in range(len(first)):
+        total += first[i] * second[i]
+    return total
+
+
+@borrowing
+def copy(source: np.ndarray, target: np.ndarray) -> None:
+    """`target[:] = source[: len(target)]`, which is slow to compile."""
+    for i in range(len(target)):
+        target[i] = source[i]
+
+
+@borrowing
 def _add_gram(Z: np.ndarray, weights: np.ndarray, start: int, stop: int, gram: np.ndarray) -> None:
     for i in range(0, len(gram), PANEL):
         for j in range(0, i + 1, PANEL):
@@ -143,8 +158,7 @@ def whiten(Z: np.ndarray, lower: np.ndarray, out: np.ndarray) -> None:
     p, m = Z.shape
     for j in range(p):
         column = out[j]
-        for i in range(m):
-            column[i] = Z[j, i]
+        copy(Z[j], column)
         subtract_fitted(out, lower[j, :j], column)
         factor = lower[j, j]
         for i in range(m):

@@ -12,7 +12,8 @@ from .._input.options import NanPolicy, Seed, as_generator
 from .._iterate.driver import Callback, Driver, Steps
 from .._runtime.settings import entry_point
 from .._stats.halves import majority
-from .._stats.scales import NORMAL_MAD, Mixture, estimate_mixture, magnitude_at, smallest_rows
+from .._stats.scales import NORMAL_MAD, magnitude_at, smallest_rows
+from .._stats.gaussian_core import GaussianCore, fit_core
 from ..estimation._ending import FitOutcome, contamination_bounds
 from ..estimation._mean.reweighting import most_outliers
 from ..estimation._mean.spectral import robust_weights
@@ -164,8 +165,8 @@ def _refits(data: Measurements, fit: FactorFit) -> Steps[FactorFit]:
     while True:
         residuals, jacobian = data.linearised(fit.factor)
         width = magnitude_at(residuals, counts, n_least) / NORMAL_MAD
-        mixture = estimate_mixture(
-            residuals, counts, Mixture(0.0, width, n_inliers=n_least), n_least, data.n_params, data.rounding_level
+        mixture = fit_core(
+            residuals, counts, GaussianCore(0.0, width, n_inliers=n_least), n_least, data.n_params, data.rounding_level
         )
         kept = data.usable & (np.abs(residuals) <= (mixture.cutoff if mixture.scale else 1000 * data.rounding_level))
         fit = FactorFit(fit.factor, residuals, kept, mixture.scale)

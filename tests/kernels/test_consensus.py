@@ -3,23 +3,26 @@ import itertools
 import numpy as np
 import pytest
 
-from fastirls.kernels._small.consensus import narrowest_bands
+from fastirls.regression._sample.consensus import least_quantiles
+from fastirls.regression._sample.table import Table
 from fastirls.regression.lists.memberships import WINDOW, assign_rows
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_the_band_is_about_as_narrow_as_any_through_two_rows(seed):
+def test_the_cutoff_is_about_as_small_as_any_through_two_rows(seed):
     rng = np.random.default_rng(seed)
     Z, y = np.vstack([np.ones(100), rng.standard_normal(100)]), 3 * rng.standard_normal(100)
     y[::5] = [40, 2] @ Z[:, ::5] + 0.01 * rng.standard_normal(20)
 
-    def band(model):
+    def cutoff(model):
         return np.sort(np.abs(y - model @ Z))[14]
 
-    best = min(band(np.linalg.solve(Z.T[list(two)], y[list(two)])) for two in itertools.combinations(range(100), 2))
+    best = min(cutoff(np.linalg.solve(Z.T[list(two)], y[list(two)])) for two in itertools.combinations(range(100), 2))
     models = np.zeros((2, 2))
-    narrowest_bands(Z, y, np.abs(Z[1]), np.array([60.0, 15.0]), True, 1e-14, 8, 40, 100, seed, models)
-    assert band(models[1]) < 1.4 * best and models[1] == pytest.approx([40, 2], abs=0.02)
+    least_quantiles(
+        Table(Z, y, np.ones(100), np.abs(Z[1]), 100.0, True, 1e-14), np.array([60.0, 15.0]), 8, 40, 100, seed, models
+    )
+    assert cutoff(models[1]) < 1.4 * best and models[1] == pytest.approx([40, 2], abs=0.02)
 
 
 def test_rows_are_assigned_as_bayes_rule_says():

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fastirls._input.labels import encode
 from fastirls.kernels._passes.levels import peel_singletons
-from fastirls.kernels._small.modes import level_modes
 from fastirls.regression._model.effects import Effects
+from fastirls.regression.default.absorbed.modes import level_modes
 
 seeds = st.integers(0, 999)
 

@@ -3,16 +3,16 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
-from fastirls.kernels._passes import noise as entry
-from fastirls.kernels._small.ties import find_ties
-from fastirls.regression._engine.likelihood import judge_rows
+from fastirls.regression.default.noise import N_FITTED, Noise
+from fastirls.regression.default.refine import describe_rows
+from fastirls.regression.default.ties import find_ties
 
-NOISE = np.array([2.0, 0.2, 0.8, -0.3, 0.15, 2.5, 0.7, 0.8, 1.0, 3.0, np.nan, 0.0, 0.4])
+NOISE = Noise(2.0, 0.2, 0.8, -0.3, 0.15, 2.5, 0.7, 0.8, 1.0, 3.0, np.nan, 0.0, 0.4)
 
 
 def plain_densities(fitted, residuals):
-    """The twin: a residual's density as an honest row and as an outlier, with SciPy's distributions."""
-    scale, tail, tilt, bend, share, size, spread, positive, centre, width = NOISE[: entry.N_FITTED]
+    """The twin: a residual's density as an inlier and as an outlier, with SciPy's distributions."""
+    scale, tail, tilt, bend, share, size, spread, positive, centre, width = NOISE[:N_FITTED]
     offset = (fitted - centre) / width
     place = offset / np.sqrt(2 + offset**2)
     local = scale * np.exp(tilt * place + bend * place**2)
@@ -25,7 +25,7 @@ def plain_densities(fitted, residuals):
 
 
 def field(fitted, residuals, name):
-    return judge_rows(NOISE, fitted + residuals, residuals, None, name).fields[0]
+    return describe_rows(NOISE, fitted + residuals, residuals, None, name).fields[0]
 
 
 @pytest.fixture
@@ -34,27 +34,27 @@ def rows():
     return 5 * rng.standard_normal(700), rng.choice([-1, 1], 700) * 10 ** rng.uniform(-2, 2.5, 700)
 
 
-def test_densities_and_chances_equal_the_plain_ones(rows):
-    honest, outlying = plain_densities(*rows)
-    assert_allclose(field(*rows, entry.DENSITY) / NOISE[entry.SCALE], honest + outlying, rtol=1e-4)
-    assert_allclose(field(*rows, entry.HONEST), honest / (honest + outlying), rtol=1e-4, atol=1e-11)
+def test_densities_and_probabilities_equal_the_plain_ones(rows):
+    inlying, outlying = plain_densities(*rows)
+    assert_allclose(field(*rows, "density") / NOISE.scale, inlying + outlying, rtol=1e-4)
+    assert_allclose(field(*rows, "inlier"), inlying / (inlying + outlying), rtol=1e-4, atol=1e-11)
 
 
 def test_the_curvature_is_the_slope_of_the_score(rows):
     fitted, residuals = rows
-    above, below = (field(fitted, each, entry.WEIGHTS) * each for each in (residuals + 1e-4, residuals - 1e-4))
-    assert_allclose(field(*rows, entry.CURVATURES), (above - below) / 2e-4, atol=2e-4)
+    above, below = (field(fitted, each, "weights") * each for each in (residuals + 1e-4, residuals - 1e-4))
+    assert_allclose(field(*rows, "curvatures"), (above - below) / 2e-4, atol=2e-4)
 
 
 def test_wild_residuals_are_outliers_of_weight_zero():
     residuals = np.array([np.nan, np.inf, -1e300, 1e30])
-    verdict = judge_rows(NOISE, np.zeros(4), residuals, None, entry.WEIGHTS, entry.CURVATURES)
-    assert verdict.outliers.all() and verdict.n_honest == verdict.squares == 0
-    assert_array_equal(verdict.fields, 0)
+    rows = describe_rows(NOISE, np.zeros(4), residuals, None, "weights", "curvatures")
+    assert rows.outliers.all() and rows.sums.n_inliers == rows.sums.squares == 0
+    assert_array_equal(rows.fields, 0)
 
 
 @pytest.mark.parametrize(
-    "y, pile, floor",
+    "y, point_mass, floor",
     [
         (np.arange(40.0), np.nan, 0),
         (np.maximum(np.arange(40.0), 12), 12, 0),
@@ -63,8 +63,6 @@ def test_wild_residuals_are_outliers_of_weight_zero():
     ],
     ids=["distinct", "censored", "rounded", "binary"],
 )
-def test_ties(y, pile, floor):
-    Z, noise, searched = np.vander(np.arange(40.0), 2).T.copy(), NOISE.copy(), np.empty(40)
-    find_ties(Z, y, np.ones(40), noise, searched)
-    assert_array_equal(noise[[entry.PILE, entry.FLOOR]], [pile, floor])
-    assert_array_equal(searched, y != pile)
+def test_ties(y, point_mass, floor):
+    noise = find_ties(np.vander(np.arange(40.0), 2).T.copy(), y, np.ones(40))
+    assert_array_equal([noise.point_mass, noise.floor], [point_mass, floor])

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from fastirls._stats.gaussian_core import tally
 from fastirls._stats.valleys import groups_at_ends
-from fastirls.kernels._passes.histogram import tally
-from fastirls.kernels._small.subsets import S_TUNING, s_scale
+from fastirls.regression.classical.mm_sample import S_TUNING, s_scale
 from fastirls.regression.lp.slope import sum_scores
 
 rng = np.random.default_rng(0)

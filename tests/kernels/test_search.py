@@ -3,8 +3,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from fastirls.kernels._small.descent import find_band
-from fastirls.kernels._small.search import N_FINALISTS, search
+from fastirls.regression._sample.descent import residual_quantile
+from fastirls.regression._sample.search import N_FINALISTS, search
+from fastirls.regression._sample.table import Table
 
 
 def concentration_steps(Z, y, n_kept):
@@ -17,8 +18,9 @@ def concentration_steps(Z, y, n_kept):
 
 
 def searched(Z, y, counts):
-    finalists = np.empty((N_FINALISTS, len(Z) + 1))
-    return finalists[: search(Z, y, counts, np.linalg.norm(Z, axis=0), True, 1e-12, 0, 1.0, 0, 1, finalists)]
+    finalists = np.full((N_FINALISTS, len(Z) + 1), np.inf)
+    search(Table(Z, y, counts, np.linalg.norm(Z, axis=0), counts.sum(), True, 1e-12), counts, 0, 1.0, 0, 1, finalists)
+    return finalists
 
 
 @pytest.mark.parametrize("p", [2, 7, 45])
@@ -29,11 +31,11 @@ def test_reaches_the_basin_that_concentration_steps_reach(p, noise):
     y = truth @ Z + noise * rng.standard_normal(m) + 5 * rng.standard_normal(m) * (np.arange(m) < 600)
     n_kept = (m + p + 1) // 2
 
-    *model, band = searched(Z, y, np.ones(m))[0]
+    *model, cutoff = searched(Z, y, np.ones(m))[0]
 
     sizes = np.sort(np.abs(y - model @ Z))
     assert_allclose(model, truth, atol=noise / 4 + 1e-9)
-    assert band == pytest.approx(sizes[n_kept - 1], rel=0.04, abs=1e-11)
+    assert cutoff == pytest.approx(sizes[n_kept - 1], rel=0.04, abs=1e-11)
     assert (sizes[:n_kept] ** 2).sum() <= 1.2 * concentration_steps(Z, y, n_kept) + 1e-20
 
 
@@ -45,7 +47,7 @@ def test_counts_decide_which_model_has_the_majority():
     assert_allclose(searched(Z, y, 1.0 + 2 * is_first)[0, :2], [0, 1], atol=0.01)
 
 
-def test_the_band_of_a_slim_majority_does_not_reach_into_the_gap():
+def test_the_cutoff_of_a_slim_majority_does_not_reach_into_the_gap():
     residuals = np.append(np.linspace(-0.01, 0.01, 510), np.full(490, 5.0))
-    band = numba.njit(lambda *given: find_band(*given))(residuals, np.ones(1000), 506.0, 0.5, 1e-12)
-    assert 0.0099 < band < 0.0125
+    cutoff = numba.njit(lambda *given: residual_quantile(*given))(residuals, np.ones(1000), 506.0, 0.5, 1e-12)
+    assert 0.0099 < cutoff < 0.0125

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 import fastirls
 
 EXACT = [fastirls.least_squares, fastirls.m_regression, fastirls.quantile_regression]
-COMPILED = [*EXACT, fastirls.mm_regression, fastirls.robust_regression]
+COMPILED = [*EXACT, fastirls.mm_regression, fastirls.robust_regression, fastirls.lts_regression]
 every_solver = pytest.mark.parametrize("solver", COMPILED)
 
 

@@ -15,7 +15,6 @@ import fastirls
 from fastirls import fit_columns, fit_groups, fit_rolling, least_squares, m_regression
 from fastirls._runtime.threads import one_thread
 from fastirls._runtime.warnings import collected
-from fastirls.kernels._whole.block import N_ITER, OUT_OF_STEPS, SCALE, STATUS
 from fastirls.regression.batch import layouts
 
 from .common import assert_agrees, every_solver, series
@@ -155,16 +154,13 @@ def test_a_fit_that_runs_out_of_steps_says_so():
     assert not many.converged.any() and set(many.status) == {"out of steps"} and (many.n_iter == 2).all()
 
 
-def test_a_fit_that_cycles_gets_the_general_paths_answer(monkeypatch):
-    def cycling(block, *_):
-        block.facts[:, [STATUS, N_ITER]] = OUT_OF_STEPS, 1000
-        block.facts[:, SCALE] = 1.0
-
+def test_a_fit_that_takes_many_steps_goes_on_from_where_it_was(monkeypatch):
     X, Y, _, _ = series(3)
     expected = fit_columns(X, Y, solver=m_regression)
-    monkeypatch.setattr("fastirls.regression._methods.m.fit_m", cycling)
-    monkeypatch.setattr("fastirls.regression._compiled.plan.conclude", lambda *_: None)
-    assert_allclose(fit_columns(X, Y, solver=m_regression).params, expected.params, atol=1e-8)
+    monkeypatch.setattr("fastirls.regression.classical.m.MEstimator.most_steps", 3)
+    many = fit_columns(X, Y, solver=m_regression)
+    assert many.converged.all() and (many.n_iter > 3).all()
+    assert_allclose(many.params, expected.params, atol=1e-8)
 
 
 def test_a_table_that_the_solver_refuses_gets_nan():

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 from scipy.special import entr
 
 from fastirls import ConvergenceWarning, robust_regression
-from fastirls.kernels._passes import evidence, noise
-from fastirls.regression._engine.likelihood import judge_rows
+from fastirls.regression.default import evidence, noise
+from fastirls.regression.default.refine import describe_rows
 
 from ..helpers import TRUTH, planted, plants_a_group
 
@@ -31,20 +31,18 @@ def spread_over_seeds(X, y):
 
 def test_the_sums_of_the_comparison_equal_the_plain_ones():
     rng = np.random.default_rng(0)
-    mixture = np.array([1.0, 0.1, 0.3, 0.0, 0.2, 1.5, 0.7, 0.8, 0.0, 1.0, np.nan, 0.0, 0.4])
-    null = mixture.copy()
-    evidence.make_null(null, 700)
-    null[noise.SCALE] = 1.3
+    mixture = noise.Noise(1.0, 0.1, 0.3, 0.0, 0.2, 1.5, 0.7, 0.8, 0.0, 1.0, np.nan, 0.0, 0.4)
+    null = evidence.null_noise(mixture, 700.0)._replace(scale=1.3)
     y, residuals = 3 * rng.standard_normal((2, 700))
     counts = 1.0 * rng.integers(0, 3, 700)
     disputed = np.empty(700)
     sums = evidence.compare_rows(mixture, null, y, residuals, residuals - 0.5, counts, disputed)
 
-    inliers, densities = judge_rows(mixture, y, residuals, None, noise.HONEST, noise.DENSITY).fields
-    null_densities = judge_rows(null, y, residuals - 0.5, None, noise.DENSITY).fields[0] / 1.3
+    inliers, densities = describe_rows(mixture, y, residuals, None, "inlier", "density").fields
+    null_densities = describe_rows(null, y, residuals - 0.5, None, "density").fields[0] / 1.3
     gains = np.log(densities / null_densities)
     expected = np.array([np.ones(700), gains, gains**2, entr(inliers) + entr(1 - inliers), inliers]) @ counts
-    assert_allclose(sums[:5], expected, rtol=1e-3)
+    assert_allclose([*sums[:4], sums.n_inliers], expected, rtol=1e-3)
     assert_allclose(disputed, (1 - inliers) * (counts > 0), atol=1e-6)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fastirls import robust_regression
-from fastirls.kernels._small.groups import classify_group
+from fastirls.regression._sample.groups import classify_group
 
 from ..helpers import planted
 

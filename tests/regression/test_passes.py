@@ -64,7 +64,7 @@ def test_a_tall_table_takes_two_passes():
 
 @plants_a_group
 @pytest.mark.parametrize("size", [300, 1000])
-def test_honest_far_rows_that_the_subsample_misses_get_their_gram_matrix(size):
+def test_valid_far_rows_that_the_subsample_misses_get_their_gram_matrix(size):
     X, y = table(40_000, 70)
     rows, cells = [5, 20_001], size * np.array([1.0, -1.2])
     y[rows] = X[rows, 1:].sum(1) + cells
@@ -109,7 +109,7 @@ def test_newtons_steps_end_where_mms_plain_ones_do(unequal):
     X, y = table(100_000, 4)
     y = X.sum(1) + (y - X.sum(1)) * np.exp(unequal * X[:, 0])
     fit, passes = fit_and_passes(X, y, mm_regression)
-    with mock.patch("fastirls.regression._methods.mm._has_chosen_minimum", return_value=False):
+    with mock.patch("fastirls.regression.classical.mm._has_chosen_minimum", return_value=False):
         plain, more = fit_and_passes(X, y, mm_regression)
     assert fit.converged and len(passes) < len(more)
     assert fit.scale == pytest.approx(plain.scale, rel=1e-7)
@@ -120,7 +120,7 @@ def test_newtons_steps_end_where_mms_plain_ones_do(unequal):
 def test_concentration_steps_share_a_gram_matrix():
     X, y = table(100_000, 4)
     fit, passes = fit_and_passes(X, y, lts_regression)
-    with mock.patch("fastirls.regression._methods.lts._Trimming.keeps_factor", False):
+    with mock.patch("fastirls.regression.classical.lts._TrimmedSum.keeps_factor", False):
         plain, more = fit_and_passes(X, y, lts_regression)
     assert passes.count("gram") <= 3 < more.count("gram")
     assert np.abs((fit.params - plain.params) / plain.stderr).max() < 0.3

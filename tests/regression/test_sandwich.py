@@ -123,7 +123,8 @@ def test_clusters_cost_one_pass(clusters, monkeypatch):
 
     for name in ("sweep", "grouped_sums", "transposed_product", "squared_products"):
         monkeypatch.setattr(DenseRows, name, counting(getattr(DenseRows, name)))
-    least_squares.__wrapped__(X, y)
+    monkeypatch.setattr("fastirls.regression._pipeline.data.WHOLE_ROWS", 0)  # or the fit itself takes no pass
+    least_squares(X, y)
     plain = sum(passes)
     least_squares(X, y, clusters=clusters)
     assert sum(passes) == 2 * plain + 1

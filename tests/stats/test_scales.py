@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from fastirls._stats.scales import Mixture, estimate_mixture, magnitude_at, middle_value, smallest_rows, weighted_norm
-from fastirls.kernels._passes.histogram import tally
+from fastirls._stats.gaussian_core import GaussianCore, fit_core, tally
+from fastirls._stats.scales import magnitude_at, middle_value, smallest_rows, weighted_norm
 from fastirls.kernels._passes.row_terms import bell
 
 
@@ -64,5 +64,5 @@ def test_the_fast_bell_is_a_gaussian():
 def test_the_mixture_finds_the_core_from_any_guess(guess):
     rng = np.random.default_rng(0)
     residuals = np.concatenate([2 * rng.standard_normal(60_000), rng.uniform(-80, 80, 40_000)])
-    mixture = estimate_mixture(residuals, None, Mixture(0, guess, n_inliers=50_000), 50_000, 0, 0)
+    mixture = fit_core(residuals, None, GaussianCore(0, guess, n_inliers=50_000), 50_000, 0, 0)
     assert_allclose([mixture.scale, mixture.n_inliers], [2, 60_000], rtol=0.02)

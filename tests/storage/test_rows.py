@@ -7,11 +7,10 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastirls._input.arrays import as_rows
-from fastirls._stats.scales import loss_fields
+from fastirls._stats.scales import loss_derivatives
 from fastirls._storage.rows import Frame, Response, Sweep
 from fastirls.kernels._passes.dense import Depth
-from fastirls.kernels._passes.losses import RHO, SCORE, SLOPE, TILT, WEIGHT
-from fastirls.kernels._passes.row_terms import BISQUARE, CHECK, GIVEN, HUBER, N_SUMS, POWER, TRIMMED, UNIT, RowTerm
+from fastirls.kernels._passes.row_terms import BISQUARE, CHECK, GIVEN, HUBER, POWER, TRIMMED, UNIT, RowTerm
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # solvers silence them; rows alone do not
 
@@ -143,16 +142,17 @@ def test_sweep_of_the_check_loss(case):
 
 
 def test_totals_of_the_bisquare(case):
-    sums, residuals, counts = swept(case, RowTerm(BISQUARE, (2,), N_SUMS))
+    sums, residuals, counts = swept(case, RowTerm(BISQUARE, (2,), 6))
     weights, slopes, rho = bisquare(residuals / 2)
-    assert_allclose(sums.totals, [weights, slopes, rho, weights * (residuals / 2) ** 2] @ counts, atol=1e-8)
+    psi = weights * residuals / 2
+    assert_allclose(sums.totals, [rho, weights, psi * residuals / 2, psi**2, slopes, slopes**2] @ counts, atol=1e-8)
 
 
 def test_fields_of_a_loss():
     residuals = np.append(np.random.default_rng(0).standard_t(3, 1000), [np.inf, np.nan])
-    (weights, slopes, rho), finite = bisquare(residuals / 2), np.nan_to_num(residuals)
-    found = loss_fields(residuals, RowTerm(BISQUARE, (2,)), (TILT, RHO, WEIGHT, SCORE, SLOPE))
-    assert_allclose(found, [slopes * finite, rho, weights, weights * finite, slopes], atol=1e-12)
+    weights, slopes, rho = bisquare(residuals / 2)
+    found = loss_derivatives(residuals, RowTerm(BISQUARE, (2,)))
+    assert_allclose(found, [weights, rho, slopes], atol=1e-12)
 
 
 @pytest.mark.parametrize("storage", STORAGES)

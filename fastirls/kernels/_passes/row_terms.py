@@ -5,15 +5,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._runtime.jit import helper, kernel
-from .noise import evaluate_noise
+from ..._runtime.jit import borrowing, helper, kernel
 
-UNIT, GIVEN, TRIMMED, POWER, HUBER, BISQUARE, HAMPEL, CAUCHY, WELSCH, NOISE, CHECK = range(11)
+UNIT, GIVEN, TRIMMED, POWER, HUBER, BISQUARE, HAMPEL, CAUCHY, WELSCH, CHECK = range(10)
 FAMILY = 100  # kinds from here on are given minus the linear predictor in place of the residual
 _BELL_END = 80.0
 
-# The totals of BISQUARE, if they are asked for, in the units of `derivatives`.
-SUM_WEIGHT, SUM_SLOPE, SUM_RHO, SUM_PSI_TIMES_T, N_SUMS = range(5)
+
+class Moments(NamedTuple):
+    """Sums over the rows of a loss's functions, in the units of `derivatives`. A pass gives them as its totals."""
+
+    rho: float
+    weight: float
+    psi_times_t: float
+    psi_squared: float
+    slope: float  # of psi
+    slope_squared: float
 
 
 class RowTerm(NamedTuple):
@@ -28,7 +35,6 @@ class RowTerm(NamedTuple):
     HAMPEL     HUBER, times a ramp from 1 at a * c down to 0 at b * c
     CAUCHY     1 / (1 + (r / c)**2)
     WELSCH     exp(-(r / c)**2)
-    NOISE      those of the default's likelihood; the constants are a model of the noise
     CHECK      1 up to c, then 0; but its score is the slope of the check loss at the quantile a
     """
 
@@ -56,7 +62,7 @@ def bell(square: float) -> float:
     return value if square < _BELL_END else 0.0
 
 
-@helper
+@borrowing
 def weigh(kind: int, constants: np.ndarray, residuals: np.ndarray, weights: np.ndarray) -> None:
     """Fill `weights`, for the kinds whose weight depends on the residual alone."""
     c = constants[0] if len(constants) > 0 else 1.0
@@ -140,21 +146,23 @@ def derivatives(
         raise ValueError("no loss is written for this kind of row term")
 
 
-@helper
-def _add_bisquare_totals(c: float, residuals: np.ndarray, counts: np.ndarray, totals: np.ndarray) -> None:
-    weight = slope = rho = psi_times_t = 0.0
+@kernel
+def moments(
+    c: float, residuals: np.ndarray, counts: np.ndarray, weights: np.ndarray, rho: np.ndarray, slopes: np.ndarray
+) -> Moments:
+    """From what `derivatives` has filled. An empty `counts` stands for ones, and a row of count 0 may hold anything."""
+    loss = weight = psi_times_t = psi_squared = slope = slope_squared = 0.0
     for i in range(len(residuals)):
-        square = (residuals[i] / c) ** 2
         count = counts[i] if len(counts) else 1.0
-        square = square if square < 1 else 1.0
-        weight += count * (1 - square) ** 2
-        slope += count * (1 - square) * (1 - 5 * square)
-        rho += count * square * (3 - square * (3 - square))
-        psi_times_t += count * square * (1 - square) ** 2
-    totals[SUM_WEIGHT] += weight
-    totals[SUM_SLOPE] += slope
-    totals[SUM_RHO] += rho / 6
-    totals[SUM_PSI_TIMES_T] += psi_times_t
+        trust = weights[i] if count > 0 else 0.0
+        t = residuals[i] * (1 / c) if trust > 0 else 0.0
+        loss += count * rho[i] if count > 0 else 0.0
+        weight += count * trust
+        psi_times_t += count * trust * t * t
+        psi_squared += count * (trust * t) ** 2
+        slope += count * slopes[i] if count > 0 else 0.0
+        slope_squared += count * slopes[i] ** 2 if count > 0 else 0.0
+    return Moments(loss, weight, psi_times_t, psi_squared, slope, slope_squared)
 
 
 @helper
@@ -181,10 +189,11 @@ def evaluate_loss(
             weights[i] = 1.0 if abs(values[i]) <= width else 0.0
             scores[i] = quantile - 1 if values[i] < 0 else quantile
         return
-    if kind == BISQUARE and len(totals):
-        _add_bisquare_totals(constants[0], values, counts, totals)
-    if kind == NOISE:
-        evaluate_noise(constants, y, values, counts, weights, totals)
+    if len(totals):
+        slopes = np.empty(len(values))
+        derivatives(kind, constants, values, weights, scores, slopes)
+        for k, total in enumerate(moments(constants[0], values, counts, weights, scores, slopes)):
+            totals[k] += total
     else:
         weigh(kind, constants, values, weights)
     for i in range(len(values)):

@@ -1,4 +1,4 @@
-"""The sums of squares behind R squared."""
+"""Weighted sums of squares."""
 
 import numpy as np
 
@@ -26,3 +26,14 @@ def explained_sums(
         second += shares[i] * z * z
         left += shares[i] * miss * miss
     return np.array((total, first, second, left))
+
+
+@kernel
+def sum_squares(residuals: np.ndarray, weights: np.ndarray, start: int, stop: int) -> float:
+    """The weighted sum of squares of a range of rows. A row of weight 0 adds nothing, whatever it holds."""
+    part = residuals[start:stop]
+    shares = weights[start:stop]
+    total = 0.0
+    for i in range(len(part)):
+        total += shares[i] * part[i] * part[i] if shares[i] != 0 else 0.0
+    return total

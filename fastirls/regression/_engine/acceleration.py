@@ -1,41 +1,31 @@
-"""Anderson acceleration of IRLS, with a way back to plain steps."""
+"""When a pass may skip its Gram matrix, and Anderson acceleration for passes."""
 
 import numpy as np
 
-from ..._iterate.anderson import Anderson
+from ..._iterate.anderson import History, Progress, advance_once, new_history
 from .._linalg.weighted_solve import Factor, Step
 from .._model.problem import Problem
+from .._sample.irls import NEAR
 
-_NEAR = 0.01  # a step that moves the rows by less than this many scales has chosen its minimum
-_SHORT = 0.05  # in the same unit: about this share of the rows cross a cut at one scale
-_MOST_PLAIN = 60  # steps before acceleration begins in any case
-_FIRST_PAUSE = 4  # plain steps after a mix that did harm; it doubles each time
-# Ratios of one step's length to the last one's.
-_HARMFUL = 1.5
-_STALLED = 0.7
+# These affect only the number of passes, and were chosen on the benchmarks.
+_SHORT = 0.05  # scales: a step this short takes about this share of the rows across a cut at one scale
+_STALLED = 0.7  # a ratio of one step's length to the last one's
 _SLOW = 0.4  # that ratio, with a subsample's factor; one of 100 rows for each parameter gives about 0.1
 
 
-class SafeguardedAnderson:
-    """Chooses the next iterate: the plain step's, or a mix of the last few.
-
-    The first steps are plain, so that a loss with several minima ends where the textbook iteration does.
-    While it mixes on many rows it is `lagging`: a step reuses `factor` and the mixed nuisance parameters, and so
+class Accelerator:
+    """While it mixes on many rows it is `lagging`: a step reuses `factor` and the mixed nuisance parameters, and so
     costs one pass without a Gram matrix. A subsample's factor serves only while the steps shrink fast.
     """
 
     def __init__(self, problem: Problem, factor: Factor | None = None, is_near: bool = False) -> None:
-        self._n_plain = 0 if is_near else _MOST_PLAIN
         self.lagging = factor is not None
         self.factor = factor or Factor.unknown(problem)
         self._problem = problem
-        self._mixer = Anderson()
-        self._n_steps = 0
-        self._resume = 0
-        self._pause = _FIRST_PAUSE
+        self._is_near = is_near
+        self._history: History | None = None
+        self._progress = Progress(0, 0, 0, np.inf)
         self._unit = 1.0
-        self._last_error = np.inf
-        self._plain = np.empty(0)
         self._longest = self.factor.longest_step
         self._is_held = False
 
@@ -45,7 +35,7 @@ class SafeguardedAnderson:
         return self.factor if self.lagging or self._is_held else None
 
     def restart(self) -> None:
-        self._mixer.forget()
+        self._progress = self._progress._replace(n_remembered=0)
         self.lagging = False
         self._longest = np.inf
         self._is_held = False
@@ -61,40 +51,33 @@ class SafeguardedAnderson:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The model and nuisance after this step. `drift` is the nuisance's own move, in the units of its length."""
         problem = self._problem
-        mixer = self._mixer
-        scale = nuisance[0]
+        last = self._progress
         if self._longest < np.inf:
             if not step.length < self._longest:
                 self.restart()
                 return model, nuisance
             self._longest = _SLOW * step.length
-        error = float(np.hypot.reduce(np.append(step.length, drift)))
-        progress = error / self._last_error
-        self._last_error = error or np.inf
-        self._n_steps += 1
-        if len(mixer) > 1 and not progress < _HARMFUL:
-            self._resume = self._n_steps + self._pause
-            self._pause *= 2
-            self.restart()
-            return self._plain, nuisance
-        self._plain = model + step.change
-        if self.lagging and len(mixer) > 4 and progress > _STALLED:  # the weights have outgrown the factor
-            self.restart()
-            return self._plain, nuisance
-        if not len(mixer):
-            is_near = step.length < _NEAR * scale * problem.total**0.5 or self._n_steps >= self._n_plain
-            if not self.lagging and (self._n_steps < self._resume or not is_near):
-                return self._plain, nuisance
+        if not last.n_remembered:  # the errors of one mix must share their coordinates
             self.factor = step.factor
-            self._unit = scale
-        mixed = mixer.mix(np.append(self._plain, nuisance), np.append(self._rotated(step), drift) / self._unit)
-        mixed_model, mixed_nuisance = np.split(mixed, [len(model)])
-        is_sane = mixed_nuisance[0] > scale / 2 > 0
-        self.lagging = is_sane and problem.rows.n > len(problem.sample.y)
-        return mixed_model, mixed_nuisance if is_sane else nuisance
+            self._unit = nuisance[0] * problem.total**0.5
+        state = np.append(nuisance, model + step.change)
+        error = np.append(drift, self._rotated(step)) / self._unit
+        if self.lagging and last.n_remembered > 4 and np.linalg.norm(error) > _STALLED * last.length:
+            self.restart()  # the weights have outgrown the factor
+            return state[len(nuisance) :], nuisance
+        if self._history is None or not last.n_remembered:
+            self._history = new_history(len(state), len(error))
+        self._progress = advance_once(
+            self._history, last, state, error, np.inf if self._is_near or self.lagging else NEAR
+        )
+        self.lagging = problem.rows.n > len(problem.sample.y)
+        if not self._progress.n_remembered:
+            self.restart()
+        return state[len(nuisance) :], state[: len(nuisance)]
 
     def _rotated(self, step: Step) -> np.ndarray:
         """The step in coordinates in which the design is about orthonormal."""
         if not self.factor.root.size and self.factor.within is None:
-            return self._problem.on_sample().product(step.change)
+            problem = self._problem
+            return problem.on_sample().product(step.change) * (problem.total / len(problem.sample.y)) ** 0.5
         return self.factor.rotated(step.change)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._iterate.driver import Driver, Steps
-from ...kernels._passes.histogram import CUT
+from ..._iterate.driver import Driver, Run, Steps
+from ..._stats.scales import CUT
 from .._linalg.weighted_solve import Factor
 from .._model.problem import Problem
 
@@ -46,3 +46,11 @@ def distant_rows(problem: Problem, fit: Fit, cutoff: float | None = None) -> np.
         return ~problem.fits_exactly(fit.model, fit.residuals)
     cutoff = CUT * fit.scale if cutoff is None else cutoff
     return ~((fit.residuals >= -cutoff) & (fit.residuals <= cutoff))
+
+
+def drive(driver: Driver, problem: Problem, descent: Descent) -> Run[Fit]:
+    """Take a descent's steps, and leave the residuals those of the last model."""
+    run = driver.run(as_steps(descent), problem.params_of)
+    if not run.converged:
+        problem.residuals(run.state.model, run.state.residuals)
+    return run

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from ..._iterate.anderson import has_settled
 from .._linalg.weighted_solve import Factor, WeightedSolve
-from .._model.problem import Problem
-from .acceleration import SafeguardedAnderson
+from .acceleration import Accelerator
 from .exact_fit import fit_exactly, refit_near_rows
 from .fit import Descent, Fit
 from .objective import Objective
@@ -27,9 +27,8 @@ def reweight(
     already, and the steps are accelerated from the first.
     """
     problem = solve.problem
-    anderson = SafeguardedAnderson(solve.problem, factor, objective.starts_near)
+    anderson = Accelerator(solve.problem, factor, objective.starts_near)
     root_n = problem.total**0.5
-    root_p = max(problem.n_params, 1) ** 0.5
     nuisance = np.zeros(1) if nuisance is None else nuisance
     accepted = model, nuisance
     least_loss = np.inf
@@ -60,10 +59,12 @@ def reweight(
         drift = objective.drift(nuisance, renewed) * root_n
         fit = Fit(model, solve.residuals, solve.weights, float(renewed[0]), step.factor, renewed[1:])
 
-        tolerance = objective.tightened(tol) * scale * root_p
-        settled = step.length <= tolerance + (solve.rounding(model) if objective.can_be_exact else 0.0)
-        settled = settled and np.abs(drift).max() <= tolerance + zero * root_n
-        settled = objective.has_settled(solve, step, bool(settled))
+        rounding = solve.rounding(model) if objective.can_be_exact else 0.0
+        length = max(step.length - rounding, np.abs(drift).max() - zero * root_n) / (scale * root_n)
+        is_short = has_settled(
+            float(length), float(objective.tightened(tol)), problem.n_params, float(problem.total), 0.0
+        )
+        settled = objective.has_settled(solve, step, is_short)
         suspicious = _SHRUNK * scale if suspicious is None else suspicious
         if objective.can_be_exact and (scale < suspicious or (settled and _SHRUNK * scale < zero)):
             suspicious = _SHRUNK * scale
@@ -93,7 +94,3 @@ def _exact_neighbour(solve: WeightedSolve, fit: Fit) -> np.ndarray | None:
     model = refit_near_rows(trial, fit.model, 100 * fit.scale)
     n_exact = problem.counted(np.abs(trial.residuals) <= 4 * problem.zero(model)).sum()
     return model if n_exact > problem.total / 2 else None
-
-
-def default_tolerance(problem: Problem) -> float:
-    return 1e-9 if problem.sample.is_whole else 1e-6

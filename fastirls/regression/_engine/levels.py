@@ -18,10 +18,11 @@ from ..._storage.resident import over_rows
 from ...kernels._passes.row_terms import GIVEN, RowTerm
 from .._linalg.weighted_solve import WeightedSolve
 from .._model.problem import Problem
+from .._sample.conclude import SURE_SHARE
 from .fit import Descent, Fit, distant_rows
+from .irls import reweight
 from .objective import Objective
 
-_DOUBTFUL = 0.55  # a level with more than this share kept cannot have a larger rival
 _MOST_DIRECTIONS = 6  # tried in one repair
 
 
@@ -32,7 +33,7 @@ class _Split(NamedTuple):
     model: np.ndarray
     residuals: np.ndarray
     kept: np.ndarray
-    band: float  # the largest residual of an ordinary inlier
+    cutoff: float  # the largest residual of an ordinary inlier
 
 
 def repair_levels(
@@ -55,6 +56,13 @@ def repair_levels(
         yield fit._replace(model=repaired), False
         fit = yield from descend(repaired, fit)
     return fit._replace(ties=levels.ties)
+
+
+def descend_by_levels(
+    solve: WeightedSolve, objective: Objective, model: np.ndarray, tol: float, far: np.ndarray | None = None
+) -> Descent:
+    """`repair_levels` with `reweight`, for an objective that needs no first nuisance."""
+    return repair_levels(solve, objective, lambda start, _: reweight(solve, objective, start, tol), model, far)
 
 
 def _fingerprint(mask: np.ndarray) -> bytes:
@@ -85,12 +93,12 @@ class Levels:
     def repaired(self, fit: Fit) -> np.ndarray | None:
         """A model that fits some level better, or None."""
         problem = self._problem
-        band = self._objective.cutoff(fit)
+        cutoff = self._objective.cutoff(fit)
         self.ties = []
-        self.kept = ~distant_rows(problem, fit, band)
+        self.kept = ~distant_rows(problem, fit, cutoff)
         if not self._counts @ ~self.kept:
             return None
-        split = _Split(fit, fit.model, fit.residuals, self.kept, band or 16 * problem.zero(fit.model))
+        split = _Split(fit, fit.model, fit.residuals, self.kept, cutoff or 16 * problem.zero(fit.model))
         kept_gram = problem.rows.gram(problem.frame, self._counts * self.kept)
         model = self._repair_columns(split, kept_gram)
         return self._repair_combination(split, kept_gram) if model is None and problem.effects is None else model
@@ -98,16 +106,16 @@ class Levels:
     def _loss(self, split: _Split, rows: np.ndarray, residuals: np.ndarray) -> float:
         """Of some rows, with these residuals. An exact fit pays 1 for each row that is off it."""
         if split.fit.scale == 0:
-            return float(self._counts[rows] @ ~(np.abs(residuals) <= split.band))
+            return float(self._counts[rows] @ ~(np.abs(residuals) <= split.cutoff))
         return float(self._counts[rows] @ self._objective.losses(split.fit, self._problem.y[rows], residuals))
 
     def _repair_columns(self, split: _Split, kept_gram: np.ndarray) -> np.ndarray | None:
         """Levels that have a column of their own."""
         problem = self._problem
         repaired = False
-        split = _Split(split.fit, split.model.copy(), split.residuals.copy(), split.kept.copy(), split.band)
+        split = _Split(split.fit, split.model.copy(), split.residuals.copy(), split.kept.copy(), split.cutoff)
         shares = kept_gram.diagonal()[self._columns] / self._whole_gram.diagonal()[self._columns]
-        for j in self._columns[~(shares > _DOUBTFUL)]:
+        for j in self._columns[~(shares > SURE_SHARE)]:
             slopes = (problem.rows.column(j - 1) - problem.frame.centre[j - 1]) * problem.frame.factor[j - 1]
             level = np.flatnonzero((slopes != 0) & (self._counts > 0))
             if rival := self._rival(split, level, slopes[level], problem.describe(np.array([j]))):
@@ -134,7 +142,7 @@ class Levels:
                 step = solve.step(split.model, RowTerm(GIVEN))
                 repaired = split.model + step.change
                 repaired += solve.step(repaired, RowTerm(GIVEN), step.factor).change  # an exact fit needs every digit
-                inside = [np.abs(each) <= split.band for each in (problem.residuals(repaired), split.residuals)]
+                inside = [np.abs(each) <= split.cutoff for each in (problem.residuals(repaired), split.residuals)]
                 if inside[0][rival[1]].any() and self._counts @ inside[0] >= self._counts @ inside[1]:
                     return repaired
         self.ties = named or self.ties
@@ -147,12 +155,12 @@ class Levels:
         whole, kept = (
             gram[np.ix_(entries, entries)] / norms / norms[:, None] for gram in (self._whole_gram, kept_gram)
         )
-        if not np.isfinite(whole + kept).all() or not lapack.dpotrf(kept - _DOUBTFUL * whole)[1]:  # none is thin
+        if not np.isfinite(whole + kept).all() or not lapack.dpotrf(kept - SURE_SHARE * whole)[1]:  # none is thin
             return np.empty((0, len(kept_gram)))
         values, vectors = np.linalg.eigh(whole)
         basis = vectors[:, values > 1e-10] / np.sqrt(values[values > 1e-10])
         shares, thin = np.linalg.eigh(basis.T @ kept @ basis)
-        directions = np.zeros((min(int((shares <= _DOUBTFUL).sum()), _MOST_DIRECTIONS), len(kept_gram)))
+        directions = np.zeros((min(int((shares <= SURE_SHARE).sum()), _MOST_DIRECTIONS), len(kept_gram)))
         directions[:, entries] = (basis @ thin[:, : len(directions)]).T / norms
         return directions
 
@@ -164,7 +172,7 @@ class Levels:
         kept = split.kept[level]
         counts = self._counts[level]
         shifts = residuals / slopes
-        slack = split.band / np.abs(slopes)
+        slack = split.cutoff / np.abs(slopes)
         movable = ~kept & np.isfinite(shifts + slack)
         n_kept = counts @ kept
         if not movable.any() or counts @ movable < n_kept:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...kernels._passes.histogram import CUT
-from ...kernels._passes.row_terms import RowTerm, derivatives
+from ..._stats.scales import CUT, loss_derivatives
+from ...kernels._passes.row_terms import RowTerm
 from .._linalg.weighted_solve import Step, WeightedSolve
 from .fit import Fit
 
@@ -53,9 +53,7 @@ class Objective(ABC):
 
     def losses(self, fit: Fit, y: np.ndarray, residuals: np.ndarray) -> np.ndarray:
         """Each of these rows' loss, with the fit's nuisance parameters."""
-        weights, rho, slopes = np.empty((3, len(residuals)))
-        derivatives(*self.term(np.append(fit.scale, fit.shape)).arguments(), residuals, weights, rho, slopes)
-        return np.asarray(rho)
+        return loss_derivatives(residuals, self.term(np.append(fit.scale, fit.shape)))[1]
 
     def cutoff(self, fit: Fit) -> float:
         """The largest residual of an ordinary row."""

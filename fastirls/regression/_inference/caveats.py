@@ -7,37 +7,36 @@ rows are rejected too, but they leave a gap; here the rows just past the cut alr
 
 import numpy as np
 
-from ...kernels._passes.histogram import CUT
-from .._model.problem import Problem
+from ..._input.arrays import describe_columns
+from ..._runtime.settings import entry_point
+from ..._stats.scales import CUT
 
-FEWEST_NEAR = 10  # rows within twice the cut: fewer show no pattern
 
-
-def just_rejected(standardised: np.ndarray) -> np.ndarray:
+def unequal_noise(
+    X: np.ndarray, labels: tuple[str, ...] | None, standardised: np.ndarray, counts: np.ndarray | None = None
+) -> str:
+    """What to tell whoever asks for the errors, if anything. `standardised` are the residuals in scales."""
     sizes = np.abs(standardised)
-    return np.asarray((sizes > CUT) & (sizes <= 2 * CUT))
+    near = (sizes > CUT) & (sizes <= 2 * CUT)
+    if (np.count_nonzero(near) if counts is None else counts @ near) < 10:  # fewer show no pattern
+        return ""
+    copies = slice(None) if counts is None else np.arange(len(X)).repeat(counts.astype(np.intp))
+    columns = _noisy_columns(X[copies].astype(np.float64), near[copies], ~(sizes[copies] <= CUT))
+    if not len(columns):
+        return ""
+    return (
+        f"{describe_columns(labels, columns)} of X: the noise grows so fast along it that the fit rejects the rows "
+        "that tell most, and these standard errors can be several times too small; transform y, pass precision "
+        "weights, or use robust_regression"
+    )
 
 
-def noisy_columns(X: np.ndarray, standardised: np.ndarray) -> np.ndarray:
-    """The columns along which that seems to happen. `standardised` are the residuals in scales."""
-    near = just_rejected(standardised)
-    if np.count_nonzero(near) < FEWEST_NEAR:
-        return np.empty(0, np.intp)
-    rejected = ~(np.abs(standardised) <= CUT)
+@entry_point
+def _noisy_columns(X: np.ndarray, near: np.ndarray, rejected: np.ndarray) -> np.ndarray:
+    """Those in which the rejected rows hold most of the spread, and most of the near ones lie in the outer quarter."""
     distances = np.abs(X - np.partition(X, len(X) // 2, axis=0)[len(X) // 2])
     distances /= distances.max(axis=0)
     is_lost = rejected @ distances**2 > np.einsum("ij,ij->j", distances, distances) / 2
     distances = distances[:, is_lost]
     is_outer = distances[near] > np.quantile(distances, 0.75, axis=0)
     return np.asarray(np.flatnonzero(is_lost)[is_outer.mean(axis=0) > 0.5])
-
-
-def unequal_noise(problem: Problem, standardised: np.ndarray) -> str:
-    """What to tell whoever asks for the errors, if anything. `standardised` are the sample's."""
-    if not len(columns := noisy_columns(problem.sample.X, standardised)):
-        return ""
-    return (
-        f"{problem.describe(1 + columns)} of X: the noise grows so fast along it that the fit rejects the rows that "
-        "tell most, and these standard errors can be several times too small; transform y, pass precision weights, "
-        "or use robust_regression"
-    )

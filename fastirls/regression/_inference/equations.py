@@ -5,13 +5,13 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ..._stats.scales import loss_fields
+from ..._stats.scales import loss_derivatives
 from ..._storage.resident import each_row
-from ...kernels._passes.losses import SCORE, SLOPE, WEIGHT
 from ...losses import Loss
 from .._engine.fit import Fit
 from .._linalg.weighted_solve import Factor
 from .._model.problem import Problem
+from .._sample.table import ErrorModel
 
 Index = slice | np.ndarray
 
@@ -64,6 +64,17 @@ class Equations(NamedTuple):
     refit: Callable[[Problem], np.ndarray] | None = None  # the model for other counts, from this one: a bootstrap
     standardised: np.ndarray | None = None  # the sample's residuals, if a robust fit has one scale for all rows
 
+    def with_errors(self, errors: ErrorModel, design: Factor | None = None) -> "Equations":
+        """`design` is the factor that a classical covariance belongs to, if not that of the weights."""
+        classical = Classical(errors.classical, design) if errors.classical else None
+        return self._replace(
+            noise=errors.noise,
+            n_kept=errors.n_kept,
+            freedom=errors.freedom,
+            noise_freedom=errors.noise_freedom,
+            classical=classical,
+        )
+
 
 def loss_scores(loss: Loss, fit: Fit) -> Callable[[Index], RowScores]:
     """Those of an M-estimate; for an exact fit, of least squares on the rows that it keeps."""
@@ -72,6 +83,7 @@ def loss_scores(loss: Loss, fit: Fit) -> Callable[[Index], RowScores]:
         if fit.scale == 0:
             return RowScores(np.zeros_like(fit.residuals[rows]), fit.weights[rows])
         term = loss._term(fit.scale)
-        return RowScores(*each_row(loss_fields, fit.residuals[rows], term=term, fields=(SCORE, WEIGHT, SLOPE)))
+        weights, _, curvatures = each_row(loss_derivatives, fit.residuals[rows], term=term)
+        return RowScores(np.where(weights > 0, weights * fit.residuals[rows], 0.0), weights, curvatures)
 
     return row_scores

@@ -15,6 +15,7 @@ from ..._stats.scales import weighted_norm
 from ..._storage.resident import is_resident
 from .._linalg.weighted_solve import Factor
 from .._model.problem import Problem
+from .._sample.sandwich import LONE, ON_FIT, huber_spread
 from .basis import as_models, factor_weighted, params_root, rotated_gram, square_root, where_present
 from .bootstrap import bootstrap_root
 from .caveats import unequal_noise
@@ -25,8 +26,6 @@ from .meat import Terms, autocorrelated, clustered, independent, n_clusters
 PENALISED = "a penalty biases the coefficients towards 0, so intervals around them would not cover; fit without it"
 
 _LEVERAGE_POWERS = {"HC2": 1, "HC3": 2}  # of 1 - h, which divides a row's squared score
-_LONE = 1 - 1e-6  # a row of this leverage has a coefficient to itself
-_ON_FIT = 1e-3  # such a row's score is under this many typical ones
 _FLAT = 1e-9  # a curvature under this share of the weight is none
 # Enough for errors that are right to about 2%.
 _SAMPLED_ROWS = 10_000
@@ -86,7 +85,9 @@ def infer(problem: Problem, equations: Equations) -> Inference | str:
         second_root=None if second_root is None else second_root / noise,
         cov_type=kind,
         detail=_detail(problem, kind, is_sampled),
-        caveat="" if equations.standardised is None else unequal_noise(problem, equations.standardised),
+        caveat=""
+        if equations.standardised is None
+        else unequal_noise(problem.sample.X, problem.labels, equations.standardised),
     )
 
 
@@ -136,8 +137,9 @@ class _Sandwich:
         problem = self._given
         spread, factor = self._equations.classical or (None, None)
         if spread is None:
-            squares = problem.total * self._n_kept / (self._n_kept - problem.n_params)
-            spread = self.unit * (squares * problem.counted(self.rows.weights).sum()) ** 0.5 / self._total_curvature()
+            weight = float(problem.counted(self.rows.weights).sum())
+            sums = float(problem.total), weight, self._total_curvature(), float(self._n_kept)
+            spread = self.unit * huber_spread(1.0, *sums, problem.n_params)
         factor = factor or self.factor
         return params_root(problem, factor, factor.root * spread)
 
@@ -189,7 +191,8 @@ class _Sandwich:
 
     def _rotated_nuisance(self) -> Nuisance | None:
         nuisance = self._equations.nuisance
-        columns, root = self.factor.columns, self.factor.root
+        columns = self.factor.columns
+        root = self.factor.root
         if nuisance is None:
             return None
         lean = root.T @ nuisance.lean[columns] / self.unit
@@ -244,14 +247,14 @@ class _Sandwich:
         problem = self.problem
         size = len(self.factor.columns)
         is_modelled = rows.deviation is not None and kind.startswith("HC")
-        suspects = (rows.scores > -_ON_FIT) & (rows.scores < _ON_FIT) & (rows.weights > 0)
+        suspects = (rows.scores > -ON_FIT) & (rows.scores < ON_FIT) & (rows.weights > 0)
         lone = np.empty(0, np.intp)
         if size and (power or is_resident(suspects) or np.count_nonzero(suspects) > problem.rows.n // 16 + 100):
             leverages = self.leverages(slice(None))
-            lone = np.flatnonzero(leverages > _LONE)
-            squares /= np.where(leverages > _LONE, 1.0, 1 - leverages) ** power
+            lone = np.flatnonzero(leverages > LONE)
+            squares /= np.where(leverages > LONE, 1.0, 1 - leverages) ** power
         elif size and not is_modelled and len(chosen := np.flatnonzero(suspects)):
-            lone = chosen[self.leverages(chosen) > _LONE]
+            lone = chosen[self.leverages(chosen) > LONE]
         if not len(lone) or is_modelled:
             return np.zeros((size, size))
         dispersion = problem.total / self._total_curvature() * self._n_kept / (self._n_kept - self._given.n_params)

@@ -11,6 +11,7 @@ from ..._input.missing import incomplete_rows, refuse_missing
 from ..._input.options import as_generator, check_choice, check_flag
 from ..._input.sampling import draw_rows
 from ..._runtime.threads import collect, row_blocks
+from ..._stats.halves import majority
 from ..._stats.scales import magnitude_at
 from ..._storage.dense import DenseRows
 from ..._storage.rows import Frame, Response, Rows, Survey
@@ -20,6 +21,7 @@ from .effects import Effects
 from .study import PLAIN, Study
 
 MOST_COLUMNS = 5000
+WHOLE_ROWS = 4000  # a table of up to so many rows is its own sample
 MOST_SEARCHED = 128  # columns, for a solver whose memory may not grow with their square
 _GLANCE_CELLS = 2**17  # in the sample of a solver that does not search
 _MOST_DENSE_CELLS = 2**21  # in the sample of a sparse X
@@ -89,8 +91,7 @@ class Problem:
 
     @property
     def majority(self) -> float:
-        """The fewest rows that identify a model however the others are chosen."""
-        return min((self.total + self.n_params + 1) // 2, self.total)
+        return majority(float(self.total), int(self.n_params))
 
     def residuals(self, model: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         residuals = self.rows.residuals(self.frame, self.y, model[: len(self.free)], out)
@@ -237,7 +238,7 @@ def search_size(d: int, n: int) -> int:
 
     Searching a table of up to twice the least size costs less than finishing on it after a sample.
     """
-    return max(4000 if n <= 4000 else 2000, min(40 * d, max(10 * d, 4_000_000 // max(d, 1))))
+    return max(WHOLE_ROWS if n <= WHOLE_ROWS else WHOLE_ROWS // 2, min(40 * d, max(10 * d, 4_000_000 // max(d, 1))))
 
 
 def is_wide_sparse(rows: Rows) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from ..._input.labels import Labels
 from ..._input.options import check_choice, check_count
 
-CovType = Literal["classical", "HC0", "HC1", "HC2", "HC3", "bootstrap"]
+CovType = Literal["classical", "HC0", "HC1", "HC2", "HC3", "sandwich", "cluster", "HAC", "bootstrap"]
 WeightType = Literal["frequency", "precision", "sampling"]
 
 
@@ -27,6 +27,11 @@ class Options(NamedTuple):
         """Whether nothing needs all rows' labels or their order, so that vectors may stay on Dask's workers."""
         return self.clusters is None and self.absorb is None and self.lags is None and self.cov_type != "bootstrap"
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether the rows are independent and their weights untyped, with errors that compiled code can give."""
+        return self.treats_rows_alone and self.weight_type is None
+
     def check(self) -> None:
         """Refuse what is wrong whatever the data."""
         kind = self.cov_type
@@ -38,7 +43,9 @@ class Options(NamedTuple):
             raise ValueError("n_boot must be at least 2")
         if kind == "classical" and self.weight_type == "sampling":
             raise ValueError("cov_type='classical' does not hold for weight_type='sampling'; leave cov_type out")
-        if self.clusters is not None and kind not in (None, "HC0", "HC1", "bootstrap"):
+        if (kind == "cluster" and self.clusters is None) or (kind == "HAC" and self.lags is None):
+            raise ValueError(f"cov_type={kind!r} needs {'clusters' if kind == 'cluster' else 'lags'}")
+        if self.clusters is not None and kind not in (None, "cluster", "HC0", "HC1", "bootstrap"):
             raise ValueError(f"cov_type={kind!r} does not go with clusters; use 'HC0', 'HC1', 'bootstrap' or None")
         if self.lags is None:
             return
@@ -48,7 +55,7 @@ class Options(NamedTuple):
             raise ValueError(f"lags must be at least 0, not {self.lags}")
         if self.clusters is not None:
             raise ValueError("give lags or clusters, not both; clusters allow for any correlation within each")
-        if kind not in (None, "HC0", "HC1"):
+        if kind not in (None, "HAC", "HC0", "HC1"):
             raise ValueError(f"cov_type={kind!r} does not go with lags; use 'HC0', 'HC1' or None")
 
 

@@ -4,7 +4,9 @@ Its thin columns, such as dummies, have little leverage, so Huber's fit serves f
 Yohai, 2000). Their part of that fit then stands beside the full columns as one more.
 """
 
-from typing import NamedTuple
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,14 +18,15 @@ from .._engine.irls import reweight
 from .._engine.objective import ScaledLoss
 from .._linalg.collinearity import Screened, screen
 from .._linalg.weighted_solve import WeightedSolve
-from .._model.problem import THIN, prepare_rows
+from .._model.problem import THIN, is_wide_sparse, prepare_rows
 from .leverage import far_rows
+from .start import Start
 
 _ROUGH = 0.3
 _MOST_STEPS = 30
 
 
-class Condensed(NamedTuple):
+class _Condensed(NamedTuple):
     screened: Screened  # of the full columns, and last the thin ones' fit
     full: np.ndarray  # those columns' positions
     thin: np.ndarray  # the model that gives the last column
@@ -38,7 +41,25 @@ class Condensed(NamedTuple):
         return np.asarray(lifted)
 
 
-def condense(screened: Screened, rng: np.random.Generator) -> Condensed:
+def on_dense_columns(fit_sample: Callable[..., Start]) -> Callable[..., Start]:
+    """Let a function that fits the sample of a screened problem take a wide sparse one too."""
+
+    @functools.wraps(fit_sample)
+    def fit(screened: Screened, rng: np.random.Generator, *arguments: Any) -> Start:
+        if not is_wide_sparse(screened.problem.rows):
+            return fit_sample(screened, rng, *arguments)
+        narrow = _condense(screened, rng)
+        start = fit_sample(narrow.screened, rng, *arguments)
+        other, shift = (None if each is None else narrow.lifted(each) for each in (start.other, start.shift))
+        finalists = tuple(map(narrow.lifted, start.finalists))
+        return Start(
+            narrow.lifted(start.model), start.scale, start.shape, start.noise, other, shift, start.left_out, finalists
+        )
+
+    return fit
+
+
+def _condense(screened: Screened, rng: np.random.Generator) -> _Condensed:
     problem, far, factor = screened
     near = problem.without(far)
 
@@ -56,4 +77,4 @@ def condense(screened: Screened, rng: np.random.Generator) -> Condensed:
     cells = (problem.rows.columns(full) - problem.frame.centre[full]) * problem.frame.factor[full]
     rows = DenseRows(np.column_stack([cells, problem.product(thin)]), problem.rows.precision)
     narrow = prepare_rows(rows, problem.y, problem.counts, None, bool(problem.free[0]), "omit", rng)
-    return Condensed(screen(narrow, far_rows(narrow), quietly=True), full, thin)
+    return _Condensed(screen(narrow, far_rows(narrow), quietly=True), full, thin)

@@ -12,8 +12,9 @@ from ...kernels._passes.row_terms import GIVEN, UNIT, RowTerm
 from .._linalg.collinearity import factor_design, undetermined
 from .._linalg.weighted_solve import WeightedSolve
 from .._model.problem import MOST_COLUMNS, Problem, is_wide_sparse
+from .._sample.load import FAR_GAP
 
-_GAP = 10.0  # a cell this many times further out than those before it may be garbage
+# These were chosen on the accuracy suite.
 _SENTINEL_GAP = 100.0
 _ABSURD_GAP = 1e9
 _MOST_CODES = 3  # in one column
@@ -35,11 +36,11 @@ class Fence(NamedTuple):
 
 def far_rows(problem: Problem) -> np.ndarray | None:
     """A mask of the rows with a cell beyond a gap. None if there are none, or too many to be the exception."""
-    return _beyond(problem, _find_fences(problem, _GAP))
+    return _beyond(problem, _find_fences(problem, FAR_GAP))
 
 
 def sentinel_rows(problem: Problem) -> tuple[np.ndarray | None, list[Fence]]:
-    """The same for cells that are unmistakably codes, such as -9999. One honest row may lie as far out."""
+    """The same for cells that are unmistakably codes, such as -9999. One valid row may lie as far out."""
 
     def is_code(fence: Fence) -> bool:
         distances = fence.distances(problem)
@@ -139,28 +140,29 @@ def needed_for_rank(problem: Problem, left_out: np.ndarray) -> np.ndarray | None
     problem.rows.add_magnitudes(direction[1 : len(problem.free)] * problem.frame.factor, rounding)
     gaps = np.abs(problem.product(direction))
     inside = np.where(rest.counts > 0, gaps, 0.0).max()  # type: ignore[operator]
-    needed = left_out & (gaps > _GAP * inside + problem.rows.precision**0.5 * rounding)
+    needed = left_out & (gaps > FAR_GAP * inside + problem.rows.precision**0.5 * rounding)
     return needed if needed.any() else None
 
 
-def readmit_leverage_rows(sample: Problem, remote: np.ndarray, model: np.ndarray, band: float) -> np.ndarray:
+def readmit_leverage_rows(sample: Problem, remote: np.ndarray, model: np.ndarray, cutoff: float) -> np.ndarray:
     """Move a model of the other rows, within its own uncertainty, so that it also fits groups of remote rows.
 
-    Remote rows decide a coefficient by themselves, so the others must vouch for them: nothing moves
-    unless most of them lie where the model could have predicted. Sentinels are never vouched for.
+    Remote rows decide a coefficient by themselves, so the others must predict them: nothing moves
+    unless most of them lie where the model could have predicted. Sentinels never return.
     """
     sentinels = sentinel_rows(sample)[0]
     waiting = remote.copy() if sentinels is None else remote & ~sentinels
     solve = WeightedSolve(sample)
-    band = 4 * band + 16 * sample.zero(model)
-    fitted = ~remote & (np.abs(sample.residuals(model)) <= band)
+    cutoff = 4 * cutoff + 16 * sample.zero(model)
+    fitted = ~remote & (np.abs(sample.residuals(model)) <= cutoff)
     for n_groups in range(_MOST_GROUPS):
         if not waiting.any():
             break
         solve.weights[:] = fitted
         step = solve.step(model, RowTerm(GIVEN))
         refit = model + step.change
-        columns, root = step.factor.columns, step.factor.root
+        columns = step.factor.columns
+        root = step.factor.root
         residuals = sample.residuals(refit)
         noise = weighted_norm(residuals, solve.weights) / max(fitted.sum() - len(columns), 1) ** 0.5
         rows = np.flatnonzero(waiting)
@@ -178,7 +180,7 @@ def readmit_leverage_rows(sample: Problem, remote: np.ndarray, model: np.ndarray
             break
         rows = rows[movable]
         slopes = slopes[movable]
-        shift, members, _ = densest_point(residuals[rows] / slopes, band / np.abs(slopes), np.ones(len(rows)))
+        shift, members, _ = densest_point(residuals[rows] / slopes, cutoff / np.abs(slopes), np.ones(len(rows)))
         model = refit
         model[columns] += shift * (root @ direction)
         fitted[rows[members]] = True

@@ -22,9 +22,9 @@ from ..._input.missing import refuse_incomplete
 from ..._input.options import NanPolicy, check_choice, check_count, check_flag
 from ..._runtime.extras import require
 from ..._runtime.settings import entry_point
-from .._methods.default import robust_regression
 from .._model.problem import checked_counts
 from .._model.setup import is_doubtful
+from ..default.fit import robust_regression
 from ..glm.result import GLMResult
 from .groups import as_labels, encode_groups
 from .job import Job, Solver
@@ -50,9 +50,9 @@ def fit_columns(
     Each fit is what ``solver(X, Y[:, k], **options)`` gives, and depends neither on the others nor on the number
     of threads. A hopeless one gets NaN and a `status`, and all troubles together cause one warning.
 
-    `least_squares`, `m_regression`, `mm_regression`, `quantile_regression` and `robust_regression` run compiled
-    and threaded, for up to 4,000 rows and 32 parameters a fit. Other solvers, larger tables, and options such as
-    `clusters` or a penalty run in a plain loop. Beyond the result, memory is a few MB for each thread.
+    `robust_regression`, `least_squares`, and M, MM, LTS and quantile regression run compiled and threaded, for up
+    to 4,000 rows and 32 parameters a fit. Other solvers, larger tables, and options such as `clusters` or a penalty
+    run in a plain loop. Beyond the result, memory is a few MB for each thread.
 
     Parameters
     ----------

@@ -1,21 +1,36 @@
-"""Fitting the pieces of a layout: by the solver's compiled form where it has one, and otherwise in a plain loop."""
+"""Fitting a layout: the pipeline's compiled stages on blocks of tables, or else the solver in a plain loop."""
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._input.arrays import as_vector
 from ..._input.labels import encode
 from ..._input.options import OptionError
+from ..._iterate.driver import Driver
 from ..._runtime.settings import user_code
 from ..._runtime.threads import in_order
 from ..._runtime.warnings import collected
-from .._compiled.plan import MOST_PARAMS, MOST_ROWS, Plan, draw_seed, fit_block
-from .._compiled.single import form_of
 from .._inference.result import RegressionResult
+from .._model.problem import WHOLE_ROWS
+from .._model.study import Options
+from .._pipeline.blocks import Fitted, fit_block
+from .._pipeline.data import MOST_PARAMS, Data, draw_seed
+from .._pipeline.method import Context, Method
+from .._pipeline.stages import finish
+from .._sample.conclude import Estimates
+from .._sample.table import unpack
+from ..classical.least_squares import LeastSquares, least_squares
+from ..classical.lts import TrimmedSquares, lts_regression
+from ..classical.m import MEstimator, m_regression
+from ..classical.mm import MMEstimator, mm_regression
+from ..default.fit import MixtureRegression, robust_regression
+from ..quantile.fit import Quantile, quantile_regression
 from .layouts import Layout, Piece
 from .outcomes import Outcomes
 
@@ -24,6 +39,23 @@ Solver = Callable[..., RegressionResult]
 _NUMBERS_PER_ROW = "offset", "trials"
 _LABELS_PER_ROW = "clusters", "absorb"
 _SELECTING = ("l1", "l2", "n_nonzero")  # options under which a solver takes fewer rows than parameters
+
+_METHODS: dict[Solver, Callable[..., Method]] = {
+    robust_regression: MixtureRegression,
+    least_squares: LeastSquares,
+    m_regression: MEstimator,
+    mm_regression: MMEstimator,
+    lts_regression: TrimmedSquares,
+    quantile_regression: Quantile,
+}
+
+
+class Plan(NamedTuple):
+    """What the single call would make of the options."""
+
+    method: Method
+    data: Data  # without its rows
+    driver: Driver
 
 
 class Job:
@@ -57,9 +89,18 @@ class Job:
         self._plan()  # a bad option fails before any work is done
 
     def _plan(self) -> Plan | None:
-        form = form_of(self._solver)
-        plan = None if form is None or self._per_row else form.plan(self._options)
-        return plan if self.d + self.fit_intercept <= MOST_PARAMS else None
+        """None unless the compiled stages can do the work. A user's wrapper of a solver may do anything."""
+        make = next((method for solver, method in _METHODS.items() if solver is self._solver), None)
+        if make is None or self._per_row or self.d + self.fit_intercept > MOST_PARAMS:
+            return None
+        given = {
+            name: each.default for name, each in inspect.signature(self._solver).parameters.items()
+        } | self._options
+        method = make(*(given[name] for name in inspect.signature(make).parameters))
+        options = Options(*(given[name] for name in Options._fields))
+        data = Data(method.needs, None, None, None, given["fit_intercept"], given["nan_policy"], given["rng"], options)
+        driver = Driver(given.get("max_iter", 10), given.get("callback"), "raise max_iter or tol")
+        return Plan(method, data, driver) if method.fits_tables and options.is_plain and not driver.is_watched else None
 
     def run(self, layout: Layout, advance: Callable[[int], object]) -> Outcomes:
         """`advance` is told how many more fits are done."""
@@ -93,10 +134,12 @@ class Job:
         X = self._X.take(piece.rows, 0) if is_taken and self._X.flags.c_contiguous else self._X[piece.rows]
         outliers = np.zeros(len(piece.y), bool)
         waiting = np.arange(len(piece.fits))
-        n_small = 0 if plan is None else int(np.searchsorted(piece.spans[:, 2], MOST_ROWS, "right"))
+        n_small = 0 if plan is None else int(np.searchsorted(piece.spans[:, 2], WHOLE_ROWS, "right"))
         if plan is not None and n_small:
             cells = X if isinstance(X, np.ndarray) else X.toarray()
-            fitted = fit_block(plan, cells, piece.y, piece.weights, piece.spans[:n_small], are_windows=are_windows)
+            context = Context(plan.data.seed, plan.driver.max_iter, True, are_windows)
+            tables = cells, piece.y, piece.weights, piece.spans[:n_small]
+            fitted = fit_block(plan.method, context, plan.data.options.cov_type, *tables, self.fit_intercept)
             outliers = fitted.outliers
             deferred = outcomes.add_block(piece.fits[:n_small], fitted)
             waiting = np.append(deferred, waiting[n_small:])
@@ -106,14 +149,21 @@ class Job:
             options = {name: values[piece.rows][first : first + length] for name, values in self._per_row.items()}
             if piece.weights is not None:
                 options["sample_weight"] = piece.weights[responses]
-            found = self._fit_plainly(piece.fits[k], X[first : first + length], piece.y[responses], options, outcomes)
+            solver = (
+                self._solver if plan is None or k >= n_small else functools.partial(_go_on, plan, fitted, int(k), start)
+            )
+            found = self._fit_plainly(
+                solver, piece.fits[k], X[first : first + length], piece.y[responses], options, outcomes
+            )
             own = slice(-1 if are_windows and piece.fits[k] else 0, None)
             outliers[responses][own] = found[own]
         if are_windows:  # a window without a fit has no verdict on its last row
             outliers[-len(piece.fits) :] &= ~np.isnan(outcomes.scale[piece.fits])
         return outliers
 
-    def _fit_plainly(self, k: int, X: Any, y: np.ndarray, options: dict[str, Any], outcomes: Outcomes) -> np.ndarray:
+    def _fit_plainly(
+        self, solver: Solver, k: int, X: Any, y: np.ndarray, options: dict[str, Any], outcomes: Outcomes
+    ) -> np.ndarray:
         weights = options.get("sample_weight", np.ones(len(y)))
         present = np.isfinite(y) & (weights > 0) & np.isfinite(X @ np.zeros(self.d))
         outcomes.n_obs[k] = max(weights[present].sum(), np.count_nonzero(present))
@@ -121,7 +171,7 @@ class Job:
             return np.zeros(len(y), bool)
         try:
             with collected() as warnings:
-                fit = user_code(self._solver)(X, y, **self._options, **options)
+                fit = user_code(solver)(X, y, **self._options, **options)
         except OptionError:
             raise
         except ValueError as error:
@@ -142,6 +192,17 @@ class Job:
         cells = cells[1:] - cells[0] if self.fit_intercept else cells
         sizes = np.abs(cells).max(0, initial=0.0)
         return not len(cells) or np.linalg.matrix_rank(cells / np.where(sizes > 0, sizes, 1.0)) == len(cells)
+
+
+def _go_on(
+    plan: Plan, fitted: Fitted, k: int, start: int, X: Any, y: np.ndarray, sample_weight: Any = None, **_: Any
+) -> RegressionResult:
+    """The remaining stages for table k of a block, whose responses begin at `start`."""
+    block = fitted.block.take([k])
+    if block.facts_of(0).n_rows:
+        unpack(block, 0)[1].positions[:] -= start
+    table = Fitted(block, Estimates(*(each[k : k + 1] for each in fitted.estimates)), fitted.outliers)
+    return finish(copy.copy(plan.method), replace(plan.data, X=X, y=y, sample_weight=sample_weight), plan.driver, table)
 
 
 def _take_per_row(options: dict[str, Any], n: int) -> dict[str, np.ndarray]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._input.missing import describe_missing
-from ...kernels._whole.block import DESIGN
+from .._sample.table import N_VECTORS
 
 _PIECE_CELLS = 2**18  # of a block of tables: 2 MB
 # In a piece, to repay its dispatch; and in a call, to balance the threads.
@@ -42,7 +42,7 @@ class Layout(ABC):
         """Take the piece's outliers, which lie beside its y."""
 
     def _piece_size(self, n_rows: int, n_params: int) -> int:
-        room = _PIECE_CELLS // (max(n_rows, n_params) * (DESIGN + n_params) + 3 * n_params**2)
+        room = _PIECE_CELLS // (max(n_rows, n_params) * (N_VECTORS + n_params) + 3 * n_params**2)
         return max(min(room, max(self.n_fits // _FEWEST_PIECES, _FEWEST_FITS)), 1)
 
     def _even_ranges(self, n_rows: int, n_params: int) -> list[range]:

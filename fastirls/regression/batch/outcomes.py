@@ -4,16 +4,10 @@ import numpy as np
 
 from ..._ending import ENDINGS, Flag, has_converged, status_of
 from ..._runtime.warnings import ConvergenceWarning, warn
-from ...kernels._whole import block as table
-from ...kernels._whole.conclude import PARAMS, STDERR, TEST_STDERR
-from .._compiled.plan import Fitted
 from .._inference.intervals import Inference
 from .._inference.result import RegressionResult
+from .._pipeline.blocks import Fitted
 
-# The flag for each status and each doubt of the kernels.
-_STATUSES = np.array([0, Flag.OUT_OF_STEPS, Flag.FAR_FROM_MAJORITY, Flag.EXACT, 0, Flag.TOO_FEW_ROWS, 0])
-_DOUBTS = {table.PILED: Flag.FLATTENED, table.AMBIGUOUS: Flag.RIVAL_FIT, table.DISTINCT_GROUP: Flag.DISTINCT_GROUP}
-_CYCLING = 100  # steps; a fit that has not settled by then may do so with the general path's acceleration
 _NAMED = 3  # labels for each kind of trouble
 
 
@@ -27,33 +21,24 @@ class Outcomes:
         self.n_iter = np.zeros(n_fits, np.int64)
         self.flags = np.full(n_fits, Flag.TOO_FEW_ROWS.value)
         self.texts: dict[int, tuple[int, str]] = {}  # for a flag, the first fit that has it and its message
-        self.example: RegressionResult | None = None  # any fit of the general path
+        self.example: RegressionResult | None = None  # any fit that is not from a block
 
     def add_block(self, fits: np.ndarray, fitted: Fitted) -> np.ndarray:
-        """Returns the positions in the block of the tables that it deferred."""
+        """Returns the positions in the block of the tables that need more stages."""
         facts = fitted.block.facts
-        estimates = fitted.estimates
-        codes = facts[:, table.STATUS]
-        n_params = estimates.shape[2]
-        codes[(codes == table.OUT_OF_STEPS) & (facts[:, table.N_ITER] >= _CYCLING)] = table.DEFERRED
-        self.n_obs[fits] = facts[:, table.TOTAL]
-        if not (is_fitted := codes < table.TOO_FEW_ROWS).all():
-            fits = fits[is_fitted]
-            facts = facts[is_fitted]
-            estimates = estimates[is_fitted]
-        self.params[fits, -n_params:] = estimates[:, PARAMS]
-        self.stderr[fits, -n_params:] = estimates[:, STDERR]
-        self.test_stderr[fits, -n_params:] = estimates[:, TEST_STDERR]
-        self.scale[fits] = facts[:, table.SCALE] * facts[:, table.SPREAD]
-        self.r_squared[fits] = facts[:, table.EXPLAINED]
-        self.freedom[fits] = facts[:, table.FREEDOM]
-        self.n_iter[fits] = facts[:, table.N_ITER]
-        rejects = (facts[:, table.SCALE] == 0) & (facts[:, table.N_OUTLIERS] > 0)
-        flags = _STATUSES[facts[:, table.STATUS].astype(int)] + Flag.EXACT_MAJORITY.value * rejects
-        for bit, flag in _DOUBTS.items():
-            flags += flag.value * (facts[:, table.DOUBTS].astype(int) & bit > 0)
-        self.flags[fits] = flags + Flag.COLLINEAR.value * (facts[:, table.RANK] < n_params)
-        return np.flatnonzero(codes == table.DEFERRED)
+        self.n_obs[fits] = facts["total"]
+        waiting = np.flatnonzero((facts["needs"] > 0) & (facts["flags"] & Flag.TOO_FEW_ROWS.value == 0))
+        done = facts["needs"] == 0 if facts["needs"].any() else slice(None)
+        fits = fits[done]
+        facts = facts[done]
+        for ours, theirs in zip((self.params, self.stderr, self.test_stderr), fitted.estimates, strict=False):
+            ours[fits, -theirs.shape[1] :] = theirs[done]
+        self.scale[fits] = facts["scale"] * facts["spread"]
+        self.r_squared[fits] = facts["r_squared"]
+        self.freedom[fits] = facts["freedom"]
+        self.n_iter[fits] = facts["n_iter"]
+        self.flags[fits] = facts["flags"]
+        return waiting
 
     def add_fit(self, k: int, fit: RegressionResult, warnings: list[tuple[int, str]]) -> None:
         self.example = fit

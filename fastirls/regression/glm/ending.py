@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from ..._ending import Flag, announce
-from .._ending.facts import for_result
-from .._ending.report import report
 from .._engine.fit import Fit
 from .._inference.intervals import Inference
 from .._linalg.weighted_solve import Factor
 from .._model.problem import Problem
+from .._report.facts import for_result
+from .._report.report import report
 from .families import Family
 from .maximum import Maximum
 from .result import GLMResult

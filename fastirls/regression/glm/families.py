@@ -103,7 +103,7 @@ class Family(NamedTuple):
 
     def is_at_end(self, y: np.ndarray) -> np.ndarray:
         """A mask of the responses that a mean can only approach."""
-        return np.asarray((y <= 0) | ((y == 1) & self.is_binomial))
+        return (y <= 0) | (y == 1) if self.is_binomial else y <= 0
 
     def nearest_mean(self, eta: np.ndarray) -> np.ndarray:
         """The mean, or the end of its range for a linear predictor that has none."""

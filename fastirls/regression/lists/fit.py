@@ -13,7 +13,6 @@ from ..._iterate.driver import Driver, Run
 from ..._runtime.settings import entry_point
 from ..._runtime.warnings import warn
 from ..._stats.peaks import LISTED
-from .._ending.report import report
 from .._engine.exact_fit import fit_exactly
 from .._engine.fit import Fit, as_steps, distant_rows
 from .._inference.equations import Equations, Index, RowScores
@@ -25,6 +24,7 @@ from .._linalg.weighted_solve import Factor, WeightedSolve
 from .._model.problem import Problem
 from .._model.setup import prepare_study
 from .._model.study import CovType, Options
+from .._report.report import report
 from .._starts.leverage import far_rows
 from .mixture import Component, RegressionMixture, least_scale
 from .peeling import peel, search_sample, sized_by_minority

@@ -8,10 +8,11 @@ import numpy as np
 from ..._input.sampling import draw_rows
 from ..._stats.peaks import LISTED, SOUGHT, dithered, first_summit, is_rounded, ladder, peak_evidence, usual_copies
 from ..._stats.scales import NORMAL_MAD, magnitude_at, weighted_norm
-from ...kernels._small.consensus import narrowest_bands
-from ...kernels._small.search import search
 from .._linalg.collinearity import factor_design
 from .._model.problem import ROUNDING, Problem
+from .._sample.consensus import least_quantiles
+from .._sample.search import search
+from .._sample.table import Table
 from .mixture import Component, RegressionMixture, least_scale
 from .regrouping import regroup, run_em
 
@@ -160,23 +161,31 @@ class _Search:
         work = n_starts, math.ceil(n_draws / n_starts), n_scored
         y = y[rows]
         distances = self._distances[rows]
-        narrowest_bands(Z, y, distances, sizes, has_intercept, float(zero), *work, seed, found)
-        found = np.vstack([found, self._majority(Z, y, distances, float(zero), seed)])
+        table = Table(Z, y, np.ones(m), distances, float(m), has_intercept, float(zero))
+        least_quantiles(table, sizes, *work, seed, found)
+        found = np.vstack([found, self._majority(table, seed)])
         models = np.zeros((len(found), sample.size))
         models[:, self._columns] = unit * found @ self._root.T
         models[:, 0] += middle
         return models[np.isfinite(models).all(1)]
 
-    def _majority(self, Z: np.ndarray, y: np.ndarray, distances: np.ndarray, zero: float, seed: int) -> np.ndarray:
+    def _majority(self, table: Table, seed: int) -> np.ndarray:
         """What the default's search finds, which is the surer where a model has half of the rows."""
         has_intercept = bool(self._sample.free[0])
-        middle = float(np.median(y)) * has_intercept
-        spread = _low_magnitude(y - middle, 0.5)
-        best = np.zeros((1, len(Z) + 1))
-        given = Z, (y - middle) / spread, np.ones(len(y)), distances, has_intercept, zero / spread
-        search(*given, seed, self._effort, 0, 1, best)
+        middle = float(np.median(table.y)) * has_intercept
+        spread = _low_magnitude(table.y - middle, 0.5)
+        best = np.zeros((1, len(table.Z) + 1))
+        search(
+            table._replace(y=(table.y - middle) / spread, rounding=table.rounding / spread),
+            table.counts,
+            seed,
+            self._effort,
+            0,
+            1,
+            best,
+        )
         model = spread * best[0, :-1]
-        model[0] += middle / Z[0, 0] if has_intercept else 0.0
+        model[0] += middle / table.Z[0, 0] if has_intercept else 0.0
         return model
 
 

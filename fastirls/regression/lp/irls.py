@@ -11,8 +11,6 @@ from ..._iterate.driver import Callback, Driver, Run
 from ..._runtime.settings import entry_point
 from ..._stats.scales import location_and_spread
 from ...kernels._passes.row_terms import UNIT, RowTerm
-from .._ending.breakdown_check import check_breakdown
-from .._ending.report import report
 from .._engine.exact_fit import refit_near_rows
 from .._engine.fit import Fit, Iterate, distant_rows
 from .._engine.inliers import mixture_at
@@ -22,8 +20,10 @@ from .._linalg.collinearity import Screened, screen
 from .._linalg.elastic_net import Penalty
 from .._linalg.weighted_solve import WeightedSolve
 from .._model.problem import Problem, initial_model, prepare
+from .._report.report import report
 from .._starts.leverage import announced_sentinels
 from .._starts.start import plain_start
+from ..default.breakdown.check import check_breakdown
 from .reweighting import WEIGHT_RANGE, PowerLoss, Reweighting, largest_present
 
 _NO_INFERENCE = "IRLS does not estimate its own uncertainty; quantile_regression does, for the same loss at p = 1"

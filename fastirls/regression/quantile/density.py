@@ -1,134 +1,184 @@
-"""The estimating equations of a quantile. A row's curvature is the density of its response at the fit."""
+"""A quantile's errors: Powell's (1991) sandwich, in which a row's curvature is the density of its response at the fit.
 
-from collections.abc import Callable
-from dataclasses import replace
+The density comes from a kernel of Hall and Sheather's (1988) bandwidth, on residuals that are first brought to one
+size. These functions take the vectors of a table or of all rows; an empty `counts` stands for ones. Their other
+numbers were chosen for coverage on the accuracy suite.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
 
-from ..._stats.scales import magnitude_at
-from ..._storage.stretches import map_stretches
-from ...kernels._passes.row_terms import GIVEN, RowTerm
-from ...kernels._whole.density import KERNEL_REACH, LEAST_BENT, MOST_COPIES, MOST_LOG_SIZE, PRIOR_ROWS, ROWS_FOR_SIZES
-from .._engine.fit import Fit
-from .._engine.levels import discrete_columns
-from .._engine.subsample import subsample
-from .._inference.basis import where_present
-from .._inference.equations import Classical, Equations, RowScores
-from .._linalg.weighted_solve import WeightedSolve
-from .._model.problem import Problem
+from ..._runtime.jit import helper, kernel
+from ..._stats.halves import majority, order_statistic
+from ...kernels._linalg import factorise, solve, total_of
+from ...kernels._passes.elementary import exp, inlined, log
+from .._sample.table import ErrorModel
 
-_INTERIOR = 1e-7  # scales: how near a fit that does not end on a vertex comes to the rows that it runs through
-_ON_FIT_WEIGHT = 1e-3  # in the fit of the noise's size, since a level may have no rows off the fit
-_ROWS_PER_PARAMETER = 2000  # in a subsample for that fit, which then has each row's size to about 2%
-_TIES = "many responses tie at the quantile, so they have no density there; use cov_type='bootstrap'"
+KERNEL_REACH = 1.3  # Epanechnikov's kernel this wide is as smooth as a box of width 1
+_MOST_LOG_SIZE = 4.0  # a little past the logarithms that are fitted, so that a far row cannot extrapolate
 
 
-def quantile_equations(
-    problem: Problem, fit: Fit, quantile: float, refit: Callable[[Problem], np.ndarray]
-) -> Equations | str:
-    """Powell's (1991) sandwich, with a kernel of Hall and Sheather's (1988) bandwidth on residuals of equal size."""
-    n = problem.total
-    p = problem.n_params
-    residuals = where_present(problem, fit.residuals)
-    zero = 16 * problem.zero(fit.model) + _INTERIOR * fit.scale * (problem.effects is not None)
-    on_fit = (residuals >= -zero) & (residuals <= zero)
-    deviation = (quantile * (1 - quantile)) ** 0.5
-
-    def row_scores(densities: np.ndarray, sparsity: float) -> RowScores:
-        scores = map_stretches(lambda r, on: (quantile - (r < 0)) * sparsity * ~on, residuals, on_fit)
-        return RowScores(scores, densities, None, deviation * sparsity)
-
-    method = f"Quantile regression at {quantile:g}"
-    # HC0, because leaving out the rows on the fit already allows for the parameters.
-    plain = Equations(method, fit.model, lambda _: row_scores(fit.weights, 1.0), 0.0, "HC0", fit.factor, refit=refit)
-    n_on_fit = float(np.count_nonzero(on_fit) if problem.counts is None else problem.counts @ on_fit)
-    has_ties = np.count_nonzero(problem.counted(on_fit)) > p
-    if n <= p or n_on_fit >= n or (n_on_fit >= problem.majority and has_ties and fit.scale == 0):
-        return plain
-
-    share = _near_share(min(n - p, MOST_COPIES * problem.n_present), quantile)
-    n_near = max(share * (n - p), min(n - p, 2))
-    if has_ties and n_on_fit > p + n_near / 2 and problem.study.cov_type != "bootstrap":
-        return _TIES
-    local = _noise_sizes(problem, fit, residuals, on_fit, zero) if n > ROWS_FOR_SIZES * p else np.ones(len(residuals))
-    standardised = residuals / local
-    standardised[on_fit] = 0.0
-    width = KERNEL_REACH * magnitude_at(standardised, problem.counts, n_on_fit + n_near / (n - p) * (n - n_on_fit))
-    inside = np.flatnonzero((standardised > -width) & (standardised < width) & ~on_fit)
-    kernel = 0.75 * (1 - (standardised[inside] / width) ** 2)
-    mean = (kernel.sum() if problem.counts is None else kernel @ problem.counts[inside]) / (n - n_on_fit)
-    # Densities are in units of mean / width, and the scores with them.
-    pull = PRIOR_ROWS * p / (PRIOR_ROWS * p + n_near)
-    sparsity = width / mean
-    densities = np.divide(pull, local, out=standardised)
-    densities[inside] += (1 - pull) * kernel / mean / local[inside]
-    densities[on_fit] = 1 / local[on_fit]  # they lie there by construction, and get the mean
-    spread = deviation * sparsity * n / problem.counted(densities).sum()
-    return plain._replace(
-        row_scores=lambda _: row_scores(densities, sparsity),
-        noise=fit.scale or spread,
-        factor=None,
-        classical=Classical(spread, fit.factor),
-        freedom=min(n_near, n - p),
-        noise_freedom=n - p,
-    )
+class Bandwidth(NamedTuple):
+    n_on_fit: float
+    n_near: float  # the rows within it
+    rank: float  # of the size at its edge
+    is_exact: bool  # whether a majority, more than a vertex needs, lies on the fit
+    has_ties: bool  # so many at the fit that they have no density there
+    varies: bool  # whether there are enough rows to fit the size of the noise
 
 
-def _near_share(n: float, quantile: float) -> float:
-    """The share of the rows within the bandwidth."""
-    z = ndtri(quantile)
-    reach = (1.5 * 1.96**2 * np.exp(-z * z) / (2 * np.pi) / (2 * z * z + 1) / n) ** (1 / 3)
-    return float(2 * min(reach, quantile, 1 - quantile))
+class Bend(NamedTuple):
+    """A correction to the log size x: a + b * t + c * arcsinh(t), where t = (x - middle) / span."""
+
+    middle: float
+    span: float
+    a: float
+    b: float
+    c: float
 
 
-def _noise_sizes(problem: Problem, fit: Fit, residuals: np.ndarray, on_fit: np.ndarray, zero: float) -> np.ndarray:
-    """Each row's size of noise over a typical one, from least squares on the logarithms of the residuals' sizes.
+@kernel
+def find_bandwidth(
+    residuals: np.ndarray, counts: np.ndarray, p: int, quantile: float, z: float, rounding: float, sizes: np.ndarray
+) -> Bandwidth:
+    """Also fill `sizes` with the absolute residuals, and 0 on the fit. z is the Gaussian's quantile."""
+    n = n_on_fit = 0.0
+    n_rows = n_rows_on_fit = 0
+    for i in range(len(residuals)):
+        count = counts[i] if len(counts) else 1.0
+        sizes[i] = abs(residuals[i]) if abs(residuals[i]) > rounding and count > 0 else 0.0
+        n += count
+        n_rows += count > 0
+        n_on_fit += count if sizes[i] == 0 else 0.0
+        n_rows_on_fit += (sizes[i] == 0) & (count > 0)
+    n_effective = min(n - p, 10 * n_rows)  # huge counts would leave no row within the bandwidth
+    reach = (1.5 * 1.96**2 * np.exp(-z * z) / (2 * np.pi) / (2 * z * z + 1) / n_effective) ** (1 / 3)
+    n_near = max(2 * min(reach, quantile, 1 - quantile) * (n - p), min(n - p, 2.0))
+    is_exact = n_rows_on_fit == n_rows or (n_on_fit >= majority(n, p) and n_rows_on_fit > p)
+    has_ties = n_rows_on_fit > p and n_on_fit > p + n_near / 2
+    return Bandwidth(n_on_fit, n_near, n_on_fit + n_near / (n - p) * (n - n_on_fit), is_exact, has_ties, n > 5 * p)
 
-    The logarithm is first taken to be linear in X. Along a skewed column it is far from that, so the sample then
-    bends that index: it adds a multiple of the index, and one of a transform that draws in its tails.
+
+@helper
+def _quantile(values: np.ndarray, counts: np.ndarray, n_skipped: float, share: float) -> float:
+    """As `np.quantile` gives it, without the smallest few."""
+    scratch = np.empty(2 * len(values))
+    position = share * (total_of(counts) - n_skipped - 1)
+    rank = n_skipped + int(position) + 0.5
+    low = order_statistic(values, counts, rank, scratch)
+    if position == int(position):
+        return low
+    return low + (position - int(position)) * (order_statistic(values, counts, rank + 1, scratch) - low)
+
+
+@kernel
+def size_limits(sizes: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
+    """The median of the sizes off the fit, and a cap against outliers."""
+    n_on_fit = 0.0
+    for i in range(len(sizes)):
+        n_on_fit += counts[i] if sizes[i] == 0 else 0.0
+    return _quantile(sizes, counts, n_on_fit, 0.5), 6 * _quantile(sizes, counts, n_on_fit, 0.75)
+
+
+@kernel
+def fill_log_sizes(sizes: np.ndarray, median: float, cap: float, logs: np.ndarray, weights: np.ndarray) -> None:
+    """Responses and weights for a regression. The sizes are capped, and padded against those near 0 by chance.
+
+    Rows on the fit say nothing, but keep a little weight, since a level may have no others.
     """
-    probes = problem.sample.indices
-    usual = probes[~on_fit[probes]] if not on_fit[probes].all() else np.flatnonzero(~on_fit)
-    model = _fit_log_sizes(replace(problem, y=residuals), fit, zero, _limits(residuals[usual]))
-    index = where_present(problem, problem.product(model))
-    index.clip(-MOST_LOG_SIZE, MOST_LOG_SIZE, out=index)
-    lower, middle, upper = np.quantile(index[probes], [0.25, 0.5, 0.75])
-    if not upper - lower > LEAST_BENT:
-        return np.asarray(map_stretches(np.exp, index))
-
-    def bends(index: np.ndarray) -> np.ndarray:
-        return np.array([np.ones(len(index)), index, np.arcsinh((index - middle) / (upper - lower))])
-
-    limits = _limits(residuals[usual] / np.exp(index[usual]))
-    roots = np.sqrt(np.where(on_fit[probes], _ON_FIT_WEIGHT, 1.0))
-    left = _log_sizes(residuals[probes] / np.exp(index[probes]), on_fit[probes], limits)
-    bend = np.linalg.lstsq((bends(index[probes]) * roots).T, left * roots, rcond=1e-7)[0]
-    bent = map_stretches(lambda part: np.exp((part + bend @ bends(part)).clip(-MOST_LOG_SIZE, MOST_LOG_SIZE)), index)
-    return np.asarray(bent)
+    for i in range(len(sizes)):
+        weights[i] = 1.0 if sizes[i] > 0 else 1e-3
+        logs[i] = log(min(sizes[i], cap) * (0.8 / median) + 0.2) * (sizes[i] > 0)
 
 
-def _fit_log_sizes(problem: Problem, fit: Fit, zero: float, limits: tuple[float, float]) -> np.ndarray:
-    """The problem's y holds the residuals. A subsample serves for many rows, unless it could miss a level."""
-    few = None if len(discrete_columns(problem)) else subsample(problem, np.random.default_rng(0), _ROWS_PER_PARAMETER)
-    chosen = few or problem
-    on_fit = np.abs(chosen.y) <= zero
-    logs = map_stretches(_log_sizes, chosen.y, on_fit, limits=limits)
-    # Under precision weights X has no constant, and the sizes need one.
-    free = np.append(problem.effects is None, problem.free[1:])
-    solve = WeightedSolve(replace(chosen, y=logs, free=free))
-    solve.weights = np.where(on_fit, _ON_FIT_WEIGHT, 1.0)
-    is_alike = free[0] == problem.free[0] and problem.n_present > 100 * problem.n_params and problem.effects is None
-    return solve.step(np.zeros(problem.size), RowTerm(GIVEN), fit.factor if is_alike and few is None else None).change
+@helper
+def regress_log_sizes(Z: np.ndarray, sizes: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """On a design in the cache."""
+    p, m = Z.shape
+    logs = np.empty(m)
+    weights = np.empty(m)
+    median, cap = size_limits(sizes, counts)
+    fill_log_sizes(sizes, median, cap, logs, weights)
+    for i in range(m):
+        weights[i] *= counts[i]
+        logs[i] *= weights[i]
+    lower = np.empty((p, p))
+    model = np.empty(p)
+    factorise(Z, weights, lower)
+    solve(Z, lower, logs, model)
+    return model
 
 
-def _limits(residuals: np.ndarray) -> tuple[float, float]:
-    """The median size, and a cap against outliers."""
-    median, upper = np.quantile(np.abs(residuals), [0.5, 0.75])
-    return median, 6 * upper
+@inlined
+def _clipped(log_size: float) -> float:
+    return max(log_size, -_MOST_LOG_SIZE) if log_size < _MOST_LOG_SIZE else _MOST_LOG_SIZE
 
 
-def _log_sizes(residuals: np.ndarray, on_fit: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
-    """Capped, and padded against residuals that are near 0 by chance. Rows on the fit say nothing, and get 0."""
-    median, cap = limits
-    return np.asarray(np.log(np.fmin(np.abs(residuals), cap) * (0.8 / median) + 0.2) * ~on_fit)
+@inlined
+def _arcsinh(t: float) -> float:
+    return float(np.copysign(log(abs(t) + np.sqrt(t * t + 1)), t))
+
+
+@kernel
+def fit_bend(sizes: np.ndarray, log_sizes: np.ndarray, counts: np.ndarray) -> Bend:
+    """The log size is first fitted as linear in X. Along a skewed column it is far from that, and needs bending."""
+    m = len(sizes)
+    rest = np.empty(m)
+    for i in range(m):
+        log_sizes[i] = _clipped(log_sizes[i])
+        rest[i] = sizes[i] * exp(-log_sizes[i])
+    span = _quantile(log_sizes, counts, 0.0, 0.75) - _quantile(log_sizes, counts, 0.0, 0.25)
+    if not span > 0.05:  # the sizes are alike
+        return Bend(0.0, 1.0, 0.0, 0.0, 0.0)
+    middle = _quantile(log_sizes, counts, 0.0, 0.5)
+    Z = np.empty((3, m))
+    for i in range(m):
+        Z[0, i] = 1.0
+        Z[1, i] = t = (log_sizes[i] - middle) / span
+        Z[2, i] = _arcsinh(t)
+    a, b, c = regress_log_sizes(Z, rest, counts)
+    return Bend(middle, span, a, b, c)
+
+
+@kernel
+def equalise(sizes: np.ndarray, local: np.ndarray, bend: Bend) -> None:
+    """Turn `local` from the linear log sizes into each row's size of noise, and divide the sizes by that."""
+    for i in range(len(sizes)):
+        local[i] = _clipped(local[i])
+    for i in range(len(sizes) if bend.b or bend.c else 0):
+        t = (local[i] - bend.middle) * (1 / bend.span)
+        local[i] = _clipped(local[i] + bend.a + bend.b * t + bend.c * _arcsinh(t))
+    for i in range(len(sizes)):
+        local[i] = exp(local[i])
+        sizes[i] /= local[i]
+
+
+@kernel
+def fill_densities(
+    residuals: np.ndarray,
+    counts: np.ndarray,
+    p: int,
+    quantile: float,
+    bandwidth: Bandwidth,
+    width: float,
+    sizes: np.ndarray,
+    local: np.ndarray,
+) -> ErrorModel:
+    """Turn the equalised `sizes` into the rows' scores, and `local` into their densities. Its noise is left at 0."""
+    n = held = 0.0
+    for i in range(len(sizes)):
+        count = counts[i] if len(counts) else 1.0
+        n += count
+        held += count * 0.75 * max(1 - (sizes[i] * (1 / width)) ** 2, 0.0) if sizes[i] > 0 else 0.0
+    mean = held / (n - bandwidth.n_on_fit)
+    sparsity = width / mean  # the densities are in units of its inverse, and the scores with them
+    prior = 4 * p / (4 * p + bandwidth.n_near)  # as if 4 rows for each parameter followed a location-scale model
+    total = 0.0
+    for i in range(len(sizes)):
+        relative = 0.75 * max(1 - (sizes[i] * (1 / width)) ** 2, 0.0) * (1 / mean) if sizes[i] > 0 else 1.0
+        local[i] = (prior + (1 - prior) * relative) / local[i]
+        sizes[i] = (quantile - (residuals[i] < 0)) * sparsity if sizes[i] > 0 else 0.0
+        total += (counts[i] if len(counts) else 1.0) * local[i]
+    deviation = np.sqrt(quantile * (1 - quantile)) * sparsity
+    return ErrorModel(0.0, n, min(bandwidth.n_near, n - p), n - p, deviation * n / total, deviation)

@@ -1,5 +1,6 @@
 """Quantile regression."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,48 +8,38 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from ..._ending import Flag
-from ..._input.options import NanPolicy, Seed, as_generator, check_count, check_number
-from ..._iterate.driver import Callback, Driver, Steps
-from ..._runtime.settings import entry_point
+from ..._input.options import NanPolicy, Seed, check_number
+from ..._iterate.driver import Callback, Driver
 from ..._stats.scales import NORMAL_MAD, magnitude_at, median_magnitude
-from ..._storage.stretches import sum_stretches
-from ...kernels._whole.block import Block
-from ...kernels._whole.quantile import fit_quantile
-from .._compiled.default import audit_block
-from .._compiled.plan import Method, Setting
-from .._compiled.single import compiled_when_small
-from .._ending.breakdown_check import check_breakdown
-from .._ending.report import report
-from .._engine.fit import Fit, distant_rows
+from ..._storage.dense import optional
+from ...kernels._passes.row_terms import GIVEN, RowTerm
+from .._engine.fit import Descent, Fit, distant_rows, settle
+from .._engine.levels import discrete_columns
+from .._engine.subsample import subsample
+from .._inference.equations import Equations, RowScores
 from .._inference.intervals import Inference
 from .._inference.result import RegressionResult
 from .._inference.sandwich import infer
-from .._linalg.collinearity import Screened, factor_design, screen
-from .._linalg.weighted_solve import Factor
+from .._linalg.collinearity import Screened
+from .._linalg.weighted_solve import Factor, WeightedSolve
+from .._model.pairs import draw_pairs, without_constant_levels
 from .._model.problem import Problem
-from .._model.setup import prepare_study
 from .._model.study import CovType, Options, WeightType
-from .._starts.leverage import announced_sentinels
-from .._starts.pairs import draw_pairs, without_constant_levels
-from .density import quantile_equations
+from .._pipeline.data import Data, Needs
+from .._pipeline.method import Context, Method
+from .._pipeline.stages import fit_regression
+from .._sample.table import (
+    Block,
+    Facts,
+)
+from .._starts.start import Start
+from ..default.breakdown.check import diagnose_breakdown
+from ..default.breakdown.tables import check_tables
+from .density import KERNEL_REACH, equalise, fill_densities, fill_log_sizes, find_bandwidth, fit_bend, size_limits
 from .reduction import solve_by_reduction
-
-_MOST_REFIT_STEPS = 200
-
-
-def _method(quantile: float, max_iter: int) -> Method:
-    quantile = check_number("quantile", quantile, 0, 1, open_low=True)
-    max_iter = check_count("max_iter", max_iter)
-
-    def fit(block: Block, setting: Setting) -> None:
-        fit_quantile(block, quantile, float(ndtri(quantile)), max_iter, setting.are_windows)
-        audit_block(block, setting, quantile)
-
-    return Method(f"Quantile regression at {quantile:g}", fit, "HC0", is_empirical=True)
+from .simplex import check_loss, fit_tables
 
 
-@compiled_when_small(_method)
-@entry_point
 def quantile_regression(
     X: ArrayLike,
     y: ArrayLike,
@@ -101,47 +92,127 @@ def quantile_regression(
     >>> quantile_regression([0, 1, 2, 3, 4], [1, 3.5, 50, 6.5, 9]).params.round(12)
     array([1., 2.])
     """
-    driver = Driver(max_iter, callback, "raise max_iter", progress)
-    generator = as_generator(rng)
-    quantile = check_number("quantile", quantile, 0, 1, open_low=True)
+    method = Quantile(quantile)
     options = Options(cov_type, clusters, lags, n_boot, weight_type, absorb)
-    given = prepare_study(X, y, sample_weight, fit_intercept, nan_policy, generator, options)
-    return fit_quantiles(given, [quantile], driver, generator, "quantile_regression")[0]
+    data = Data(method.needs, X, y, sample_weight, fit_intercept, nan_policy, rng, options)
+    return fit_regression(method, data, Driver(max_iter, callback, "raise max_iter", progress))
 
 
-def fit_quantiles(
-    given: Problem, quantiles: list[float], driver: Driver, rng: np.random.Generator, solver: str
-) -> list[RegressionResult]:
-    """The quantiles share the screening, the design's factor, and a check for breakdown at the most central one."""
-    sentinels = announced_sentinels(given, solver)
-    screened = screen(given, sentinels)
-    problem = screened.problem.without(sentinels)
-    design = factor_design(problem)
-    flags = Flag.NONE
-    pairs = None if problem.effects is None else draw_pairs(problem, problem.effects, rng).untied(problem.y)
-    results: dict[float, RegressionResult] = {}
-    for quantile in sorted(quantiles, key=lambda each: abs(each - 0.5)):
-        model, n_iter, converged = driver.run(_steps(screened, quantile, design), given.coordinates.to_params)
-        residuals = problem.residuals(model)
-        centred = residuals - _signed_quantile(problem, residuals, problem.counts, 0.5)
-        if pairs is None:
+class Quantile(Method):
+    needs = Needs("quantile_regression")
+    default_cov_type = "HC0"  # leaving out the rows on the fit already allows for the parameters
+    most_steps = 10_000
+
+    def __init__(self, quantile: float) -> None:
+        self._quantile = check_number("quantile", quantile, 0, 1, open_low=True)
+        self._z = float(ndtri(self._quantile))
+        self.title = f"Quantile regression at {self._quantile:g}"
+
+    def fit_sample(self, block: Block, context: Context) -> None:
+        fit_tables(block, self._quantile, self._z, context.max_iter, context.are_windows)
+        self._check_tables(block, context.seed)
+
+    def _check_tables(self, block: Block, seed: int) -> None:
+        check_tables(block, seed, self._quantile == 0.5)
+
+    def start(self, data: Data) -> Start:
+        """The reduction finds its own pilot."""
+        return Start(np.empty(0))
+
+    def refine(self, data: Data, start: Start) -> Descent:
+        return self._descend(data.screened, data.design, start.model if len(start.model) else None)
+
+    def _descend(self, screened: Screened, design: Factor, model: np.ndarray | None) -> Descent:
+        residuals = np.empty(screened.problem.rows.n)
+        steps = solve_by_reduction(screened, self._quantile, design, model)
+        try:
+            while True:
+                yield Fit(next(steps)[0], residuals, residuals[:0], 0.0, design), False
+        except StopIteration as end:
+            return Fit(end.value, screened.problem.residuals(end.value, residuals), residuals[:0], 0.0, design)
+
+    def judge(self, data: Data, start: Start, fit: Fit) -> tuple[Fit, np.ndarray]:
+        problem = data.near
+        rounding = problem.zero(fit.model)
+        centred = fit.residuals - _signed_quantile(problem, fit.residuals, problem.counts, 0.5)
+        if problem.effects is None:
             scale = median_magnitude(centred, problem.counts, problem.total) / NORMAL_MAD
         else:  # the fit runs through a row of each level, but no effect changes a difference
-            scale = pairs.noise(residuals, problem.zero(model))
-        scale = scale if scale > 4 * problem.zero(model) else 0.0
-        fit = Fit(model, residuals, np.ones(len(residuals)), scale, design)
-        outliers = distant_rows(problem, fit._replace(residuals=centred))
-        if converged and not results:
-            flags = check_breakdown(solver, screened, residuals, rng, quantile)
-        results[quantile] = report(
-            screened.problem, fit, outliers, n_iter, converged, _inference(screened, problem, fit, quantile),
-            left_out=sentinels, flags=flags, explained=_explained(problem, residuals, quantile),
-        )  # fmt: skip
-    return [results[quantile] for quantile in quantiles]
+            scale = draw_pairs(problem, problem.effects, data.rng).untied(problem.y).noise(fit.residuals, rounding)
+        fit = Fit(fit.model, fit.residuals, np.ones(len(centred)), scale * (scale > 4 * rounding), data.design)
+        return fit, distant_rows(problem, fit._replace(residuals=centred))
+
+    def diagnose(self, data: Data, start: Start, fit: Fit, outliers: np.ndarray) -> Flag:
+        return diagnose_breakdown(data, start, fit.residuals, self._quantile)
+
+    def r_squared(self, data: Data, fit: Fit) -> float:
+        """Koenker and Machado's (1999): the share of a constant's check loss that the fit removes."""
+        problem = data.near
+        scaling = problem.study.scaling
+        y = problem.y if scaling is None else scaling.y
+        counts = problem.counts if scaling is None else problem.counted(scaling.roots)
+        centre = _signed_quantile(problem, y, counts, self._quantile) if problem.has_constant else 0.0
+        whole = check_loss(optional(y), centre, optional(counts), self._quantile)
+        left = check_loss(optional(fit.residuals), 0.0, optional(problem.counts), self._quantile)
+        return 1 - left / whole if whole > 0 else np.nan
+
+    def infer(self, data: Data, start: Start, fit: Fit) -> Inference | str:
+        problem = without_constant_levels(data.near)
+        counts = optional(problem.counts)
+        # With absorbed effects the fit ends near a vertex, and not on it.
+        rounding = 16 * problem.zero(fit.model) + 1e-7 * fit.scale * (problem.effects is not None)
+        sizes = np.empty(problem.rows.n)
+        bandwidth = find_bandwidth(fit.residuals, counts, problem.n_params, self._quantile, self._z, rounding, sizes)
+        equations = Equations(
+            self.title,
+            fit.model,
+            lambda _: RowScores(sizes, fit.weights),
+            0.0,
+            "HC0",
+            fit.factor,
+            refit=lambda drawn: settle(self._descend(data.screened._replace(problem=drawn), fit.factor, fit.model)),
+        )
+        if problem.total <= problem.n_params or (bandwidth.is_exact and (fit.scale == 0 or not sizes.any())):
+            return infer(problem, equations)
+        if bandwidth.has_ties and problem.study.cov_type != "bootstrap":
+            return "many responses tie at the quantile, so they have no density there; use cov_type='bootstrap'"
+
+        local = _equalise(problem, fit.factor, sizes) if bandwidth.varies else np.ones(len(sizes))
+        width = KERNEL_REACH * magnitude_at(sizes, problem.counts, bandwidth.rank)
+        errors = fill_densities(fit.residuals, counts, problem.n_params, self._quantile, bandwidth, width, sizes, local)
+        equations = equations._replace(
+            row_scores=lambda _: RowScores(sizes, local, None, errors.deviation), factor=None
+        )
+        inference = infer(
+            problem, equations.with_errors(errors._replace(noise=fit.scale or errors.classical), fit.factor)
+        )
+        if isinstance(inference, str) or problem.effects is not None:
+            return inference
+        scaling = problem.study.scaling
+        return inference._replace(
+            empirical=True, counts=counts.copy() if len(counts) else None, precision_roots=scaling and scaling.roots
+        )
+
+    def prediction_fields(self, block: Block, facts: Facts) -> dict[str, Any]:
+        return {"empirical": True}
 
 
-def _steps(screened: Screened, quantile: float, design: Factor, start: np.ndarray | None = None) -> Steps[np.ndarray]:
-    yield (yield from solve_by_reduction(screened, quantile, design, start)), True
+def _equalise(problem: Problem, design: Factor, sizes: np.ndarray) -> np.ndarray:
+    """Divide the residuals' sizes by each row's size of noise, and return those."""
+    probes = problem.sample.indices
+    usual = sizes[probes] if sizes[probes].any() else sizes[sizes > 0]
+    # A subsample of 2,000 rows for each parameter gives each size to about 2%, unless it misses a level.
+    given = replace(problem, y=sizes)
+    few = None if len(discrete_columns(problem)) else subsample(given, np.random.default_rng(0), 2000)
+    chosen = few or given
+    free = np.append(problem.effects is None, problem.free[1:])  # under precision weights X has no constant
+    solve = WeightedSolve(replace(chosen, y=np.empty(chosen.rows.n), free=free))
+    fill_log_sizes(chosen.y, *size_limits(usual, np.ones(len(usual))), solve.problem.y, solve.weights)
+    is_alike = few is None and free[0] == problem.free[0] and problem.effects is None
+    reuse = design if is_alike and problem.n_present > 100 * problem.n_params else None
+    local = problem.product(solve.step(np.zeros(problem.size), RowTerm(GIVEN), reuse).change)
+    equalise(sizes, local, fit_bend(sizes[probes], local[probes], np.ones(len(probes))))
+    return local
 
 
 def _signed_quantile(problem: Problem, values: np.ndarray, counts: np.ndarray | None, quantile: float) -> float:
@@ -169,33 +240,3 @@ def _value_at(values: np.ndarray, counts: np.ndarray | None, rank: float) -> flo
     if excess > 0:
         return magnitude_at(np.where(is_negative, np.inf, values), counts, excess)
     return -magnitude_at(np.where(is_negative, values, np.inf), counts, 1e-9 * total - excess)
-
-
-def _check_loss(values: np.ndarray, counts: np.ndarray | None, quantile: float, centre: float = 0.0) -> float:
-    values = values - centre if counts is None else np.where(counts > 0, (values - centre) * counts, 0.0)
-    return float(np.abs(values).sum() / 2 + (quantile - 0.5) * values.sum())
-
-
-def _explained(problem: Problem, residuals: np.ndarray, quantile: float) -> float:
-    """Koenker and Machado's (1999): the share of a constant's check loss that the fit removes."""
-    scaling = problem.study.scaling
-    y, counts = (problem.y, problem.counts) if scaling is None else (scaling.y, problem.counted(scaling.roots))
-    centre = _signed_quantile(problem, y, counts, quantile) if problem.has_constant else 0.0
-    whole = sum_stretches(_check_loss, y, counts, quantile=quantile, centre=centre)
-    left = sum_stretches(_check_loss, residuals, problem.counts, quantile=quantile)
-    return float(1 - left / whole) if whole > 0 else np.nan
-
-
-def _inference(screened: Screened, problem: Problem, fit: Fit, quantile: float) -> Inference | str:
-    def refit(drawn: Problem) -> np.ndarray:
-        steps = _steps(screened._replace(problem=drawn), quantile, fit.factor, fit.model)
-        return Driver(_MOST_REFIT_STEPS).run(steps).state
-
-    problem = without_constant_levels(problem)
-    equations = quantile_equations(problem, fit, quantile, refit)
-    inference = equations if isinstance(equations, str) else infer(problem, equations)
-    if isinstance(inference, str) or isinstance(equations, str) or equations.noise == 0 or problem.effects is not None:
-        return inference
-    counts = None if problem.counts is None else problem.counts.copy()
-    scaling = problem.study.scaling
-    return inference._replace(empirical=True, counts=counts, precision_roots=scaling and scaling.roots)

@@ -1,24 +1,28 @@
 """Several quantiles at once."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._ending import CONVERGED, EXACT_FIT, Status
+from ..._ending import BROKE_DOWN, CONVERGED, EXACT_FIT, Flag, Status, ending
 from ..._input.arrays import real_values
-from ..._input.options import NanPolicy, Seed, as_generator, check_flag
+from ..._input.options import NanPolicy, Seed, check_flag
 from ..._iterate.driver import Callback, Driver
 from ..._runtime.extras import require
 from ..._runtime.settings import entry_point
 from ..._runtime.stored import Stored
+from .._engine.fit import Fit
 from .._inference.result import RegressionResult
 from .._model.problem import ROUNDING, Problem
-from .._model.setup import prepare_study
 from .._model.study import CovType, Options, WeightType
-from .fit import fit_quantiles
+from .._pipeline.data import Data, Needs
+from .._pipeline.stages import fit_regression
+from .._sample.table import Block
+from .._starts.start import Start
+from .fit import Quantile
 
 _DECILES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 _TOUCHING = 1e-8  # scales: two fits through one row are this near there, and do not cross
@@ -146,14 +150,28 @@ def quantile_process(
     (array([1., 5., 9.]), 0)
     """
     driver = Driver(max_iter, callback, "raise max_iter", progress)
-    generator = as_generator(rng)
     quantiles = _check_quantiles(quantiles)
     noncrossing = check_flag("noncrossing", noncrossing)
     options = Options(cov_type, clusters, lags, n_boot, weight_type, absorb)
-    problem = prepare_study(X, y, sample_weight, fit_intercept, nan_policy, generator, options)
-    fits = fit_quantiles(problem, quantiles.tolist(), driver, generator, "quantile_process")
+    data = Data(Needs("quantile_process"), X, y, sample_weight, fit_intercept, nan_policy, rng, options)
+    central = min(quantiles, key=lambda each: abs(each - 0.5))
+    checked = fit_regression(Quantile(central), data, driver)
+    fits = [checked if each == central else fit_regression(_Unchecked(each), data, driver) for each in quantiles]
+    if checked.status == BROKE_DOWN:
+        fits = [replace(fit, **ending(Flag.FAR_FROM_MAJORITY)) for fit in fits]
+    problem = data.problem
     n_crossing = _count_crossings(problem, fits)
     return QuantileProcessResult(quantiles=quantiles, fits=tuple(fits), n_crossing=n_crossing, noncrossing=noncrossing)
+
+
+class _Unchecked(Quantile):
+    """The check for breakdown at the most central quantile serves all."""
+
+    def _check_tables(self, block: Block, seed: int) -> None:
+        pass
+
+    def diagnose(self, data: Data, start: Start, fit: Fit, outliers: np.ndarray) -> Flag:
+        return Flag.NONE
 
 
 def _check_quantiles(quantiles: ArrayLike) -> np.ndarray:

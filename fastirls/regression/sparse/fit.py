@@ -7,10 +7,7 @@ from scipy.special import entr
 from ..._input.options import NanPolicy, Seed, as_generator
 from ..._iterate.driver import Callback, Driver, Steps
 from ..._runtime.settings import entry_point
-from ..._stats.scales import magnitude_at, middle_value, weighted_norm
-from ...kernels._passes.histogram import CUT
-from .._ending.breakdown_check import screen_support
-from .._ending.report import report
+from ..._stats.scales import CUT, magnitude_at, middle_value, weighted_norm
 from .._engine.fit import Descent, Fit, distant_rows
 from .._engine.inliers import mixture_at
 from .._inference.result import RegressionResult
@@ -18,8 +15,10 @@ from .._linalg.greedy_selection import Pursuit, checked_sparsity
 from .._linalg.matrix_free import with_few_suspects
 from .._linalg.weighted_solve import Factor
 from .._model.problem import MOST_SEARCHED, Problem, prepare
+from .._report.report import report
 from .._starts.leverage import announced_sentinels, far_rows
-from .._starts.start import robust_starts
+from .._starts.minima import search_sample
+from ..default.breakdown.check import screen_support
 from .starts import (
     N_STEPS,
     concentration_starts,
@@ -216,5 +215,7 @@ def _searched(problem: Problem, support: np.ndarray, rng: np.random.Generator) -
     screened = screen_support(problem, support, rng)
     first = int(problem.coordinates.fit_intercept)
     params = np.zeros(first + problem.rows.d)
-    params[np.append(np.arange(first), first + support)] = screened.problem.params_of(robust_starts(screened, rng)[0])
+    params[np.append(np.arange(first), first + support)] = screened.problem.coordinates.to_params(
+        search_sample(screened, rng).model
+    )
     return problem.coordinates.to_model(params)

@@ -8,11 +8,11 @@ from ..._input.options import NanPolicy, check_number
 from ..._iterate.driver import Callback, Driver
 from ..._runtime.settings import entry_point
 from ..._runtime.warnings import warn
-from .._ending.report import report
 from .._engine.fit import Fit
 from .._inference.result import RegressionResult
 from .._linalg.weighted_solve import Factor
 from .._model.problem import MOST_COLUMNS, Problem, prepare
+from .._report.report import report
 from .basis_pursuit import LinearSystem, least_norm
 
 _MOST_CELLS = 10**8

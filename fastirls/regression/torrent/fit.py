@@ -10,8 +10,6 @@ from ..._input.options import NanPolicy, Seed, as_generator, check_choice, check
 from ..._iterate.driver import Callback, Driver
 from ..._runtime.settings import entry_point
 from ..._stats.scales import location_and_spread
-from .._ending.breakdown_check import audit, screen_support
-from .._ending.report import report
 from .._engine.fit import Fit, distant_rows
 from .._engine.inliers import mixture_at
 from .._inference.result import RegressionResult
@@ -19,8 +17,10 @@ from .._linalg.collinearity import Screened, screen
 from .._linalg.greedy_selection import checked_sparsity
 from .._linalg.matrix_free import screen_cheaply, with_few_suspects
 from .._model.problem import Problem, initial_model, prepare
+from .._report.report import report
 from .._starts.leverage import announced_sentinels, far_rows
 from .._starts.start import plain_start
+from ..default.breakdown.check import audit, screen_support
 from .trimming import FullyCorrective, GradientStep, Hybrid, Projection, Refit, SparseRefit, trim
 
 _NO_INFERENCE = "trimming a fixed share of the rows hides the noise's tails; use robust_regression or mm_regression"
@@ -215,7 +215,7 @@ def _start(refit: Refit, far: np.ndarray | None) -> np.ndarray:
 def _check_trimming(name: str, screened: Screened, fit: Fit, contamination: float, rng: np.random.Generator) -> Flag:
     """Warn if gross outliers are among the kept rows."""
     found = audit(screened, fit.residuals, rng)
-    gross = found.gross
+    gross = found.gross > 0
     let_in = np.mean(fit.weights[screened.problem.sample.indices] * gross)
     if let_in == 0 or (let_in <= 0.005 and found.departure <= 1):
         return Flag.NONE

@@ -11,13 +11,13 @@ from ...._input.options import NanPolicy, Seed, as_generator, check_number
 from ...._iterate.driver import Callback, Driver
 from ...._runtime.settings import entry_point
 from ...._runtime.warnings import warn
-from ..._ending.groups import warn_of_distinct_group
 from ..._inference.intervals import Inference
 from ..._inference.sandwich import PENALISED
 from ..._linalg.collinearity import screen
 from ..._linalg.elastic_net import Penalty
 from ..._model.problem import Problem
 from ..._model.study import CovType, Options, WeightType
+from ..._report.groups import warn_of_distinct_group
 from ..._starts.leverage import far_rows
 from ..ending import report_glm
 from ..families import Family, LinkName

@@ -9,7 +9,7 @@ from ....kernels._passes.row_terms import HUBER, UNIT, RowTerm
 from ..._linalg.collinearity import Screened
 from ..._linalg.weighted_solve import WeightedSolve
 from ..._model.problem import Problem
-from ..._starts.start import robust_starts
+from ..._starts.minima import search_sample
 from ..families import Family
 from ..rows import linear_predictors
 from .mixture import MixtureSpec
@@ -68,4 +68,4 @@ def trimmed_start(screened: Screened, spec: MixtureSpec, rng: np.random.Generato
     sample = replace(few.sample, y=y, response_size=float(np.abs(y).mean()) or 1.0, is_whole=True)
     far = None if screened.far is None else screened.far[problem.sample.indices]
     linear = screened._replace(problem=replace(few, y=y, offset=None, sample=sample), far=far)
-    return robust_starts(linear, rng)[0].model
+    return search_sample(linear, rng).model

@@ -1,1 +1,0 @@
-"""Whole computations on a table that lies in the cache."""

@@ -1,1 +1,0 @@
-"""The public solvers. Each is an objective, a start and an ending."""

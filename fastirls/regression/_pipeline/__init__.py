@@ -1,0 +1,1 @@
+"""The one pipeline: prepare, fit the sample, refine on all rows, diagnose, infer."""

@@ -1,0 +1,130 @@
+"""The first stage: the user's input, checked. What only passes over all rows need is made when they ask for it."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from ..._input.arrays import as_matrix, as_vector, check_indexes, is_in_memory
+from ..._input.options import as_generator, check_choice, check_flag
+from ..._runtime.settings import entry_point
+from .._linalg.collinearity import Screened, factor_design, screen
+from .._linalg.weighted_solve import Factor
+from .._model.problem import WHOLE_ROWS, Problem, checked_counts
+from .._model.setup import prepare_study
+from .._model.study import Options
+from .._starts.leverage import announced_sentinels, far_rows
+
+Value = TypeVar("Value")
+
+MOST_PARAMS = 32  # of a table that compiled code loads; LAPACK is faster for more
+
+
+class Needs(NamedTuple):
+    """What a solver asks of the preparation. `prepare_study` and `prepare_rows` explain the fields."""
+
+    solver: str
+    resident: bool = False
+    resists_leverage: bool = False
+    searches: bool = True
+    scales_rows: bool = True
+    penalised: bool = False
+
+
+class _Lazy(Generic[Value]):
+    """`functools.cached_property`, without the lock that makes all threads wait for each other in Python 3.11."""
+
+    def __init__(self, compute: Callable[[Any], Value]) -> None:
+        self._compute = compute
+
+    def __get__(self, owner: Any, kind: type) -> Value:
+        vars(owner)[self._compute.__name__] = value = self._compute(owner)
+        return value
+
+
+@dataclass
+class Data:
+    needs: Needs
+    X: Any
+    y: Any
+    sample_weight: Any
+    fit_intercept: bool
+    nan_policy: str
+    random: Any  # the user's `rng`
+    options: Options
+
+    def __post_init__(self) -> None:
+        self.options.check()
+        check_choice("nan_policy", self.nan_policy, ("raise", "omit"))
+        self.fit_intercept = check_flag("fit_intercept", self.fit_intercept)
+        self.seed = draw_seed(self.random)  # before anything else draws, so that no option changes it
+
+    def as_small_table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray | None] | None:
+        """X, y and the counts, if the rows are few and plain enough for compiled code to load them all."""
+        X = self.X
+        if not (is_in_memory(X) and is_in_memory(self.y) and self.options.absorb is None):
+            return None
+        shape: Any = (len(X),) if isinstance(X, list | tuple) else getattr(X, "shape", ())
+        if not (0 < len(shape) < 3 and 0 < shape[0] <= WHOLE_ROWS and shape[-1] * (len(shape) - 1) <= MOST_PARAMS):
+            return None
+        matrix = as_matrix(X)
+        if not 0 < matrix.shape[1] + self.fit_intercept <= MOST_PARAMS:
+            return None
+        y = as_vector(self.y, "y", len(matrix))
+        counts = self.sample_weight
+        if counts is not None:
+            with np.errstate(all="ignore"):
+                counts = checked_counts(as_vector(counts, "sample_weight", len(y)))
+        check_indexes(X=X, y=self.y, sample_weight=self.sample_weight)
+        if self.options.clusters is not None or self.options.weight_type is not None:  # these may change the counts
+            if self.problem.study.scaling is not None:
+                return None
+            if self.problem.incomplete is not None or not self.problem.study.counts_are_copies:
+                counts = self.problem.counts
+        return matrix, y, counts
+
+    @_Lazy
+    def rng(self) -> np.random.Generator:
+        return as_generator(self.random)
+
+    @_Lazy
+    @entry_point
+    def problem(self) -> Problem:
+        needs = self.needs._asdict()
+        needs["resists_leverage"] &= self.options.absorb is None
+        del needs["solver"]
+        return prepare_study(
+            self.X, self.y, self.sample_weight, self.fit_intercept, self.nan_policy, self.rng, self.options, **needs
+        )
+
+    @_Lazy
+    def screened(self) -> Screened:
+        """A solver that cannot resist leverage has only missing-value codes for far rows, and leaves those out."""
+        problem = self.problem
+        if self.needs.resists_leverage:
+            return screen(problem, far_rows(problem))
+        far = announced_sentinels(problem, self.needs.solver) if self.needs.searches else None
+        if self.needs.penalised or not self.needs.searches:  # its own solve deals with collinear columns
+            return Screened(problem, far, Factor.unknown(problem))
+        return screen(problem, far)
+
+    @_Lazy
+    def near(self) -> Problem:
+        """Without the collinear columns and the far rows."""
+        return self.screened.problem.without(self.screened.far)
+
+    @_Lazy
+    def design(self) -> Factor:
+        return factor_design(self.near)
+
+
+def draw_seed(rng: Any) -> int:
+    """For compiled code."""
+    return _seed_of(rng) if type(rng) is int else int(as_generator(rng).integers(2**62))
+
+
+@functools.lru_cache(64)
+def _seed_of(number: int) -> int:
+    return int(as_generator(number).integers(2**62))

@@ -1,0 +1,105 @@
+"""One fit, in stages.
+
+The sample's fit depends on the rows and the method alone, and so does whether it is refined. An option that watches
+the fit or chooses its errors acts only afterwards, and cannot move it.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..._ending import Flag
+from ..._iterate.driver import Driver
+from ..._runtime.settings import entry_point
+from .._engine.fit import Descent, Fit, drive
+from .._inference.basis import factor_weighted
+from .._inference.result import RegressionResult
+from .._model.setup import is_doubtful
+from .._report.report import report
+from .._sample.table import Block, Stage, unpack
+from .._starts.start import Start
+from .._starts.whiten import WhitenedSample
+from .blocks import Fitted, fit_block, table_result
+from .data import Data
+from .method import Context, Method
+
+
+def fit_regression(method: Method, data: Data, driver: Driver) -> RegressionResult:
+    small = data.as_small_table() if method.fits_tables else None
+    if small is None:
+        return finish(method, data, driver, None)
+
+    # A small table is its own sample. Mostly the compiled stages leave nothing to do.
+    X, y, counts = small
+    context = Context(data.seed, driver.max_iter)
+    spans = np.array([[0, 0, len(y)]])
+    fitted = fit_block(
+        method, context, data.options.cov_type, X, y, counts, spans, data.fit_intercept, driver.is_watched
+    )
+    facts = fitted.block.facts_of(0)
+    is_done = not (facts.needs or facts.flags or driver.is_watched) and data.options.is_plain and facts.noise > 0
+    if is_done and (counts is None or not is_doubtful(counts[counts > 0])):
+        result = table_result(method, data, X, y, counts, fitted, facts)
+        if result is not None:
+            return result
+    return finish(method, data, driver, fitted)
+
+
+@entry_point
+def finish(method: Method, data: Data, driver: Driver, fitted: Fitted | None) -> RegressionResult:
+    """The stages on all rows, from wherever the compiled ones have left a table; from the first, if there is none."""
+    problem = data.screened.problem
+    needs = Stage.PREPARE if fitted is None else fitted.block.facts_of(0).needs
+    if fitted is None or needs == Stage.PREPARE:
+        start = method.start(data)
+        steps = method.refine(data, start)
+    else:
+        start = method.resume(_as_sample(data, fitted.block))
+        steps = _continue(method, data, start, fitted.block)
+    fit, n_iter, converged = drive(driver, problem, steps)
+
+    fit, outliers = method.judge(data, start, fit)
+    flags = method.diagnose(data, start, fit, outliers) if converged and start.flags != 0 else Flag.NONE
+    inference = method.infer(data, start, fit)
+    left_out = start.left_out if method.needs.resists_leverage else data.screened.far
+    explained = method.r_squared(data, fit)
+    result = report(
+        data.screened.problem,
+        fit,
+        outliers,
+        n_iter,
+        converged,
+        inference,
+        left_out=left_out,
+        flags=flags,
+        explained=explained,
+    )
+    if fitted is None or needs >= Stage.REFINE:
+        return result
+    return replace(result, params=fitted.estimates.params[0].copy())  # a change of coordinates rounds the last digit
+
+
+def _as_sample(data: Data, block: Block) -> WhitenedSample:
+    problem = data.screened.problem
+    rows = unpack(block, 0)[1].positions.astype(np.intp)
+    return WhitenedSample(
+        problem, block, rows, True, lambda params: problem.coordinates.to_model(params) * problem.free
+    )
+
+
+def _continue(method: Method, data: Data, start: Start, block: Block) -> Descent:
+    """Report the steps that the table has taken, and go on from the last if it needs refining."""
+    sample = _as_sample(data, block)
+    problem = sample.problem
+    facts = block.facts_of(0)
+    weights = np.bincount(sample.rows, unpack(block, 0)[1].weights, problem.rows.n)
+    is_final = facts.needs < Stage.REFINE
+    factor = factor_weighted(problem, weights) if is_final else data.screened.factor
+    fit = Fit(start.model, problem.residuals(start.model), weights, start.scale, factor, start.shape)
+    for k in range(facts.n_iter - 1):
+        yield fit._replace(model=sample.to_model(block.path[k, : facts.rank])) if len(block.path) else fit, False
+    if not is_final or facts.flags & Flag.OUT_OF_STEPS:
+        yield fit, False
+        return (yield from method.refine(data, start))
+    start.flags = facts.flags
+    return fit

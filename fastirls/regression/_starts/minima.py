@@ -1,0 +1,33 @@
+"""The search's minima for the sample of any problem."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..._stats.scales import NORMAL_MAD
+from .._linalg.collinearity import Screened
+from .._sample.search import find_minima
+from .._sample.table import Block, unpack
+from .condense import on_dense_columns
+from .start import Start
+from .whiten import whiten_sample
+
+
+@on_dense_columns
+def search_sample(
+    screened: Screened, rng: np.random.Generator, improve: Callable[[Block, np.ndarray, int], None] | None = None
+) -> Start:
+    """The best minimum, and the finalists. A method may `improve` on them, given the block, them and a seed."""
+    sample = whiten_sample(screened)
+    seed = int(rng.integers(2**62))
+    found = find_minima(sample.block, seed, sample.n_streams)
+    facts = sample.block.facts_of(0)
+    p = facts.rank
+    minima = [(each[:p], each[p] * facts.spread) for each in found[0] if each[p] < np.inf]
+    finalists = tuple(sample.reaching_far_rows(*each) for each in minima)
+    if improve is None:
+        return Start(finalists[0], minima[0][1] / NORMAL_MAD, finalists=finalists)
+    improve(sample.block, found, seed)
+    model = sample.reaching_far_rows(unpack(sample.block, 0)[2].fit, minima[0][1])
+    is_decided = len(finalists) == 1 or sample.is_whole
+    return Start(model, finalists=() if is_decided and not np.any(sample.remote) else finalists)

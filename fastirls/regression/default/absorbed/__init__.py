@@ -1,0 +1,1 @@
+"""The high-breakdown start for absorbed effects."""

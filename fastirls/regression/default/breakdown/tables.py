@@ -1,0 +1,173 @@
+"""The statistic, and the check for a block of tables."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...._ending import Flag
+from ...._runtime.jit import borrowing, helper, kernel
+from ...._stats.halves import UPPER_HALF, majority, order_statistic
+from ....kernels._linalg import aligned, copy, dot, factorise, project, substitute, total_of
+from ..._sample.descent import descend
+from ..._sample.seeds import keep_lower_half
+from ..._sample.table import Block, RowFit, Table, unpack
+from ..noise import GROSS, Noise, local_scales, read_noise
+from ..sample import Settings, fit_mixtures
+
+_DEPARTURE = 3.0  # noise scales between two fits, at the median inlier
+
+
+class Audit(NamedTuple):
+    """Gaps between a fit and the default's, in units of the noise."""
+
+    gross: np.ndarray  # the counts of the rows that the default puts beyond any doubt
+    departure: float  # the median gap at the other rows
+    has_departed: bool
+
+
+@helper
+def _median(values: np.ndarray, counts: np.ndarray) -> float:
+    total = total_of(counts)
+    return order_statistic(values, counts, UPPER_HALF * total, np.empty(2 * len(values))) if total > 0 else 0.0
+
+
+@kernel
+def compare(
+    y: np.ndarray,
+    counts: np.ndarray,
+    residuals: np.ndarray,
+    reference: np.ndarray,
+    noise: Noise,
+    rounding: float,
+    is_flat: bool,
+    is_central: bool,
+) -> Audit:
+    """`reference` are the default's residuals. If it `is_flat`, it fits equal responses, and sets no standard of noise.
+
+    A central fit has departed if it is far off at most inliers; or, in heavy noise, off at them and far off at the
+    gross rows. Another, such as a high quantile, may lie at any height, and only must not tilt towards the gross rows.
+    """
+    m = len(y)
+    gaps = np.empty(m)
+    nearest = np.inf
+    for i in range(m):
+        gaps[i] = y[i] - reference[i]
+        nearest = min(nearest, abs(reference[i])) if abs(reference[i]) > rounding else nearest
+    floor = rounding + (nearest if is_flat and nearest < np.inf else 0.0)
+    scales = local_scales(noise, gaps) if noise.scale > 0 else np.zeros(m)
+    inliers = np.empty(m)
+    gross = np.empty(m)
+    for i in range(m):
+        unit = floor + max(noise.scale, scales[i])
+        gap = (residuals[i] - reference[i]) / unit
+        gaps[i] = gap if gap == gap else np.inf
+        inliers[i] = counts[i] if abs(reference[i]) <= GROSS * unit else 0.0
+        gross[i] = counts[i] - inliers[i]
+    level = 0.0 if is_central else _median(gaps, inliers)
+    for i in range(m):
+        gaps[i] = abs(gaps[i] - level)
+    departure = _median(gaps, inliers)
+    at_gross = _median(gaps, gross)
+    if is_central:
+        return Audit(gross, departure, departure > _DEPARTURE or (departure > 1 and at_gross > _DEPARTURE**2))
+    return Audit(gross, departure, departure > _DEPARTURE and at_gross > _DEPARTURE * departure)
+
+
+@kernel
+def departure_flag(p: int, has_constant: bool) -> int:
+    """A location has no leverage, so Huber (1981) gives it a breakdown point of a half. It can only be biased."""
+    return Flag.BETWEEN_MODES.value if p == 1 and has_constant else Flag.FAR_FROM_MAJORITY.value
+
+
+def check_tables(block: Block, seed: int, is_central: bool = True) -> None:
+    """Flag the fits that have broken down. The default costs several fits, so a screen picks the suspects."""
+    suspects = _find_suspects(block, is_central).nonzero()[0]
+    if len(suspects):
+        defaults = block.take(suspects)._replace(nuisances=np.empty((len(suspects), len(Noise._fields))))
+        defaults.facts["scale"] = 0.0
+        fit_mixtures(defaults, Settings(effort=0.0), seed)
+        _compare_tables(block, suspects, defaults, is_central)
+
+
+@kernel
+def _compare_tables(block: Block, suspects: np.ndarray, defaults: Block, is_central: bool) -> None:
+    for j, k in enumerate(suspects):
+        table, rows, _ = unpack(block, k)
+        facts = defaults.facts[j]
+        noise = read_noise(defaults.nuisances[j])
+        noise = Noise(noise.scale * (facts.scale > 0), *noise[1:])
+        reference = unpack(defaults, j)[1].residuals
+        rounding = 1e-9 + 256 * table.rounding
+        is_flat = facts.scale == 0 and facts.median_share > 0.5
+        if compare(table.y, table.counts, rows.residuals, reference, noise, rounding, is_flat, is_central).has_departed:
+            block.facts[k].flags |= departure_flag(len(table.Z), table.has_constant)
+
+
+@borrowing
+def _is_explicable(
+    table: Table, rows: RowFit, scale: float, is_level: bool, work: np.ndarray, lower: np.ndarray
+) -> bool:
+    """Whether X explains much of the residuals in one of three sets of rows, or the fit runs between two groups.
+
+    The sets are the rows near the fit, those central in X, and those ordinary in y. Most breakdowns leave one of them
+    nearly clean, and its residuals are then the gap between two linear models. With `is_level`, their mean is free.
+    """
+    p, m = table.Z.shape
+    weights = work[0, :m]
+    scores = work[1, :m]
+    gradient = work[2, :p]
+    step = work[3, :p]
+    # For each set: its keys and their bound, the width of a bisquare on the residuals, and the share that is much.
+    near = (table.y, np.inf, 1.3, 0.2)
+    central = (table.distances, dot(table.counts, table.distances) / table.total, 3.0, 0.3)
+    ordinary = (table.y, 1.0, 3.0, 0.8)  # choosing by y gives X much to explain
+    for keys, bound, width, much in (near, central, ordinary):
+        squares = 0.0
+        held = 0.0
+        for i in range(m):
+            rest = max(1 - (rows.residuals[i] * (1 / (width * scale))) ** 2, 0.0)
+            weights[i] = table.counts[i] * rest * rest if abs(keys[i]) <= bound else 0.0
+            scores[i] = weights[i] * rows.residuals[i]
+            squares += scores[i] * rows.residuals[i]
+            held += weights[i]
+        is_hollow = bound == np.inf and squares > 0.3 * held * scale * scale  # Gaussian residuals give 0.19
+        if factorise(table.Z, weights, lower) < p or is_hollow:
+            return True
+        project(table.Z, scores, gradient)
+        copy(gradient, step)
+        substitute(lower, step)
+        level = (gradient[0] * lower[0, 0]) ** 2 if is_level else 0.0
+        if not dot(gradient, step) - level < much * (squares - level):
+            return True
+    return False
+
+
+@kernel
+def _find_suspects(block: Block, is_central: bool) -> np.ndarray:
+    """A mask of the fits that lie far from where trimming leads, from one of those three sets."""
+    suspects = np.zeros(len(block.facts), np.bool_)
+    for k in range(len(block.facts)):
+        facts = block.facts[k]
+        if facts.needs or facts.flags & Flag.OUT_OF_STEPS.value:
+            continue
+        table, rows, models = unpack(block, k)
+        p, m = table.Z.shape
+        work = aligned(5, (m + 7) // 8 * 8)
+        lower = np.empty((p, p))
+        is_level = table.has_constant and not is_central
+        if not _is_explicable(table, rows, facts.scale, is_level, work, lower):
+            continue
+        model = np.empty(p)
+        sizes = work[4, :m]
+        for keys in (rows.residuals, table.distances, table.y):
+            for i in range(m):
+                sizes[i] = abs(keys[i])
+            keep_lower_half(sizes, table.counts, work[0, :m])
+            cutoff = descend(table, table.counts, majority(table.total, p), model, sizes, work, lower, model, 0.0)[1]
+            squares = 0.0
+            for j in range(is_level, p):
+                squares += (model[j] - models.fit[j]) ** 2
+            if squares > (1.5 * cutoff) ** 2:
+                suspects[k] = True
+                break
+    return suspects

@@ -1,0 +1,161 @@
+"""The evidence for the mixture against the null fit, which has the same inliers' model and no group of outliers.
+
+No real model is right, so an outlier density can gain likelihood merely by mending the shape of the noise. Its rows
+then overlap the inliers, and their memberships have a high entropy. So the gain must outweigh that entropy, as in
+the integrated classification likelihood (Biernacki, Celeux and Govaert, 2000). The thresholds in this file were
+chosen on the accuracy suite.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._runtime.jit import borrowing, helper, kernel, variable
+from ...kernels._passes.elementary import rough_log
+from .noise import HEAVIEST, MOST_PENALTY, Noise, fill_probabilities, new_posterior
+
+LEAST_INFLUENCE = 0.3  # standard errors; outliers that could move the null fit no further do not matter
+TILE = variable(256)  # rows whose posterior stays in the first-level cache
+
+
+class Comparison(NamedTuple):
+    """Sums over the rows, with residuals in the mixture's scales.
+
+    A disputed row is one that the mixture rejects and the null fit keeps.
+    """
+
+    total: float
+    gain: float  # of the mixture, in log-likelihood
+    gain_squares: float
+    entropy: float
+    overlap: float  # as in `Tally`
+    n_inliers: float
+    move_squares: float  # of the gap between the two fits, over the inliers
+    inlier_sizes: float  # of the null fit's absolute residuals
+    n_disputed: float
+    disputed_signs: float
+    disputed_squares: float  # of the mixture's residuals
+    disputed_sizes: float  # of the null fit's absolute residuals
+
+
+class Evidence(NamedTuple):
+    mixture_stands: bool
+    p_value: float  # of Vuong's (1989) test: the probability that other data would decide otherwise
+    is_rival: bool  # whether the mixture is likelier, and far from the null fit
+
+
+@kernel
+def null_noise(noise: Noise, n_rows: float) -> Noise:
+    """The null fit's start. It rejects a row only at odds of over n to 1, as it does a missing-value code."""
+    scale, _, tilt, bend, _, size, spread, positive, centre, width, point_mass, floor, _ = noise
+    penalty = MOST_PENALTY + np.log(min(n_rows, 1e12))
+    return Noise(scale, HEAVIEST, tilt, bend, 1e-6, size, spread, positive, centre, width, point_mass, floor, penalty)
+
+
+@kernel
+def is_null(noise: Noise) -> bool:
+    return noise.penalty > MOST_PENALTY
+
+
+@kernel
+def is_doubtful(total: float, n_inliers: float, overlap: float) -> bool:
+    """Whether the outliers are enough to matter, and no gap parts them from the inliers."""
+    n_outliers = total - n_inliers
+    return bool(n_outliers > LEAST_INFLUENCE * np.sqrt(total) and overlap > n_outliers / 4)
+
+
+@borrowing
+def _entropy(probability: float) -> float:
+    return -probability * rough_log(probability + 1e-30) - (1 - probability) * rough_log(1 - probability + 1e-30)
+
+
+@kernel
+def compare_rows(
+    noise: Noise,
+    null: Noise,
+    y: np.ndarray,
+    residuals: np.ndarray,
+    null_residuals: np.ndarray,
+    counts: np.ndarray,
+    disputed: np.ndarray,
+) -> Comparison:
+    """Also fill in each row's probability of being `disputed`. An empty `counts` stands for ones."""
+    ours = new_posterior(TILE)
+    theirs = new_posterior(TILE)
+    per_scale = 1 / noise.scale
+    log_ratio = rough_log(null.scale * per_scale)
+    surcharge = null.penalty - noise.penalty  # it only defines the null fit, and is no evidence against it
+    total = gains = gain_squares = entropy = overlap = n_inliers = move_squares = inlier_sizes = 0.0
+    n_disputed = signs = disputed_squares = disputed_sizes = 0.0
+    for first in range(0, len(y), TILE):
+        last = min(first + TILE, len(y))
+        fill_probabilities(noise, y[first:last], residuals[first:last], ours)
+        fill_probabilities(null, y[first:last], null_residuals[first:last], theirs)
+        for i in range(first, last):
+            count = counts[i] if len(counts) else 1.0
+            inlier = ours.inlier[i - first]
+            null_inlier = theirs.inlier[i - first]
+            disputed[i] = max(null_inlier - inlier, 0.0) if count > 0 and null_inlier > 0.5 else 0.0
+            if count == 0:
+                continue
+            gain = rough_log(ours.density[i - first] / theirs.density[i - first]) + log_ratio
+            gain = gain - (1 - null_inlier) * surcharge if y[i] != noise.point_mass else 0.0
+            null_size = min(1e60, abs(null_residuals[i]) * per_scale)
+            total += count
+            gains += count * gain
+            gain_squares += count * gain**2
+            entropy += count * _entropy(inlier)
+            overlap += count * 4 * inlier * (1 - inlier)
+            n_inliers += count * inlier
+            move_squares += count * inlier * min(1e60, abs(residuals[i] - null_residuals[i]) * per_scale) ** 2
+            inlier_sizes += count * inlier * null_size
+            n_disputed += count * disputed[i]
+            signs += count * disputed[i] * (1 if residuals[i] > 0 else -1)
+            disputed_squares += count * disputed[i] * min(1e60, abs(residuals[i]) * per_scale) ** 2
+            disputed_sizes += count * disputed[i] * null_size
+    return Comparison(
+        total, gains, gain_squares, entropy, overlap, n_inliers, move_squares, inlier_sizes,
+        n_disputed, signs, disputed_squares, disputed_sizes,
+    )  # fmt: skip
+
+
+@helper
+def _is_second_model(sums: Comparison, explained: float, p: int) -> bool:
+    """Whether a tenth of the rows are disputed, and a model of their own explains 85%. A tail follows no model."""
+    misfit = 1 - explained / sums.disputed_squares
+    return misfit * sums.n_disputed < 0.15 * (sums.n_disputed - p) and sums.n_disputed > max(0.1 * sums.total, p)
+
+
+@helper
+def _runs_through(sums: Comparison) -> bool:
+    """Whether the null fit passes through the disputed rows: their mean residual is under twice the inliers'."""
+    return sums.disputed_sizes * sums.n_inliers <= 2 * sums.inlier_sizes * sums.n_disputed
+
+
+@helper
+def _standard_error(sums: Comparison) -> float:
+    """Of the gain."""
+    return float(np.sqrt(max(sums.gain_squares - sums.gain**2 / sums.total, 1e-30)))
+
+
+@helper
+def is_tie(sums: Comparison) -> bool:
+    """Whether the null fit passes through the disputed rows, is about as likely, and serves the inliers too."""
+    is_level = abs(sums.gain) < 2 * _standard_error(sums)
+    return _runs_through(sums) and is_level and sums.inlier_sizes < 2 * sums.n_inliers
+
+
+@kernel
+def weigh_evidence(sums: Comparison, explained: float, p: int) -> Evidence:
+    """`explained` is the sum of squares that least squares on the disputed rows takes from their residuals."""
+    differs = sums.move_squares > 0.3**2 * sums.n_inliers
+    if _runs_through(sums):  # bad leverage does that, and may even raise the null fit's likelihood
+        return Evidence(True, 0.0, differs)
+    must_gain = is_doubtful(sums.total, sums.n_inliers, sums.overlap) and not _is_second_model(sums, explained, p)
+    # Skewed noise gains over a symmetric t, so outliers that all lie on one side must gain three times the entropy.
+    skew = abs(sums.disputed_signs) / sums.n_disputed
+    margin = sums.gain - (1 + 2 * skew) * sums.entropy if must_gain else sums.gain
+    stands = margin > 0 or not must_gain
+    p_value = math.erfc((margin if stands else -margin) / _standard_error(sums) / np.sqrt(2)) / 2
+    return Evidence(stands, p_value, differs and sums.gain > 0)

@@ -1,0 +1,101 @@
+"""The choice between the mixture and the null fit, for a table that holds all rows. `refine.py` has it for more."""
+
+import numpy as np
+
+from ..._runtime.jit import helper
+from ...kernels._linalg import copy, dot, factorise, project, substitute
+from .._sample.table import Models, Table
+from .capture import FEW_ROWS, is_isolated
+from .em import MixtureFit, run_rough_em, with_counts
+from .evidence import LEAST_INFLUENCE, compare_rows, is_doubtful, is_tie, null_noise, weigh_evidence
+from .noise import HEAVIEST
+
+
+@helper
+def _could_matter(table: Table, admitted: np.ndarray, fit: MixtureFit) -> bool:
+    """Whether the rejected rows are doubtful, or would move a fit that took them for a heavy tail."""
+    p, m = table.Z.shape
+    scores = np.empty(m)
+    overlap = 0.0
+    for i in range(m):
+        rejected = table.counts[i] - admitted[i] * fit.inlier[i]
+        z = fit.z[i] if fit.residuals[i] > 0 else -fit.z[i]
+        scores[i] = rejected * (1 + HEAVIEST) * z / (1 + HEAVIEST * z * z)  # the psi of the heaviest t
+        overlap += 4 * rejected * fit.inlier[i]
+    gradient = np.empty(p)
+    project(table.Z, scores, gradient)
+    is_influential = dot(gradient, gradient) > LEAST_INFLUENCE**2 * table.total
+    return is_influential or is_doubtful(table.total, dot(admitted, fit.inlier), overlap)
+
+
+@helper
+def _explained(table: Table, weights: np.ndarray, residuals: np.ndarray) -> float:
+    """The sum of squares that weighted least squares takes from the residuals."""
+    p, m = table.Z.shape
+    scores = np.empty(m)
+    lower = np.empty((p, p))
+    gradient = np.empty(p)
+    for i in range(m):
+        scores[i] = table.counts[i] * weights[i]
+    factorise(table.Z, scores, lower)
+    for i in range(m):
+        scores[i] *= residuals[i]
+    project(table.Z, scores, gradient)
+    step = gradient.copy()
+    substitute(lower, step)
+    return dot(gradient, step)
+
+
+@helper
+def _lacks_fit(table: Table, fit: MixtureFit) -> bool:
+    """Whether an inlier's residual has a correlation over 0.6 with that of its nearest neighbour in X.
+
+    Chance gives 0, give or take 1.3 / sqrt(n).
+    """
+    p, m = table.Z.shape
+    products = 0.0
+    squares = 0.0
+    for i in range(m):
+        nearest = np.inf
+        neighbour = 0.0
+        for k in range(m if fit.inlier[i] > 0.5 else 0):
+            distance = 0.0
+            for j in range(p):
+                distance += (table.Z[j, i] - table.Z[j, k]) ** 2
+            if 1e-12 < distance < nearest and fit.inlier[k] > 0.5:
+                nearest = distance
+                neighbour = fit.residuals[k]
+        if nearest < np.inf:
+            products += table.counts[i] * fit.residuals[i] * neighbour
+            squares += table.counts[i] * (fit.residuals[i] ** 2 + neighbour**2) / 2
+    return products > 0.6 * squares
+
+
+@helper
+def compare_with_null(table: Table, admitted: np.ndarray, fit: MixtureFit, models: Models) -> MixtureFit:
+    """The mixture if the evidence is for it, and otherwise the null fit. `admitted` are the mixture's counts.
+
+    A mixture that loses may become the rival, `models.other`. `models.shift` gets sqrt(P) * (null fit - mixture), where
+    P is Vuong's p-value. The covariance gains its outer product (Buckland, Burnham and Augustin, 1997).
+    """
+    if not _could_matter(table, admitted, fit):
+        return fit
+    p, m = table.Z.shape
+    tol = 0.01  # standard errors
+    fit = run_rough_em(with_counts(table, admitted), fit.model, fit.noise, 0.0, tol)
+    null = run_rough_em(table, fit.model, null_noise(fit.noise, table.total), 0.0, tol)
+    if not (fit.noise.scale > table.rounding and null.noise.scale > table.rounding):
+        return fit
+
+    disputed = np.empty(m)
+    sums = compare_rows(fit.noise, null.noise, table.y, fit.residuals, null.residuals, table.counts, disputed)
+    evidence = weigh_evidence(sums, _explained(table, disputed, fit.residuals) / fit.noise.scale**2, p)
+    for j in range(p):
+        models.shift[j] = np.sqrt(evidence.p_value) * (null.model[j] - fit.model[j])
+    # On a tie in a small table, a model that already misses other groups' effects is no ground for rejecting one more.
+    is_excused = table.total <= FEW_ROWS * p and is_tie(sums) and not is_isolated(table, disputed)
+    if evidence.mixture_stands and not (is_excused and _lacks_fit(table, fit)):
+        return fit
+    if evidence.is_rival:
+        copy(fit.model, models.other)
+    return null

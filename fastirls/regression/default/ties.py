@@ -1,0 +1,59 @@
+"""Responses that are equal: a point mass, such as zeros or a cap, and the step of rounded values."""
+
+import numpy as np
+
+from ..._runtime.jit import kernel
+from ...kernels._order import argsort, select
+from .noise import Noise, initial_noise, outlier_penalty
+
+LEAST_MASS = 0.2  # of the rows. With as many inliers near it, a mass of a quarter already passes for half.
+
+
+@kernel
+def is_point_mass(size: float, total: float, p: int) -> bool:
+    """It must leave enough other rows to show the noise."""
+    return bool(size > max(LEAST_MASS * total, p) and total - size > 2 * p)
+
+
+@kernel
+def find_ties(Z: np.ndarray, y: np.ndarray, counts: np.ndarray) -> Noise:
+    """A noise with its point mass, its floor, which is half the responses' step, and its penalty.
+
+    Copies of one row are no tie. There is a step if most rows tie, on three values or more. It is the gap beside
+    the commonest value, or the median gap between values if that is less.
+    """
+    p, m = Z.shape
+    order = np.empty(m, np.int64)
+    scratch = np.empty(2 * m)
+    argsort(y, order, scratch)
+    gaps = np.empty(m)  # between neighbouring values
+    n_values = 0
+    total = n_distinct = n_tied = largest = 0.0
+    commonest = np.nan
+    commonest_rank = 0
+    start = 0
+    while start < m:  # one value at a time
+        first = order[start]
+        size = 0.0
+        is_tie = False
+        while start < m and y[order[start]] == y[first]:
+            size += counts[order[start]]
+            for j in range(p if order[start] != first and not is_tie else 0):
+                is_tie |= abs(Z[j, order[start]] - Z[j, first]) > 1e-9
+            start += 1
+        total += size
+        n_distinct += size if is_tie else min(size, 1.0)
+        n_tied += size if is_tie else 0.0
+        if is_tie and size > largest:
+            largest = size
+            commonest = y[first]
+            commonest_rank = n_values
+        gaps[n_values] = y[order[min(start, m - 1)]] - y[first]
+        n_values += 1
+
+    step = 0.0
+    if n_values > 2 and n_tied - largest > (total - largest) / 2:
+        beside = min(gaps[max(commonest_rank - 1, 0)], gaps[min(commonest_rank, n_values - 2)])
+        step = min(beside, select(gaps[: n_values - 1], (n_values - 2) // 2, scratch))
+    point_mass = commonest if is_point_mass(largest, total, p) else np.nan
+    return initial_noise(0.0, point_mass, step / 2, outlier_penalty(total, n_distinct, p))
