@@ -110,5 +110,5 @@ def table_result(
         _inference=inference,
         _response=(column_labels(data.y) or (None,))[0],
         _n_omitted=n_omitted,
-        **ending(facts.flags),
+        **ending(facts.findings),
     )

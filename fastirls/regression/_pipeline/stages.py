@@ -37,7 +37,7 @@ def fit_regression(method: Method, data: Data, driver: Driver) -> RegressionResu
         method, context, data.options.cov_type, X, y, counts, spans, data.fit_intercept, driver.is_watched
     )
     facts = fitted.block.facts_of(0)
-    is_done = not (facts.needs or facts.flags or driver.is_watched) and data.options.is_plain and facts.noise > 0
+    is_done = not (facts.needs or facts.findings or driver.is_watched) and data.options.is_plain and facts.noise > 0
     if is_done and (counts is None or not is_doubtful(counts[counts > 0])):
         result = table_result(method, data, X, y, counts, fitted, facts)
         if result is not None:
@@ -98,8 +98,8 @@ def _continue(method: Method, data: Data, start: Start, block: Block) -> Descent
     fit = Fit(start.model, problem.residuals(start.model), weights, start.scale, factor, start.shape)
     for k in range(facts.n_iter - 1):
         yield fit._replace(model=sample.to_model(block.path[k, : facts.rank])) if len(block.path) else fit, False
-    if not is_final or facts.flags & Flag.OUT_OF_STEPS:
+    if not is_final or facts.findings & Flag.OUT_OF_STEPS:
         yield fit, False
         return (yield from method.refine(data, start))
-    start.flags = facts.flags
+    start.flags = facts.findings
     return fit

@@ -64,7 +64,7 @@ def _fit_exactly(table: Table, rows: RowFit, model: np.ndarray, facts: Record, r
     record_errors(facts, ErrorModel(rounding, n_kept, n_kept - len(model), n_kept - len(model), rounding, 0.0))
     facts.scale = 0.0
     facts.is_trimmed = True
-    facts.flags |= Flag.EXACT.value | Flag.EXACT_MAJORITY.value * (total_of(rows.outliers) > 0)
+    facts.findings |= Flag.EXACT.value | Flag.EXACT_MAJORITY.value * (total_of(rows.outliers) > 0)
     return is_unique and n_unclear == 0 and n_kept > table.total / 2
 
 
@@ -132,7 +132,7 @@ def conclude(
     """
     for k in range(len(block.facts) - 1, -1, -1):  # so that among windows, a row is judged by the first that has it
         facts = block.facts[k]
-        if may_go_on and facts.flags & Flag.OUT_OF_STEPS.value:
+        if may_go_on and facts.findings & Flag.OUT_OF_STEPS.value:
             facts.needs = Stage.REFINE.value
         if facts.needs:
             continue

@@ -6,7 +6,7 @@ The largest of those residuals is the cutoff. The constants affect the time, and
 import numpy as np
 
 from ..._runtime.jit import borrowing, helper
-from ...kernels._linalg import factorise, solve, subtract_fitted
+from ...kernels._linalg import cholesky, fill_gram, solve, subtract_fitted
 from .table import Table
 
 _BINS = 64
@@ -91,6 +91,18 @@ def _step_length(residuals: np.ndarray, counts: np.ndarray, change: np.ndarray, 
 
 
 @borrowing
+def _factorise_damped(Z: np.ndarray, weights: np.ndarray, lower: np.ndarray) -> None:
+    """With a tiny ridge. A few rows may not determine the model, and rounding would then choose the step."""
+    fill_gram(Z, weights, lower)
+    trace = 0.0
+    for j in range(len(Z)):
+        trace += lower[j, j]
+    for j in range(len(Z)):
+        lower[j, j] += 1e-9 * trace / len(Z)
+    cholesky(lower)
+
+
+@borrowing
 def descend(
     table: Table,
     counts: np.ndarray,
@@ -125,7 +137,7 @@ def descend(
     trimmed_sum = np.inf
     for n_steps in range(_MOST_STEPS):
         if n_steps == 0 or n_steps % _STEPS_PER_FACTOR == 1:
-            factorise(Z, weights, lower)
+            _factorise_damped(Z, weights, lower)
         solve(Z, lower, scores, step)
         for i in range(m):
             change[i] = 0.0

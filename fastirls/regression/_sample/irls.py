@@ -161,4 +161,4 @@ def describe_loss(kind: int, term: np.ndarray, scale: float, rows: RowFit) -> No
 def record_steps(facts: Record, n_iter: int, max_iter: int) -> None:
     """From what `irls` returns."""
     facts.n_iter = min(n_iter, max_iter)
-    facts.flags |= Flag.OUT_OF_STEPS.value * (n_iter > max_iter)
+    facts.findings |= Flag.OUT_OF_STEPS.value * (n_iter > max_iter)

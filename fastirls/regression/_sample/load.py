@@ -218,7 +218,7 @@ def _load_design(
         table.distances[i] = np.sqrt(table.distances[i]) * per_radius
     facts.rank = p
     if p < n_params:
-        facts.flags = Flag.TOO_FEW_ROWS.value if p == m else Flag.COLLINEAR.value
+        facts.findings = Flag.TOO_FEW_ROWS.value if p == m else Flag.COLLINEAR.value
     if p == 0 or p == m < n_params:
         facts.needs = Stage.PREPARE.value
 
@@ -295,7 +295,7 @@ def load(
                 m += 1
         facts = block.facts[k]
         if m == 0:
-            facts.flags = Flag.TOO_FEW_ROWS.value
+            facts.findings = Flag.TOO_FEW_ROWS.value
             facts.needs = Stage.PREPARE.value
             continue
         if is_shared and block.facts[k - 1].n_rows == m and not block.facts[k - 1].needs:  # the last table's design

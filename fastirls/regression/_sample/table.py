@@ -61,7 +61,7 @@ class Facts(NamedTuple):
     """The fields of a table's record. Those of its fit are in units of `spread`."""
 
     needs: int  # a Stage
-    flags: int
+    findings: int  # the bits of a Flag
     n_rows: int
     rank: int
     total: float
@@ -125,7 +125,7 @@ class Block(NamedTuple):
         return Facts(*self.facts[k].item())
 
 
-_FACTS = np.dtype(list(Facts.__annotations__.items()), align=True)
+_FACTS = np.dtype((np.record, list(Facts.__annotations__.items())), align=True)
 N_VECTORS = len(RowFit._fields) + 3  # with y, counts and distances
 
 

@@ -27,7 +27,7 @@ class Outcomes:
         """Returns the positions in the block of the tables that need more stages."""
         facts = fitted.block.facts
         self.n_obs[fits] = facts["total"]
-        waiting = np.flatnonzero((facts["needs"] > 0) & (facts["flags"] & Flag.TOO_FEW_ROWS.value == 0))
+        waiting = np.flatnonzero((facts["needs"] > 0) & (facts["findings"] & Flag.TOO_FEW_ROWS.value == 0))
         done = facts["needs"] == 0 if facts["needs"].any() else slice(None)
         fits = fits[done]
         facts = facts[done]
@@ -37,7 +37,7 @@ class Outcomes:
         self.r_squared[fits] = facts["r_squared"]
         self.freedom[fits] = facts["freedom"]
         self.n_iter[fits] = facts["n_iter"]
-        self.flags[fits] = facts["flags"]
+        self.flags[fits] = facts["findings"]
         return waiting
 
     def add_fit(self, k: int, fit: RegressionResult, warnings: list[tuple[int, str]]) -> None:

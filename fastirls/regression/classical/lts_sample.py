@@ -262,4 +262,4 @@ def fit_tables(block: Block, share: float, reweights: bool, tol: float, max_iter
         for i in range(m):
             rows.trust[i] = rows.weights[i]
             rows.outliers[i] = abs(rows.residuals[i]) > CUT * facts.scale
-        facts.flags |= tie_flags(table, rows, facts)
+        facts.findings |= tie_flags(table, rows, facts)

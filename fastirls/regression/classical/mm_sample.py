@@ -174,4 +174,4 @@ def fit_tables(block: Block, tuning: float, tol: float, max_iter: int) -> None:
         project(table.Z, slopes, models.nuisance_jacobian)
         project(table.Z, scores, models.nuisance_covariance)
         record_errors(facts, error_model(scale, n_kept, p))
-        facts.flags |= tie_flags(table, rows, facts)
+        facts.findings |= tie_flags(table, rows, facts)

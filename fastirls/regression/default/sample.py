@@ -87,12 +87,12 @@ def _describe(table: Table, fit: MixtureFit, settings: Settings, has_rival: bool
     record_errors(facts, error_model(fit.noise, sums, len(table.Z)))
     facts.scale = facts.noise
     if fit.n_iter > settings.max_iter:
-        facts.flags |= Flag.OUT_OF_STEPS.value
+        facts.findings |= Flag.OUT_OF_STEPS.value
         return
-    facts.flags |= mixture_flags(fit.noise, has_rival, sums.n_kept, table.total, settings.contamination)
-    facts.flags |= Flag.MOSTLY_TIED.value * (0.5 < facts.median_share < 1)
+    facts.findings |= mixture_flags(fit.noise, has_rival, sums.n_kept, table.total, settings.contamination)
+    facts.findings |= Flag.MOSTLY_TIED.value * (0.5 < facts.median_share < 1)
     is_apart, is_shifted = classify_group(table.Z, table.y, fit.residuals, table.counts, rows.outliers)
-    facts.flags |= Flag.DISTINCT_GROUP.value * (settings.tests_null and (is_apart or is_shifted))
+    facts.findings |= Flag.DISTINCT_GROUP.value * (settings.tests_null and (is_apart or is_shifted))
 
 
 @kernel
@@ -123,7 +123,7 @@ def _fit_tables(block: Block, found: np.ndarray, settings: Settings) -> None:
             _describe(table, fit, settings, has_rival, rows, facts)
         else:  # an exact fit, which the pipeline concludes
             fill_residuals(table, fit.model, rows.residuals)
-            facts.flags |= Flag.RIVAL_FIT.value * has_rival
+            facts.findings |= Flag.RIVAL_FIT.value * has_rival
 
 
 def fit_mixtures(

@@ -100,7 +100,7 @@ def _compare_tables(block: Block, suspects: np.ndarray, defaults: Block, is_cent
         rounding = 1e-9 + 256 * table.rounding
         is_flat = facts.scale == 0 and facts.median_share > 0.5
         if compare(table.y, table.counts, rows.residuals, reference, noise, rounding, is_flat, is_central).has_departed:
-            block.facts[k].flags |= departure_flag(len(table.Z), table.has_constant)
+            block.facts[k].findings |= departure_flag(len(table.Z), table.has_constant)
 
 
 @borrowing
@@ -148,7 +148,7 @@ def _find_suspects(block: Block, is_central: bool) -> np.ndarray:
     suspects = np.zeros(len(block.facts), np.bool_)
     for k in range(len(block.facts)):
         facts = block.facts[k]
-        if facts.needs or facts.flags & Flag.OUT_OF_STEPS.value:
+        if facts.needs or facts.findings & Flag.OUT_OF_STEPS.value:
             continue
         table, rows, models = unpack(block, k)
         p, m = table.Z.shape
