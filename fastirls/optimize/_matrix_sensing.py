@@ -11,9 +11,9 @@ from .._ending import Flag
 from .._input.options import NanPolicy, Seed, as_generator
 from .._iterate.driver import Callback, Driver, Steps
 from .._runtime.settings import entry_point
+from .._stats.gaussian_core import GaussianCore, fit_core
 from .._stats.halves import majority
 from .._stats.scales import NORMAL_MAD, magnitude_at, smallest_rows
-from .._stats.gaussian_core import GaussianCore, fit_core
 from ..estimation._ending import FitOutcome, contamination_bounds
 from ..estimation._mean.reweighting import most_outliers
 from ..estimation._mean.spectral import robust_weights

@@ -7,10 +7,10 @@ import numpy as np
 from ...._ending import Flag
 from ...._runtime.jit import borrowing, helper, kernel
 from ...._stats.halves import UPPER_HALF, majority, order_statistic
-from ....kernels._linalg import aligned, copy, dot, factorise, project, substitute, total_of
+from ....kernels._linalg import aligned, copy, dot, factorise, project, substitute, subtract_fitted, total_of
 from ..._sample.descent import descend
 from ..._sample.seeds import keep_lower_half
-from ..._sample.table import Block, RowFit, Table, unpack
+from ..._sample.table import Block, Table, unpack
 from ..noise import GROSS, Noise, local_scales, read_noise
 from ..sample import Settings, fit_mixtures
 
@@ -104,47 +104,75 @@ def _compare_tables(block: Block, suspects: np.ndarray, defaults: Block, is_cent
 
 
 @borrowing
-def _is_explicable(
-    table: Table, rows: RowFit, scale: float, is_level: bool, work: np.ndarray, lower: np.ndarray
-) -> bool:
-    """Whether X explains much of the residuals in one of three sets of rows, or the fit runs between two groups.
-
-    The sets are the rows near the fit, those central in X, and those ordinary in y. Most breakdowns leave one of them
-    nearly clean, and its residuals are then the gap between two linear models. With `is_level`, their mean is free.
-    """
+def _explained(
+    table: Table, residuals: np.ndarray, weights: np.ndarray, is_level: bool, work: np.ndarray, lower: np.ndarray
+) -> float:
+    """The weighted R squared of the residuals on X; 1 if that is singular. With `is_level`, their mean is free."""
     p, m = table.Z.shape
-    weights = work[0, :m]
     scores = work[1, :m]
     gradient = work[2, :p]
     step = work[3, :p]
-    # For each set: its keys and their bound, the width of a bisquare on the residuals, and the share that is much.
-    near = (table.y, np.inf, 1.3, 0.2)
-    central = (table.distances, dot(table.counts, table.distances) / table.total, 3.0, 0.3)
-    ordinary = (table.y, 1.0, 3.0, 0.8)  # choosing by y gives X much to explain
-    for keys, bound, width, much in (near, central, ordinary):
+    squares = 0.0
+    for i in range(m):
+        scores[i] = weights[i] * residuals[i]
+        squares += scores[i] * residuals[i]
+    if factorise(table.Z, weights, lower) < p or not squares > 0:
+        return 1.0
+    project(table.Z, scores, gradient)
+    copy(gradient, step)
+    substitute(lower, step)
+    level = (gradient[0] * lower[0, 0]) ** 2 if is_level else 0.0
+    return float((dot(gradient, step) - level) / (squares - level))
+
+
+@borrowing
+def _screen(
+    table: Table, residuals: np.ndarray, scale: float, is_level: bool, work: np.ndarray, lower: np.ndarray
+) -> tuple[bool, bool]:
+    """Whether X explains the residuals in some set of rows beyond chance; and whether it explains much of them.
+
+    Most breakdowns leave one of these sets nearly clean, and its residuals are then the gap between two linear models.
+    With the fit between two groups of rows, the residuals near it are too large instead.
+    """
+    p, m = table.Z.shape
+    weights = work[0, :m]
+    fitted = work[4, :m]  # by least squares on the winsorised y, negated and centred
+    slopes = work[2, :p]
+    for i in range(m):
+        weights[i] = table.counts[i] * min(max(table.y[i], -4.0), 4.0)
+        fitted[i] = 0.0
+    project(table.Z, weights, slopes)
+    slopes[0] *= not table.has_constant
+    subtract_fitted(table.Z, slopes, fitted)
+
+    # For each set: the range of a key, the width of a bisquare on the residuals, and the two bounds on R squared.
+    chance = p / min(table.total, 4 * m)
+    near = table.y, -np.inf, np.inf, 1.3, 4 * chance, 0.2
+    central = table.distances, 0.0, dot(table.counts, table.distances) / table.total, 3.0, 6.5 * chance, 0.3
+    high = fitted, -np.inf, 0.0, 3.0, 7.5 * chance, 0.45
+    low = fitted, 0.0, np.inf, 3.0, 7.5 * chance, 0.45
+    ordinary = table.y, -1.0, 1.0, 3.0, 0.45 + 4.5 * chance, 0.8  # choosing by y gives X much to explain
+    is_much = False
+    for keys, lowest, highest, width, significant, much in (near, central, high, low, ordinary):
         squares = 0.0
         held = 0.0
         for i in range(m):
-            rest = max(1 - (rows.residuals[i] * (1 / (width * scale))) ** 2, 0.0)
-            weights[i] = table.counts[i] * rest * rest if abs(keys[i]) <= bound else 0.0
-            scores[i] = weights[i] * rows.residuals[i]
-            squares += scores[i] * rows.residuals[i]
+            z = residuals[i] * (1 / scale)
+            rest = max(1 - (z * (1 / width)) ** 2, 0.0)
+            weights[i] = table.counts[i] * rest * rest if (lowest <= keys[i]) & (keys[i] <= highest) else 0.0
+            squares += weights[i] * z * z
             held += weights[i]
-        is_hollow = bound == np.inf and squares > 0.3 * held * scale * scale  # Gaussian residuals give 0.19
-        if factorise(table.Z, weights, lower) < p or is_hollow:
-            return True
-        project(table.Z, scores, gradient)
-        copy(gradient, step)
-        substitute(lower, step)
-        level = (gradient[0] * lower[0, 0]) ** 2 if is_level else 0.0
-        if not dot(gradient, step) - level < much * (squares - level):
-            return True
-    return False
+        explained = _explained(table, residuals, weights, is_level, work, lower)
+        excess = squares / held - 0.19 if width < 3 else 0.0  # over the mean square of Gaussian residuals
+        if explained > significant or excess > 0.6 / np.sqrt(m):
+            return True, True
+        is_much |= explained > much or excess > 0.11
+    return False, is_much
 
 
 @kernel
 def _find_suspects(block: Block, is_central: bool) -> np.ndarray:
-    """A mask of the fits that lie far from where trimming leads, from one of those three sets."""
+    """A mask of the fits that the screen suspects. In a table too small for that, trimming must lead far away too."""
     suspects = np.zeros(len(block.facts), np.bool_)
     for k in range(len(block.facts)):
         facts = block.facts[k]
@@ -155,11 +183,14 @@ def _find_suspects(block: Block, is_central: bool) -> np.ndarray:
         work = aligned(5, (m + 7) // 8 * 8)
         lower = np.empty((p, p))
         is_level = table.has_constant and not is_central
-        if not _is_explicable(table, rows, facts.scale, is_level, work, lower):
+        if not facts.scale > table.rounding:  # a majority lies on the fit
             continue
-        model = np.empty(p)
-        sizes = work[4, :m]
+        suspects[k], is_much = _screen(table, rows.residuals, facts.scale, is_level, work, lower)
         for keys in (rows.residuals, table.distances, table.y):
+            if suspects[k] or not is_much:
+                break
+            model = np.empty(p)
+            sizes = work[4, :m]
             for i in range(m):
                 sizes[i] = abs(keys[i])
             keep_lower_half(sizes, table.counts, work[0, :m])
@@ -167,7 +198,5 @@ def _find_suspects(block: Block, is_central: bool) -> np.ndarray:
             squares = 0.0
             for j in range(is_level, p):
                 squares += (model[j] - models.fit[j]) ** 2
-            if squares > (1.5 * cutoff) ** 2:
-                suspects[k] = True
-                break
+            suspects[k] = squares > (1.5 * cutoff) ** 2
     return suspects
