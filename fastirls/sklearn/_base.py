@@ -67,3 +67,8 @@ class Estimator(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+
+def stated_share(contamination: Any) -> Any:
+    """scikit-learn's "auto" is the functions' None, which adapts."""
+    return None if isinstance(contamination, str) and contamination == "auto" else contamination

@@ -15,13 +15,13 @@ import fastirls
 
 from .._input.options import check_flag, check_number
 from ..estimation._mean.spectral import MeanMethod
-from ._base import Estimator, check_pairing, validated
+from ._base import Estimator, check_pairing, stated_share, validated
 
 _FARTHEST = 1e300  # stands for an infinite squared distance, which scikit-learn's metrics refuse
 
 
 class _Locator(Estimator):
-    contamination: float | None = None
+    contamination: Any = "auto"
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Set ``location_``, ``weights_``, ``outliers_``, ``n_iter_`` and ``result_``. `y` is ignored."""
@@ -31,19 +31,23 @@ class _Locator(Estimator):
         return self
 
 
+def _mean(X: Any, *, contamination: Any = "auto", **options: Any) -> fastirls.MeanResult:
+    return fastirls.robust_mean(X, contamination=stated_share(contamination), **options)
+
+
 class RobustMean(_Locator):
-    """`fastirls.robust_mean` as an estimator."""
+    """`fastirls.robust_mean` as an estimator. ``contamination="auto"`` leaves the share unstated."""
 
     covariance: ArrayLike | None = None
     method: MeanMethod = "auto"
     max_iter: int = 200
-    _function = fastirls.robust_mean
+    _function = _mean
 
 
 def _covariance(
     X: Any,
     *,
-    contamination: float | None = None,
+    contamination: Any = "auto",
     support_fraction: float | None = None,
     assume_centered: bool = False,
     store_precision: bool = True,
@@ -64,7 +68,7 @@ def _covariance(
         sample_weight = None if sample_weight is None else np.tile(sample_weight, 2)
     options = {"sample_weight": sample_weight, "max_iter": max_iter, "rng": rng}
     if support_fraction is None:
-        fit = fastirls.robust_covariance(X, contamination=contamination, **options)
+        fit = fastirls.robust_covariance(X, contamination=stated_share(contamination), **options)
     else:
         trimmed = 1 - check_number("support_fraction", support_fraction, 0.5, np.nextafter(1, 2))
         fit = fastirls.mcd_covariance(
@@ -130,7 +134,7 @@ def _squared(distances: np.ndarray) -> np.ndarray:
 
 
 def _envelope(X: Any, *, contamination: Any = 0.1, **options: Any) -> fastirls.CovarianceResult:
-    if isinstance(contamination, str) and contamination == "auto":
+    if stated_share(contamination) is None:
         return _covariance(X, **options)
     share = check_number("contamination", contamination, 0, np.nextafter(0.5, 1))
     return _covariance(X, contamination=min(share, 0.49), **options)
@@ -151,7 +155,7 @@ class RobustEnvelope(OutlierMixin, RobustCovariance):
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Set ``offset_``, and what `RobustCovariance` sets."""
         super().fit(X, sample_weight=sample_weight)
-        if self.contamination == "auto":
+        if stated_share(self.contamination) is None:
             limit = max(self.dist_[self.support_].max(), chdtri(self.n_features_in_, 0.001))
         else:
             weighing: dict[str, Any] = {"weights": np.asarray(sample_weight, float), "method": "inverted_cdf"}

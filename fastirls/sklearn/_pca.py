@@ -11,12 +11,12 @@ from sklearn.utils.validation import check_array, check_is_fitted
 import fastirls
 
 from .._input.options import check_flag
-from ._base import Estimator, check_pairing, validated
+from ._base import Estimator, check_pairing, stated_share, validated
 
 
-def _pca(X: Any, *, whiten: bool = False, **options: Any) -> fastirls.PCAResult:
+def _pca(X: Any, *, whiten: bool = False, contamination: Any = "auto", **options: Any) -> fastirls.PCAResult:
     check_flag("whiten", whiten)
-    return fastirls.robust_pca(X, **options)
+    return fastirls.robust_pca(X, contamination=stated_share(contamination), **options)
 
 
 class RobustPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
@@ -27,7 +27,7 @@ class RobustPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     n_components: int = field(default=2, kw_only=False)
     whiten: bool = False
-    contamination: float | None = None
+    contamination: Any = "auto"
     max_iter: int = 50
     _function = _pca
 

@@ -50,6 +50,7 @@ def test_weights_are_repeated_rows(kind):
 def test_the_defaults_are_the_functions(kind):
     """A function with **options hands them on to another, which must then have the parameter."""
     handed_to = {adapters.RobustEnvelope: adapters.RobustCovariance._function, adapters.RobustPCA: fastirls.robust_pca}
+    handed_to[adapters.RobustMean] = fastirls.robust_mean
     functions = handed_to.get(kind, kind._function), kind._function
     defaults = {name: each.default for f in functions for name, each in inspect.signature(f).parameters.items()}
     ours = kind().get_params()

@@ -1,7 +1,5 @@
 """Cut a sample at the valleys of its density, until no part has one."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from ..._stats.peaks import clearest_valley, usual_copies
@@ -19,24 +17,40 @@ _ROWS_PER_COMPONENT = 15  # with fewer, a direction can be fitted to make a vall
 
 def split_at_valleys(
     points: np.ndarray, units: np.ndarray, n_least: float, labels: np.ndarray, rng: np.random.Generator
-) -> Iterator[np.ndarray]:
+) -> list[np.ndarray]:
     """The indices of each part. Those under `n_least` rows are dropped, and copies of a row share their `labels`.
 
     `points` has a row for each of the sample's, and `units` turn its columns back into the user's, up to a factor.
     """
+
+    def cut(rows: np.ndarray, views: np.ndarray | None = None, caution: float = 1) -> np.ndarray | None:
+        """A mask of one side of the clearest valley, if it is significant. A fitted view calls for more `caution`."""
+        if views is None:
+            views = _views(points[rows], units, int(n_least), len(np.unique(labels[rows])), rng)
+        copies = usual_copies(labels[rows])
+        valley = clearest_valley(views, max(n_least / 2, 6 * copies))
+        side = views[valley.view] > valley.cut
+        # Schwarz's penalty for four parameters: the valley's place, width, depth and direction.
+        penalty = caution * (2 + 2 * np.log(len(rows) / copies))
+        return side if valley.evidence / copies > penalty and side.any() and not side.all() else None
+
+    parts: list[np.ndarray] = []
     waiting = [np.arange(len(points))]
     while waiting:
         rows = waiting.pop()
-        if len(rows) >= 2 * n_least:
-            views = _views(points[rows], units, int(n_least), len(np.unique(labels[rows])), rng)
-            copies = usual_copies(labels[rows])
-            valley = clearest_valley(views, max(n_least / 2, 6 * copies))
-            side = views[valley.view] > valley.cut
-            # Schwarz's penalty for four parameters: the valley's place, width, depth and direction.
-            if valley.evidence / copies > 2 + 2 * np.log(len(rows) / copies) and side.any() and not side.all():
-                waiting += [each for each in (rows[side], rows[~side]) if len(each) >= n_least]
-                continue
-        yield rows
+        if len(rows) >= 2 * n_least and (side := cut(rows)) is not None:
+            waiting += [each for each in (rows[side], rows[~side]) if len(each) >= n_least]
+            continue
+        # A cut between two groups can pass through a third. Its halves have no valley between them.
+        for k, part in enumerate(parts):
+            both = np.concatenate([part, rows])
+            across = np.median(points[part], 0) - np.median(points[rows], 0)
+            if cut(both, (points[both] @ across)[None], 3) is None and cut(both) is None:
+                parts[k] = both
+                break
+        else:
+            parts.append(rows)
+    return parts
 
 
 def _views(
