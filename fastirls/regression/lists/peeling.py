@@ -114,7 +114,8 @@ class _Search:
         self._effort = effort
         self._rng = rng
         design = sample.frame.apply(sample.sample.X)
-        # Most rows may be wild, so lower quartiles stand for medians, and far rows are shrunk before whitening.
+        # `whiten_sample` needs most rows to be ordinary. Here most may be wild, so lower quartiles stand for medians,
+        # and far rows are shrunk before whitening.
         units = [_low_magnitude(column, 0.25) for column in design.T]
         distances = np.linalg.norm(design / units, axis=1)
         weights = np.minimum(3 * _low_magnitude(distances, 0.25) / distances, 1.0) ** 2
@@ -159,9 +160,7 @@ class _Search:
         Z = np.ascontiguousarray(self._Z[:, rows])
         seed = int(self._rng.integers(2**62))
         work = n_starts, math.ceil(n_draws / n_starts), n_scored
-        y = y[rows]
-        distances = self._distances[rows]
-        table = Table(Z, y, np.ones(m), distances, float(m), has_intercept, float(zero))
+        table = Table(Z, y[rows], np.ones(m), self._distances[rows], float(m), has_intercept, float(zero))
         least_quantiles(table, sizes, *work, seed, found)
         found = np.vstack([found, self._majority(table, seed)])
         models = np.zeros((len(found), sample.size))
@@ -171,21 +170,13 @@ class _Search:
 
     def _majority(self, table: Table, seed: int) -> np.ndarray:
         """What the default's search finds, which is the surer where a model has half of the rows."""
-        has_intercept = bool(self._sample.free[0])
-        middle = float(np.median(table.y)) * has_intercept
+        middle = float(np.median(table.y)) * table.has_constant
         spread = _low_magnitude(table.y - middle, 0.5)
         best = np.zeros((1, len(table.Z) + 1))
-        search(
-            table._replace(y=(table.y - middle) / spread, rounding=table.rounding / spread),
-            table.counts,
-            seed,
-            self._effort,
-            0,
-            1,
-            best,
-        )
+        standardised = table._replace(y=(table.y - middle) / spread, rounding=table.rounding / spread)
+        search(standardised, table.counts, seed, self._effort, 0, 1, best)
         model = spread * best[0, :-1]
-        model[0] += middle / table.Z[0, 0] if has_intercept else 0.0
+        model[0] += middle / table.Z[0, 0] if table.has_constant else 0.0
         return model
 
 
