@@ -179,10 +179,10 @@ def _search_tables(
     for k in range(len(block.facts)):
         if block.facts[k].needs == Stage.PREPARE:
             continue
-        table = unpack(block, k)[0]
+        table, rows, _ = unpack(block, k)
         counts = np.empty(len(table.y))
         for i in range(len(counts)):
-            counts[i] = 0.0 if len(skipped) and table.y[i] == skipped[k] else table.counts[i]
+            counts[i] = 0.0 if len(skipped) and table.y[i] == skipped[k] else table.counts[i] * (1 - rows.left_out[i])
         search(table, counts, seed, effort, stream, n_streams, finalists[k])
 
 

@@ -34,7 +34,7 @@ class RowFit(NamedTuple):
     curvatures: np.ndarray  # the slope of psi
     trust: np.ndarray  # the result's `weights`
     outliers: np.ndarray  # 0 or 1
-    left_out: np.ndarray  # 1 for an outlier that had no say in the fit
+    left_out: np.ndarray  # 1 for a row that has no say in the search, or in the default's fit
     positions: np.ndarray  # among the responses of the whole block
 
 

@@ -18,7 +18,7 @@ def search_sample(
     screened: Screened, rng: np.random.Generator, improve: Callable[[Block, np.ndarray, int], None] | None = None
 ) -> Start:
     """The best minimum, and the finalists. A method may `improve` on them, given the block, them and a seed."""
-    sample = whiten_sample(screened)
+    sample = whiten_sample(screened, keeps_remote=improve is not None)
     seed = int(rng.integers(2**62))
     found = find_minima(sample.block, seed, sample.n_streams)
     facts = sample.block.facts_of(0)
@@ -28,6 +28,6 @@ def search_sample(
     if improve is None:
         return Start(finalists[0], minima[0][1] / NORMAL_MAD, finalists=finalists)
     improve(sample.block, found, seed)
-    model = sample.reaching_far_rows(unpack(sample.block, 0)[2].fit, minima[0][1])
+    model = sample.to_model(unpack(sample.block, 0)[2].fit)
     is_decided = len(finalists) == 1 or sample.is_whole
     return Start(model, finalists=() if is_decided and not np.any(sample.remote) else finalists)

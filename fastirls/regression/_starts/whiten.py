@@ -10,9 +10,9 @@ from ..._storage.dense import DenseRows
 from ..._storage.rows import Frame
 from .._linalg.collinearity import Screened, factor_design
 from .._model.problem import Problem
-from .._sample.load import REMOTE, core_radius, robust_deviation, standardise
+from .._sample.load import LARGEST, REMOTE, core_radius, robust_deviation, standardise
 from .._sample.table import Block, Table, unpack
-from .leverage import needed_for_rank, readmit_leverage_rows
+from .leverage import needed_for_rank, readmit_leverage_rows, sentinel_rows
 
 
 class WhitenedSample(NamedTuple):
@@ -49,8 +49,8 @@ class WhitenedSample(NamedTuple):
         return readmit_leverage_rows(self.problem.on_sample(), self.remote, model, cutoff)
 
 
-def whiten_sample(screened: Screened, n_nuisances: int = 0) -> WhitenedSample:
-    """Without the rows that are far out in X."""
+def whiten_sample(screened: Screened, n_nuisances: int = 0, keeps_remote: bool = False) -> WhitenedSample:
+    """Rows that are far out in X are absent; or, for an exact criterion, only `left_out` of the search."""
     problem, far, factor = screened
     sample = problem.sample
     distances = DenseRows(sample.X).row_norms(core_frame(problem))
@@ -62,9 +62,9 @@ def whiten_sample(screened: Screened, n_nuisances: int = 0) -> WhitenedSample:
         remote |= swamping
         factor = factor_design(problem.on_sample().without(remote))
 
-    chosen = np.flatnonzero(~remote)
+    chosen = np.flatnonzero(~remote | keeps_remote)
     models = np.zeros((len(factor.columns), len(problem.free)))  # one for each row of Z
-    models[:, factor.columns] = factor.root.T * len(chosen) ** 0.5
+    models[:, factor.columns] = factor.root.T * np.count_nonzero(~remote) ** 0.5
     models[:1, 0] = problem.free[0]  # exactly 1, and not -1
     counts = np.ones(len(chosen))
     if sample.is_whole and problem.counts is not None:  # the sample repeats rows; a table counts them instead
@@ -74,12 +74,20 @@ def whiten_sample(screened: Screened, n_nuisances: int = 0) -> WhitenedSample:
     block = Block.empty(1, len(chosen), len(problem.free), n_nuisances)
     block.facts[["n_rows", "rank", "total", "has_constant"]] = len(chosen), len(models), counts.sum(), problem.free[0]
     block.bases[0, :-1, : len(models)] = (models * problem.free).T
-    table = unpack(block, 0)[0]
+    table, rows, _ = unpack(block, 0)
     table.Z[:] = DenseRows(sample.X if len(chosen) == len(remote) else sample.X[chosen]).products(problem.frame, models)
     table.y[:] = sample.y[chosen]
     table.counts[:] = counts
     table.distances[:] = distances[chosen]
     standardise(block, 0)
+    if keeps_remote and remote.any():
+        rows.left_out[:] = remote[chosen]
+        # Missing-value codes never count, and nor do rows that would take all the digits of the normal equations.
+        is_barred = ~(np.abs(table.Z).max(0, initial=0.0) < 1e8)
+        if far is not None and (sentinels := sentinel_rows(problem.on_sample())[0]) is not None:
+            is_barred |= sentinels[chosen]
+        table.Z[int(problem.free[0]) :, is_barred] = 0.0
+        table.y[is_barred] = LARGEST
     return WhitenedSample(problem, block, sample.indices[chosen], sample.is_whole, remote=remote)
 
 

@@ -206,7 +206,7 @@ def start_tables(block: Block, found: np.ndarray, seed: int, share: float) -> No
         control = Control(1e-9, 200, 0.0, 0.0, 0.0, False)
         minima = _minima(table, trimming, finalists_of(found[k], p), n_subsets, seed, control, work)
         least = np.inf
-        for state in minima[: n_subsets // 200 + 1]:
+        for state in minima[: n_subsets // 100 + 1]:
             for n_swaps in range(n_subsets + 1 if state[0] < np.inf else 0):
                 _iterate(table, trimming, state, control, work, block.path[:0])
                 if state[0] < least:

@@ -6,10 +6,8 @@ import numpy as np
 
 from ...._ending import Flag
 from ...._runtime.jit import borrowing, helper, kernel
-from ...._stats.halves import UPPER_HALF, majority, order_statistic
-from ....kernels._linalg import aligned, copy, dot, factorise, project, substitute, subtract_fitted, total_of
-from ..._sample.descent import descend
-from ..._sample.seeds import keep_lower_half
+from ...._stats.halves import UPPER_HALF, order_statistic
+from ....kernels._linalg import copy, dot, factorise, project, substitute, subtract_fitted, total_of
 from ..._sample.table import Block, Table, unpack
 from ..noise import GROSS, Noise, local_scales, read_noise
 from ..sample import Settings, fit_mixtures
@@ -128,8 +126,8 @@ def _explained(
 @borrowing
 def _screen(
     table: Table, residuals: np.ndarray, scale: float, is_level: bool, work: np.ndarray, lower: np.ndarray
-) -> tuple[bool, bool]:
-    """Whether X explains the residuals in some set of rows beyond chance; and whether it explains much of them.
+) -> bool:
+    """Whether X explains the residuals in some set of rows beyond chance.
 
     Most breakdowns leave one of these sets nearly clean, and its residuals are then the gap between two linear models.
     With the fit between two groups of rows, the residuals near it are too large instead.
@@ -145,15 +143,15 @@ def _screen(
     slopes[0] *= not table.has_constant
     subtract_fitted(table.Z, slopes, fitted)
 
-    # For each set: the range of a key, the width of a bisquare on the residuals, and the two bounds on R squared.
+    # For each set: the range of a key, the width of a bisquare on the residuals, and an R squared that chance gives
+    # in under one fit of 200.
     chance = p / min(table.total, 4 * m)
-    near = table.y, -np.inf, np.inf, 1.3, 4 * chance, 0.2
-    central = table.distances, 0.0, dot(table.counts, table.distances) / table.total, 3.0, 6.5 * chance, 0.3
-    high = fitted, -np.inf, 0.0, 3.0, 7.5 * chance, 0.45
-    low = fitted, 0.0, np.inf, 3.0, 7.5 * chance, 0.45
-    ordinary = table.y, -1.0, 1.0, 3.0, 0.45 + 4.5 * chance, 0.8  # choosing by y gives X much to explain
-    is_much = False
-    for keys, lowest, highest, width, significant, much in (near, central, high, low, ordinary):
+    near = table.y, -np.inf, np.inf, 1.3, 4.5 * chance
+    central = table.distances, 0.0, dot(table.counts, table.distances) / table.total, 3.0, 7 * chance
+    high = fitted, -np.inf, 0.0, 3.0, 8.5 * chance
+    low = fitted, 0.0, np.inf, 3.0, 8.5 * chance
+    ordinary = table.y, -1.0, 1.0, 3.0, 0.5 + 4.5 * chance  # choosing by y gives X much to explain
+    for keys, lowest, highest, width, bound in (near, central, high, low, ordinary):
         squares = 0.0
         held = 0.0
         for i in range(m):
@@ -162,41 +160,24 @@ def _screen(
             weights[i] = table.counts[i] * rest * rest if (lowest <= keys[i]) & (keys[i] <= highest) else 0.0
             squares += weights[i] * z * z
             held += weights[i]
-        explained = _explained(table, residuals, weights, is_level, work, lower)
-        excess = squares / held - 0.19 if width < 3 else 0.0  # over the mean square of Gaussian residuals
-        if explained > significant or excess > 0.6 / np.sqrt(m):
-            return True, True
-        is_much |= explained > much or excess > 0.11
-    return False, is_much
+        is_hollow = width < 3 and squares > (0.19 + 0.65 / np.sqrt(m)) * held  # Gaussian residuals give 0.19
+        if is_hollow or _explained(table, residuals, weights, is_level, work, lower) > bound:
+            return True
+    return False
 
 
 @kernel
 def _find_suspects(block: Block, is_central: bool) -> np.ndarray:
-    """A mask of the fits that the screen suspects. In a table too small for that, trimming must lead far away too."""
+    """With under 15 rows for each parameter the screen has little power, so every fit is a suspect."""
     suspects = np.zeros(len(block.facts), np.bool_)
     for k in range(len(block.facts)):
         facts = block.facts[k]
-        if facts.needs or facts.findings & Flag.OUT_OF_STEPS.value:
+        if facts.needs or facts.findings & Flag.OUT_OF_STEPS.value or not facts.scale > facts.rounding:
             continue
-        table, rows, models = unpack(block, k)
+        table, rows, _ = unpack(block, k)
         p, m = table.Z.shape
-        work = aligned(5, (m + 7) // 8 * 8)
-        lower = np.empty((p, p))
         is_level = table.has_constant and not is_central
-        if not facts.scale > table.rounding:  # a majority lies on the fit
-            continue
-        suspects[k], is_much = _screen(table, rows.residuals, facts.scale, is_level, work, lower)
-        for keys in (rows.residuals, table.distances, table.y):
-            if suspects[k] or not is_much:
-                break
-            model = np.empty(p)
-            sizes = work[4, :m]
-            for i in range(m):
-                sizes[i] = abs(keys[i])
-            keep_lower_half(sizes, table.counts, work[0, :m])
-            cutoff = descend(table, table.counts, majority(table.total, p), model, sizes, work, lower, model, 0.0)[1]
-            squares = 0.0
-            for j in range(is_level, p):
-                squares += (model[j] - models.fit[j]) ** 2
-            suspects[k] = squares > (1.5 * cutoff) ** 2
+        suspects[k] = m < 15 * p or _screen(
+            table, rows.residuals, facts.scale, is_level, np.empty((5, m)), np.empty((p, p))
+        )
     return suspects
