@@ -294,3 +294,10 @@ def test_the_seed_does_not_decide_whether_a_cap_is_a_background():
     plain = glm(X, claims.durat, family="gamma")
     for seed in range(6):
         assert_allclose(robust_glm(X, claims.durat, family="gamma", rng=seed).params, plain.params, atol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:a quite different fit")
+def test_a_step_that_only_a_mixture_of_labels_fits_justifies_no_cut():
+    """Union membership jumps at 12 years of school. In a few samples that once cut off a third of the rows."""
+    X, y, family = generalised.load(next(each for each in generalised.MODELS if each.split()[1] == "Males"))
+    assert not any(robust_glm(X, y, family=family, rng=seed).outliers.any() for seed in range(24))

@@ -93,7 +93,9 @@ def _best_cut(core: CoreFit, regions: Iterable[Region], fewest: float, trimmed: 
         loss, first_gain = _loss_and_first_gain(inner, fit)
         if first_gain < critical / 4 or len(factor_design(inner).columns) < len(factor_design(few).columns):
             continue
-        own = compare(inner, fit.spec, trimmed)
+        found = compare(inner, fit.spec, trimmed)
+        # A mixture of labels that the final choice would refuse must not justify a cut.
+        own = with_entropy(inner, found) if fit.spec.has_labels else found
         if not _may_cut(few, excluded, own.best, is_isolated):
             continue
         gain = loss - own.loss
@@ -102,7 +104,7 @@ def _best_cut(core: CoreFit, regions: Iterable[Region], fewest: float, trimmed: 
             gain = _loss_and_first_gain(kept, fit.refitted(problem))[0] - own.best.refitted(kept).loss
             gain = gain * few.total / problem.total - (own.loss - own.best.loss)
         if gain - critical > best_margin:
-            best = region, inner, own
+            best = region, inner, found
             best_margin = gain - critical
     return None if best is None else CoreFit(problem.without(best[0].excluded(problem)), *best[1:])
 
