@@ -41,7 +41,7 @@ class Covariance(Scored):
 
 
 class Aggregation(Scored):
-    """A fifth of the clients send the honest mean less half a standard deviation."""
+    """A fifth of the clients send the valid mean less half a standard deviation."""
 
     sizes = {"20 clients": (20, 1_000_000), "100 clients": (100, 100_000)}
     params = (list(sizes), ["robust_mean", "np.median"])
@@ -49,9 +49,9 @@ class Aggregation(Scored):
 
     def setup(self, shape, method):
         X = np.random.default_rng(0).standard_normal(self.sizes[shape], np.float32)
-        honest = X[len(X) // 5 :]
-        self.truth = honest.mean(0)
-        X[: len(X) // 5] = self.truth - 0.5 * honest.std(0)
+        valid = X[len(X) // 5 :]
+        self.truth = valid.mean(0)
+        X[: len(X) // 5] = self.truth - 0.5 * valid.std(0)
         self.warm(lambda: fastirls.robust_mean(X).mean if method == "robust_mean" else np.median(X, axis=0))
 
 

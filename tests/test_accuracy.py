@@ -36,7 +36,7 @@ def test_a_solver_without_intervals_is_counted_as_such():
 
 
 def test_least_squares_follows_every_far_row():
-    assert designs.behaviour(fastirls.least_squares, "one honest far row in 40", 2).lost == 0
+    assert designs.behaviour(fastirls.least_squares, "one valid far row in 40", 2).lost == 0
     assert designs.behaviour(fastirls.least_squares, "one corrupt far row in 40", 2).lost == 1
 
 

@@ -30,7 +30,7 @@ class Tally(NamedTuple):
     error_ratio: float  # the median over the fits
 
 
-Problem = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # X, y, the true slopes, the mask of honest rows
+Problem = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # X, y, the true slopes, the mask of valid rows
 
 
 def _mixed(attacks: tuple[Callable, ...], setting: Setting, seed: int) -> Problem:
@@ -67,14 +67,14 @@ SETTINGS = {  # and the seeds for each attack
 
 
 def tally(solver: Solver, attacks: dict[str, Callable], setting: Setting, n_seeds: int) -> dict[str, Tally]:
-    """Compare the solver with the oracle, which is least squares on the honest rows, under each attack."""
+    """Compare the solver with the oracle, which is least squares on the valid rows, under each attack."""
     tallies = {}
     for index, (name, attack) in enumerate(attacks.items()):
         wrong, warned, ratios = [], [], []
         for seed in range(index * n_seeds, (index + 1) * n_seeds):
-            X, y, truth, honest = attack(setting, seed)
+            X, y, truth, valid = attack(setting, seed)
             fit, messages = fit_quietly(solver, X, y)
-            X, y = X[honest], y[honest]
+            X, y = X[valid], y[valid]
             ours = fitted(X, fit.params)
             oracles = fitted(X, least_squares(X, y))
             wrong.append(not rms(ours - oracles) <= setting.noise)
@@ -104,7 +104,7 @@ def _by_setting(results: dict[Setting, dict[str, Tally]]) -> str:
         worst = "; ".join(f"{name} ({tallies[name].wrong})" for name in failing[:3])
         rows.append([setting, _wrong(single), _wrong(pairs), both.silent, number(both.error_ratio), worst])
     legend = (
-        f"{len(SINGLE)} single attacks and {len(PAIRS)} pairs. The oracle is least squares on the honest rows. A fit "
+        f"{len(SINGLE)} single attacks and {len(PAIRS)} pairs. The oracle is least squares on the valid rows. A fit "
         "is wrong if, on those rows, it is further from the oracle than one noise deviation (root mean square)."
     )
     header = ["Setting", "Wrong: single", "Wrong: pairs", "Of these, no warning", "Median error over oracle's", "Worst"]

@@ -1,4 +1,4 @@
-"""Whether 95% intervals hold the true slopes, and new honest responses, 95% of the time."""
+"""Whether 95% intervals hold the true slopes, and new valid responses, 95% of the time."""
 
 from functools import partial
 from typing import NamedTuple
@@ -53,7 +53,7 @@ def report(solver: Solver, quick: bool = False) -> str:
                 shares = percent(found.slopes), percent(found.predictions)
                 rows.append([noise, outliers, f"{n} x {d}", *shares, number(found.calibration), percent(found.refused)])
     legend = (
-        f"The share of 95% intervals that hold a true slope, or a new honest response. Outliers are {_SHARE:.0%} of "
+        f"The share of 95% intervals that hold a true slope, or a new valid response. Outliers are {_SHARE:.0%} of "
         "the rows, and the noise is about 1. A share for slopes rests on about 400 intervals, so it is good to 1 point."
     )
     header = ["Noise", "Outliers", "Size", "Slopes", "Predictions", "Standard error over actual", "No intervals"]

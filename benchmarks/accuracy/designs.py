@@ -1,4 +1,4 @@
-"""Honest data that look like outliers, and the reverse: rare levels, piles, rounding and far rows."""
+"""Valid data that look like outliers, and the reverse: rare levels, point masses, rounding and far rows."""
 
 from functools import partial
 from typing import NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 
 from .common import Solver, fit_quietly, fitted, known_mean, least_squares, markdown, number, percent, repeats, rms
 
-Problem = tuple[np.ndarray, np.ndarray, np.ndarray]  # X, y and the mask of honest rows
+Problem = tuple[np.ndarray, np.ndarray, np.ndarray]  # X, y and the mask of valid rows
 
 
 def _line(rng: np.random.Generator, X: np.ndarray) -> np.ndarray:
@@ -17,16 +17,16 @@ def _line(rng: np.random.Generator, X: np.ndarray) -> np.ndarray:
 def _levels(sizes: list[int], share: float, rng: np.random.Generator) -> Problem:
     """A factor with effects of 20 noise deviations. Outliers are that share of each level, rounded down."""
     level = np.repeat(np.arange(len(sizes)), sizes)
-    honest = np.concatenate([np.arange(size) >= int(share * size) for size in sizes])
+    valid = np.concatenate([np.arange(size) >= int(share * size) for size in sizes])
     numeric = rng.standard_normal((len(level), 2))
     y = _line(rng, numeric) + 20 * rng.standard_normal(len(sizes))[level]
-    y += ~honest * rng.uniform(20, 100, len(y))
+    y += ~valid * rng.uniform(20, 100, len(y))
     order = rng.permutation(len(y))
-    return np.column_stack([numeric, level[:, None] == np.arange(1, len(sizes))])[order], y[order], honest[order]
+    return np.column_stack([numeric, level[:, None] == np.arange(1, len(sizes))])[order], y[order], valid[order]
 
 
 def _floor(share: float, rng: np.random.Generator) -> Problem:
-    """A detection limit under a weak signal. The rows on it are honest."""
+    """A detection limit under a weak signal. The rows on it are valid."""
     X = 0.3 * rng.standard_normal((500, 3))
     y = _line(rng, X)
     return X, np.maximum(y, np.quantile(y, share)), np.ones(500, bool)
@@ -34,8 +34,8 @@ def _floor(share: float, rng: np.random.Generator) -> Problem:
 
 def _code_in_y(code: float, share: float, rng: np.random.Generator) -> Problem:
     X = rng.standard_normal((500, 3))
-    honest = np.arange(500) >= share * 500
-    return X, np.where(honest, 20 + _line(rng, X), code), honest
+    valid = np.arange(500) >= share * 500
+    return X, np.where(valid, 20 + _line(rng, X), code), valid
 
 
 def _rounded(step: float, rng: np.random.Generator) -> Problem:
@@ -43,12 +43,12 @@ def _rounded(step: float, rng: np.random.Generator) -> Problem:
     return X, step * np.round((rng.uniform(0, step) + _line(rng, X)) / step), np.ones(500, bool)
 
 
-def _far_row(is_honest: bool, rng: np.random.Generator) -> Problem:
+def _far_row(is_valid: bool, rng: np.random.Generator) -> Problem:
     X = rng.standard_normal((40, 2))
     X[0, 0] = 300
     y = _line(rng, X)
-    y[0] *= 1 if is_honest else -1
-    return X, y, (np.arange(40) > 0) | is_honest
+    y[0] *= 1 if is_valid else -1
+    return X, y, (np.arange(40) > 0) | is_valid
 
 
 def _long_tailed_x(rng: np.random.Generator) -> Problem:
@@ -59,9 +59,9 @@ def _long_tailed_x(rng: np.random.Generator) -> Problem:
 def _spoilt_column(factor: float, code: float, share: float, rng: np.random.Generator) -> Problem:
     X = 3 + rng.standard_normal((300, 3))
     y = _line(rng, X)
-    honest = np.arange(300) >= share * 300
-    X[~honest, -1] = factor * X[~honest, -1] + code
-    return X, y, honest
+    valid = np.arange(300) >= share * 300
+    X[~valid, -1] = factor * X[~valid, -1] + code
+    return X, y, valid
 
 
 DESIGNS = {  # and the number of fits
@@ -76,7 +76,7 @@ DESIGNS = {  # and the number of fits
     "45% of y coded as -9999": (partial(_code_in_y, -9999.0, 0.45), 30),
     "y rounded to 1 noise deviation": (partial(_rounded, 1.0), 30),
     "y rounded to 2.5 noise deviations": (partial(_rounded, 2.5), 30),
-    "one honest far row in 40": (partial(_far_row, True), 30),
+    "one valid far row in 40": (partial(_far_row, True), 30),
     "one corrupt far row in 40": (partial(_far_row, False), 30),
     "lognormal X": (_long_tailed_x, 30),
     "10% of a column coded as 9999": (partial(_spoilt_column, 0.0, 9999.0, 0.1), 30),
@@ -86,8 +86,8 @@ DESIGNS = {  # and the number of fits
 
 class Behaviour(NamedTuple):
     gap: float  # the median over the fits, in noise deviations
-    lost: float  # the share of fits in which an honest row's fitted value is 3 deviations off
-    rejected: float  # of the honest rows
+    lost: float  # the share of fits in which a valid row's fitted value is 3 deviations off
+    rejected: float  # of the valid rows
     caught: float  # of the corrupt rows
     warned: float  # of the fits
 
@@ -95,12 +95,12 @@ class Behaviour(NamedTuple):
 def behaviour(solver: Solver, design: str, n_fits: int) -> Behaviour:
     gaps, measures = [], []
     for seed in range(n_fits):
-        X, y, honest = DESIGNS[design][0](np.random.default_rng(seed))
+        X, y, valid = DESIGNS[design][0](np.random.default_rng(seed))
         fit, messages = fit_quietly(solver, X, y)
-        gap = fitted(X[honest], fit.params - least_squares(X[honest], y[honest]))
+        gap = fitted(X[valid], fit.params - least_squares(X[valid], y[valid]))
         gaps.append(rms(gap))
-        caught = known_mean(fit.outliers[~honest])
-        measures.append([np.abs(gap).max() > 3, fit.outliers[honest].mean(), caught, bool(messages)])
+        caught = known_mean(fit.outliers[~valid])
+        measures.append([np.abs(gap).max() > 3, fit.outliers[valid].mean(), caught, bool(messages)])
     return Behaviour(float(np.median(gaps)), *map(float, np.mean(measures, axis=0)))
 
 
@@ -110,8 +110,8 @@ def report(solver: Solver, quick: bool = False) -> str:
         gap, *shares = behaviour(solver, design, repeats(n_fits, quick))
         rows.append([design, number(gap), *map(percent, shares)])
     legend = (
-        "The gap is the distance from least squares on the honest rows, in noise deviations (root mean square; median "
-        "over the fits). A fit has lost a level or a far row if the gap is over 3 in any honest row."
+        "The gap is the distance from least squares on the valid rows, in noise deviations (root mean square; median "
+        "over the fits). A fit has lost a level or a far row if the gap is over 3 in any valid row."
     )
-    header = ["Design", "Gap", "Fits that lost one", "Honest rows rejected", "Outliers caught", "Warned"]
-    return markdown("Levels, piles and far rows", legend, header, rows)
+    header = ["Design", "Gap", "Fits that lost one", "Valid rows rejected", "Outliers caught", "Warned"]
+    return markdown("Levels, ties and far rows", legend, header, rows)

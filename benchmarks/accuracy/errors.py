@@ -13,7 +13,7 @@ _ROWS, _COLUMNS, _FITS = 400, 4, 250
 _SHARE = 0.1
 
 
-class Study(NamedTuple):
+class StudyDesign(NamedTuple):
     """The first `_COLUMNS` true slopes are 1."""
 
     X: np.ndarray
@@ -21,56 +21,56 @@ class Study(NamedTuple):
     options: dict[str, Any]
 
 
-def _study(cells: np.ndarray, **options: Any) -> Study:
+def _study(cells: np.ndarray, **options: Any) -> StudyDesign:
     """The last column of `cells` is the noise."""
-    return Study(cells[:, :-1], cells.sum(axis=1), options)
+    return StudyDesign(cells[:, :-1], cells.sum(axis=1), options)
 
 
 def _gaussian(rng: np.random.Generator, n: int = _ROWS) -> np.ndarray:
     return rng.standard_normal((n, _COLUMNS + 1))
 
 
-def _unequal(rng: np.random.Generator) -> Study:
+def _unequal(rng: np.random.Generator) -> StudyDesign:
     return _study(_gaussian(rng) * rng.lognormal(0, 0.5, (_ROWS, 1)), cov_type="HC3")
 
 
-def _clustered(rng: np.random.Generator, *sizes: int) -> Study:
+def _clustered(rng: np.random.Generator, *sizes: int) -> StudyDesign:
     labels = rng.integers(sizes, size=(_ROWS, len(sizes)))
     shared = sum(_gaussian(rng, size)[codes] for size, codes in zip(sizes, labels.T, strict=True))
     return _study((_gaussian(rng) + shared) / (1 + len(sizes)) ** 0.5, clusters=labels)
 
 
-def _autocorrelated(rng: np.random.Generator) -> Study:
+def _autocorrelated(rng: np.random.Generator) -> StudyDesign:
     cells = _gaussian(rng)
     for row in range(1, _ROWS):
         cells[row] = 0.6 * cells[row - 1] + 0.8 * cells[row]
     return _study(cells, lags=8)
 
 
-def _error_bars(rng: np.random.Generator) -> Study:
+def _error_bars(rng: np.random.Generator) -> StudyDesign:
     cells, bars = _gaussian(rng), 10 ** rng.uniform(-1, 0, _ROWS)
     cells[:, -1] *= bars
     return _study(cells, sample_weight=bars**-2, weight_type="precision")
 
 
-def _survey(rng: np.random.Generator) -> Study:
+def _survey(rng: np.random.Generator) -> StudyDesign:
     return _study(_gaussian(rng), sample_weight=rng.lognormal(7, 0.7, _ROWS), weight_type="sampling")
 
 
-def _small_levels(rng: np.random.Generator) -> Study:
+def _small_levels(rng: np.random.Generator) -> StudyDesign:
     """Each has 3 to 7 rows, and an effect that is tied to X."""
     level = rng.permutation(np.repeat(np.arange(_ROWS // 5), rng.integers(3, 8, _ROWS // 5)))
     shared = rng.standard_normal((_ROWS // 5, 1)) * np.append(np.ones(_COLUMNS), 10)
     return _study(_gaussian(rng, len(level)) + shared[level], absorb=level, clusters=level)
 
 
-def _noisy_levels(rng: np.random.Generator) -> Study:
+def _noisy_levels(rng: np.random.Generator) -> StudyDesign:
     level = np.arange(_ROWS) % 20
     X, y, _ = _study(_gaussian(rng) * 30 ** (level[:, None] / 19 - 1))
-    return Study(np.column_stack([X, np.eye(20)[level, 1:]]), y, {"cov_type": "HC3"})
+    return StudyDesign(np.column_stack([X, np.eye(20)[level, 1:]]), y, {"cov_type": "HC3"})
 
 
-STUDIES: dict[str, Callable[[np.random.Generator], Study]] = {
+STUDIES: dict[str, Callable[[np.random.Generator], StudyDesign]] = {
     "Unequal noise, HC3": _unequal,
     "50 clusters": lambda rng: _clustered(rng, 50),
     "12 clusters": lambda rng: _clustered(rng, 12),
@@ -100,4 +100,4 @@ def report(solver: Solver, quick: bool = False) -> str:
         f"The share of 95% intervals that hold a true slope, with about {_ROWS} rows, of which {share:.0%} are "
         f"outliers. Each rests on {_COLUMNS * _FITS:,} intervals, so it is good to 1 point."
     )
-    return markdown("Kinds of error", legend, ["Study", "Slopes"], rows)
+    return markdown("Kinds of error", legend, ["StudyDesign", "Slopes"], rows)

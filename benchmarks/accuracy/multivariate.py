@@ -82,7 +82,7 @@ def attacked(X: np.ndarray, attack: str) -> tuple[np.ndarray, int]:
 
 
 def on_table(estimator: Estimator, X: np.ndarray, attack: str) -> tuple[float, float, float, bool]:
-    """The shares of planted and of honest rows that are flagged, the mean's worst error in SD, and any warning."""
+    """The shares of planted and of valid rows that are flagged, the mean's worst error in SD, and any warning."""
     X, m = attacked(X, attack)
     fit, warned = heard(estimator, X)
     error = np.max(np.abs(fit.mean - X[m:].mean(0)) / np.maximum(X[m:].std(0), 1e-300))
@@ -96,7 +96,7 @@ def _table_row(estimator: Estimator, attack: str, chosen: list[np.ndarray]) -> l
     return [*shares, number(np.median(error)), int(is_wrong.sum()), int((is_wrong & (warned == 0)).sum())]
 
 
-_TABLE_HEADER = ["Planted found", "Honest cut, median", "Honest cut, mean", "Error", "Failures", "Silent"]
+_TABLE_HEADER = ["Planted found", "Valid cut, median", "Valid cut, mean", "Error", "Failures", "Silent"]
 
 
 def on_tables(name: str, quick: bool) -> str:
@@ -104,7 +104,7 @@ def on_tables(name: str, quick: bool) -> str:
     legend = (
         "A tenth of each table's rows is replaced. Error is the median over tables of the mean's worst error in a "
         "column, in its standard deviations. A table fails if under 90% of the planted rows, or over 10% of the "
-        "honest ones, are flagged. A silent failure has no warning."
+        "valid ones, are flagged. A silent failure has no warning."
     )
     return markdown(f"`{name}` on {len(tables(quick))} tables", legend, ["Attack", *_TABLE_HEADER], rows)
 
@@ -205,12 +205,12 @@ BYZANTINE = {
 
 
 def aggregation_errors(attack: str, n: int, seed: int) -> np.ndarray:
-    """Of `robust_mean` and the two medians, with a fifth attacking, over the norm of the honest deviations."""
+    """Of `robust_mean` and the two medians, with a fifth attacking, over the norm of the valid deviations."""
     rng = np.random.default_rng(seed)
-    honest = client_gradients(n - n // 5, rng)
-    X = np.vstack([BYZANTINE[attack](honest, n // 5, rng), honest])
+    valid = client_gradients(n - n // 5, rng)
+    X = np.vstack([BYZANTINE[attack](valid, n // 5, rng), valid])
     estimates = [heard(fastirls.robust_mean, X)[0].mean, fastirls.geometric_median(X).mean, np.median(X, axis=0)]
-    return norm(estimates - honest.mean(0), axis=1) / norm(honest.std(0))
+    return norm(estimates - valid.mean(0), axis=1) / norm(valid.std(0))
 
 
 def aggregation(quick: bool) -> str:
@@ -219,14 +219,14 @@ def aggregation(quick: bool) -> str:
         errors = [[aggregation_errors(attack, n, seed) for seed in range(repeats(10, quick))] for n in (10, 20, 50)]
         means = np.mean(errors, axis=1)
         rows.append([attack, *map(number, [*means[:, 0], *means[1, 1:]])])
-    legend = "A fifth of the clients attack. Mean distance from the honest mean, over the norm of the honest SDs."
+    legend = "A fifth of the clients attack. Mean distance from the valid mean, over the norm of the valid SDs."
     header = ["Attack", "10 clients", "20 clients", "50 clients", "Geometric median, 20", "Column medians, 20"]
     return markdown("Aggregation of gradients", legend, header, rows)
 
 
-def lost_variance(components: np.ndarray, honest: np.ndarray) -> float:
-    """The share of the variance on the honest rows' own leading components that these miss."""
-    offsets = honest - honest.mean(0)
+def lost_variance(components: np.ndarray, valid: np.ndarray) -> float:
+    """The share of the variance on the valid rows' own leading components that these miss."""
+    offsets = valid - valid.mean(0)
     best = np.square(np.linalg.svd(offsets, compute_uv=False)[: len(components)]).sum()
     return float(1 - norm(offsets @ components.T) ** 2 / best)
 
@@ -244,7 +244,7 @@ def components(quick: bool) -> str:
             measures.append([fit.outliers[:m].mean() if m else np.nan, fit.outliers[m:].mean(), *losses])
         rows.append([attack, *map(percent, np.mean(measures, axis=0) + 1e-12)])
     legend = f"Means over {len(measures)} standardised tables, with two components and a tenth of the rows replaced."
-    header = ["Attack", "Planted found", "Honest cut", "Variance lost", "Lost by plain PCA"]
+    header = ["Attack", "Planted found", "Valid cut", "Variance lost", "Lost by plain PCA"]
     return markdown("`robust_pca`", legend, header, rows)
 
 

@@ -35,7 +35,7 @@ ATTACKS = {"y follows another slope": _tilt, "A wrong cell in X": _leverage}
 
 
 def error(solver: Solver, layout: tuple[int, int, int], attack: Attack, share: float, n_fits: int) -> float:
-    """Of four slopes of 1, over that of least squares on the honest rows. The effects are tied to X."""
+    """Of four slopes of 1, over that of least squares on the valid rows. The effects are tied to X."""
     n_levels, size, n_years = layout
     rows = np.arange(n_levels * size)
     labels = np.column_stack([rows // size, rows % n_years])[:, : 1 + (n_years > 1)]
@@ -81,7 +81,7 @@ def report(solver: Solver, quick: bool = False) -> str:
         for layout, sizes in _LAYOUTS.items()
         for name, attack in ATTACKS.items()
     ]
-    legend = "The slopes' error over that of least squares on the honest rows, for each share of bad rows."
+    legend = "The slopes' error over that of least squares on the valid rows, for each share of bad rows."
     survived = markdown("Absorbed effects", legend, ["Panel", "Attack", *(percent(each, 0) for each in _SHARES)], rows)
     rows = []
     for panel in (TUNED + HELD_OUT)[:: 10 if quick else 1]:

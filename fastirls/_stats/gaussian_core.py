@@ -111,11 +111,11 @@ def _fit_histogram(histogram: np.ndarray, n_inliers: float, n_least: float, p: i
 
 
 def fit_core(
-    residuals: np.ndarray, counts: np.ndarray | None, guess: GaussianCore, n_least: float, p: int, zero: float
+    residuals: np.ndarray, counts: np.ndarray | None, guess: GaussianCore, n_least: float, p: int, rounding: float
 ) -> GaussianCore:
     """The mixture nearest to `guess` that has `n_least` inliers or more, after a fit of p parameters.
 
-    A scale below `zero` is returned as 0.
+    A scale below `rounding` is returned as 0.
     """
     _, width, background, n_inliers = guess
     blocks = row_blocks(len(residuals), 6)
@@ -125,7 +125,7 @@ def fit_core(
         return tally(residuals, copies, float(width), *block)
 
     for _ in range(2200):  # enough halvings or doublings to cross the range of float64
-        if not zero < width < math.inf:
+        if not rounding < width < math.inf:
             break
         histogram = fold(of_block, blocks, operator.iadd)
         ratio, background, n_inliers = _fit_histogram(histogram, float(n_inliers), float(n_least), p)
@@ -133,4 +133,4 @@ def fit_core(
         if 0.5 < ratio < 2:
             break
     scale = width * (max(n_inliers - p, 1) / n_inliers) ** 0.5
-    return GaussianCore(scale, width, background, n_inliers) if scale > zero else GaussianCore(0.0)
+    return GaussianCore(scale, width, background, n_inliers) if scale > rounding else GaussianCore(0.0)

@@ -10,17 +10,17 @@ from .._iterate.driver import Run
 from .._stats.scales import NORMAL_MAD, location_and_spread
 from .._storage.rows import BLOCK_CELLS, Frame, Rows
 from ..estimation._ending import FitOutcome, table_fields
-from ..estimation._input import Table, by_column, prepare, usual_reach
+from ..estimation._input import Observations, by_column, prepare, usual_reach
 from ..estimation._result import MeanResult
 
 FARTHEST = 1e100  # in spreads: cells are clipped here, so that their squares stay finite
 
 
-def as_table(X: Any, nan_policy: str) -> Table:
+def as_table(X: Any, nan_policy: str) -> Observations:
     return prepare(X, None, nan_policy, 0.2, np.random.default_rng(0))
 
 
-def narrow_table(X: Any, nan_policy: str, name: str, most_columns: int) -> Table:
+def narrow_table(X: Any, nan_policy: str, name: str, most_columns: int) -> Observations:
     """For a method whose work grows exponentially with the columns."""
     d = as_rows(X).d
     if d > most_columns:
@@ -35,7 +35,7 @@ def column_medians(rows: Rows, chosen: np.ndarray) -> np.ndarray:
     return by_column(rows, chosen, lambda _, cells: 2 * np.median(cells / 2, axis=0))  # halves cannot overflow
 
 
-def standardised(table: Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def standardised(table: Observations) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The present rows less their column medians, over their MADs; and those medians and MADs."""
     cells = table.rows.take(np.flatnonzero(table.present))
     centre, spread = np.array([location_and_spread(column) for column in cells.T]).T
@@ -51,7 +51,7 @@ def projections(points: np.ndarray, directions: np.ndarray) -> Iterator[np.ndarr
 
 
 def as_result(
-    table: Table,
+    table: Observations,
     mean: np.ndarray,
     n_iter: int = 1,
     weights: np.ndarray | None = None,

@@ -27,6 +27,6 @@ def as_result(
     """The scale is the residuals' MAD, and the outliers lie beyond 3.75 of it."""
     residuals = problem.residuals(model)
     scale = median_magnitude(residuals, problem.counts, problem.total) / NORMAL_MAD
-    scale *= scale > 16 * problem.zero(model)
+    scale *= scale > 16 * problem.rounding_level(model)
     fit = Fit(model, residuals, weights, scale, factor or Factor.unknown(problem))
     return report(problem, fit, distant_rows(problem, fit), n_iter, converged, _NO_INFERENCE)

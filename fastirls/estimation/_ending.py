@@ -11,7 +11,7 @@ from .._input.arrays import describe_columns
 from .._input.options import check_number
 from .._iterate.driver import Run
 from .._stats.scales import NORMAL_MAD
-from ._input import Table, by_column
+from ._input import Observations, by_column
 
 # The values that an unstated `contamination` takes in turn. Starting at 0.49 would cut many more valid rows on the
 # accuracy suite. If the data exceed even that, the fit that cuts least is reported.
@@ -53,7 +53,7 @@ class FitOutcome(NamedTuple):
         return {"weights": self.weights, "outliers": self.outliers, "n_iter": self.run.n_iter} | ending(flags)
 
 
-def judge(table: Table, run: Run[Any], weights: np.ndarray, flags: Flag = Flag.NONE) -> FitOutcome:
+def judge(table: Observations, run: Run[Any], weights: np.ndarray, flags: Flag = Flag.NONE) -> FitOutcome:
     """The outliers are the rows with under a quarter of their share of the weight, and too many are flagged.
 
     Soft weights can spread the discarded mass over more rows than the bound allows, though that mass is
@@ -72,13 +72,15 @@ def judge(table: Table, run: Run[Any], weights: np.ndarray, flags: Flag = Flag.N
     return FitOutcome(run, weights, outliers, flags)
 
 
-def table_fields(table: Table, outcome: FitOutcome, distances: Sequence[np.ndarray], **facts: Any) -> dict[str, Any]:
+def table_fields(
+    table: Observations, outcome: FitOutcome, distances: Sequence[np.ndarray], **facts: Any
+) -> dict[str, Any]:
     """A `MeanResult`'s fields, apart from the estimate. The rows' `distances`, of one kind or more, give `scores`."""
     fields = outcome.fields(table.counts, table.contamination, **facts)
     return fields | {"scores": _scores(table, distances, outcome.outliers), "_labels": table.labels}
 
 
-def announce_cut_group(table: Table, outliers: np.ndarray) -> None:
+def announce_cut_group(table: Observations, outliers: np.ndarray) -> None:
     """Warn of a group that may be natural: over a tenth of the rows, three quarters of them to one side in a column."""
     garbage = 500.0  # standard deviations: rows that are farther are not taken for a natural group
     share = round(float(table.counts @ outliers) / table.total, 2)
@@ -100,7 +102,7 @@ def announce_cut_group(table: Table, outliers: np.ndarray) -> None:
         announce(Flag.GROUP_CUT, share=share, column=column, median=medians[j], centre=centres[j])
 
 
-def _scores(table: Table, distances: Sequence[np.ndarray], outliers: np.ndarray) -> np.ndarray:
+def _scores(table: Observations, distances: Sequence[np.ndarray], outliers: np.ndarray) -> np.ndarray:
     """The largest of the distances' robust z-scores, raised for the outliers so that they rank first."""
     usual = table.sample[~outliers[table.sample]]
     usual = usual if len(usual) else table.sample

@@ -23,7 +23,7 @@ _SAMPLE_ROWS = 255, 2047  # the fewest and the most, unless the outliers are nea
 _FEW_ROWS = 128  # up to here, every group of neighbours can be tested
 
 
-class Table(NamedTuple):
+class Observations(NamedTuple):
     rows: Rows
     labels: tuple[str, ...] | None
     counts: np.ndarray  # how many rows each one stands for; 0 if it is absent
@@ -68,7 +68,7 @@ def prepare(
     contamination: float,
     rng: np.random.Generator,
     most_columns: float = np.inf,
-) -> Table:
+) -> Observations:
     """Check the input and find its rough centre, in one pass and one sample if no cell is missing."""
     check_choice("nan_policy", nan_policy, ("raise", "omit"))
     rows = as_rows(X)
@@ -119,7 +119,7 @@ def has_few_rows(n: int, d: int) -> bool:
     return n <= min(_FEW_ROWS, 2 * d)
 
 
-def survey(rows: Rows, counts: np.ndarray, contamination: float, rng: np.random.Generator) -> Table:
+def survey(rows: Rows, counts: np.ndarray, contamination: float, rng: np.random.Generator) -> Observations:
     """The table of these rows, without checks."""
     needed = (2.5 / (0.5 - contamination)) ** 2  # inliers are the sample's majority by five standard errors
     size = max(np.clip(2 * BLOCK_CELLS // rows.d, *_SAMPLE_ROWS), needed)
@@ -135,7 +135,7 @@ def survey(rows: Rows, counts: np.ndarray, contamination: float, rng: np.random.
         radii = fold_strips(rows, np.arange(rows.n), norms, lambda first, second: np.hypot(first, second))
     else:
         radii = rows.row_norms(Frame(centre, np.ones(rows.d)))
-    return Table(rows, None, counts, present, sample, centre, radii, contamination)
+    return Observations(rows, None, counts, present, sample, centre, radii, contamination)
 
 
 def fold_strips(

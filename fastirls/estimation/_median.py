@@ -10,7 +10,7 @@ from .._runtime.settings import entry_point
 from .._stats.scales import magnitude_at, weighted_norm
 from .._storage.rows import Frame
 from ._ending import FitOutcome, table_fields
-from ._input import Table, prepare, usual_reach
+from ._input import Observations, prepare, usual_reach
 from ._result import MeanResult
 
 # Heuristics, which affect only the speed.
@@ -74,7 +74,7 @@ def geometric_median(
     return MeanResult(mean=point, **table_fields(table, FitOutcome(run, weights, outliers), [distances]))
 
 
-def _weiszfeld(table: Table, point: np.ndarray, tol: float) -> Steps[tuple[np.ndarray, np.ndarray]]:
+def _weiszfeld(table: Observations, point: np.ndarray, tol: float) -> Steps[tuple[np.ndarray, np.ndarray]]:
     """Minimise a quadratic bound on all distances but that to the anchor: the nearest row, if it dominates."""
     rows = table.rows
     ones = np.ones(rows.d)
@@ -119,7 +119,7 @@ def _weiszfeld(table: Table, point: np.ndarray, tol: float) -> Steps[tuple[np.nd
         last_pull = pull
 
 
-def _best_on_line(table: Table, point: np.ndarray, distances: np.ndarray, step: np.ndarray) -> np.ndarray:
+def _best_on_line(table: Observations, point: np.ndarray, distances: np.ndarray, step: np.ndarray) -> np.ndarray:
     """The minimum in the direction of a step that was too short, by bisection on the slope. It costs one pass."""
     length = weighted_norm(step, None)
     along = -table.rows.residuals(Frame(point, np.ones(len(point))), None, np.append(0.0, step / length))

@@ -17,7 +17,7 @@ from ._covariance.mixture import FIRST_CLUSTER, edge
 from ._covariance.sample import tied_shares
 from ._covariance.search import final_fit, find_inliers
 from ._ending import announce_cut_group, contamination_bounds, judge, table_fields
-from ._input import Table, by_column, draw_among, fold_strips, prepare, survey
+from ._input import Observations, by_column, draw_among, fold_strips, prepare, survey
 from ._mean.spectrum import Space, Spectrum, euclidean_space
 from ._projection_pursuit import signed
 from ._result import PCAResult
@@ -127,7 +127,7 @@ def robust_pca(
     )
 
 
-def _steps(table: Table, space: Space, k: int) -> Steps[PCAState]:
+def _steps(table: Observations, space: Space, k: int) -> Steps[PCAState]:
     """The first fit leaves out the rows of large norm, but only as a start: they are judged like all others."""
     d = table.rows.d
     judged = table.present

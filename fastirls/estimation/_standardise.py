@@ -7,7 +7,7 @@ from scipy.special import stdtrit
 
 from .._stats.scales import NORMAL_MAD
 from .._storage.rows import Frame
-from ._input import Table, by_column
+from ._input import Observations, by_column
 
 _ROUNDING = 1e-13
 
@@ -24,7 +24,7 @@ class Units(NamedTuple):
     has_one_step: np.ndarray  # a mask of those in which the cells that differ nearly all do so by about the unit
 
 
-def column_units(table: Table) -> Units:
+def column_units(table: Observations) -> Units:
     """Each column's unit is the median distance from its centre, among the cells that differ from it.
 
     So a column that is mostly one value, such as a dummy, is measured by its steps.
@@ -57,7 +57,7 @@ def column_units(table: Table) -> Units:
     return Units(Frame(centre, 1 / np.clip(units, 1e-307, 1e307)), 2 * n_tied >= m, varies, has_one_step > 0)
 
 
-def limit_steps(table: Table, units: Units) -> Frame:
+def limit_steps(table: Observations, units: Units) -> Frame:
     """The frame for a mean, in which a tied column's unit is at most three times the inliers' radius.
 
     Otherwise a value planted in a constant column would pass for a rare category, and move its mean at will.
@@ -75,12 +75,12 @@ def limit_steps(table: Table, units: Units) -> Frame:
     return Frame(centre, np.where(limited, np.clip(least, factor, 1e307), factor))
 
 
-def live_rows(table: Table, frame: Frame) -> np.ndarray:
+def live_rows(table: Observations, frame: Frame) -> np.ndarray:
     """`not_gross` in a frame of standard units."""
     return not_gross(table, table.rows.row_norms(frame), table.rows.d**0.5)
 
 
-def not_gross(table: Table, radii: np.ndarray, floor: float) -> np.ndarray:
+def not_gross(table: Observations, radii: np.ndarray, floor: float) -> np.ndarray:
     """A mask of the rows that could belong. No typical radius is taken for less than `floor`.
 
     Bin the radii by powers of 2. A bin's influence on the mean is its count times its radius, which falls in the

@@ -58,7 +58,7 @@ def test_a_covariance_about_zero():
 
 
 @pytest.mark.parametrize("whiten", [False, True])
-def test_the_transformer_is_the_pca_of_the_honest_rows(whiten):
+def test_the_transformer_is_the_pca_of_the_valid_rows(whiten):
     ours = RobustPCA(2, whiten=whiten).fit(X)
     theirs = PCA(2, whiten=whiten).fit(X[20:])
     assert_allclose(ours.transform(X), theirs.transform(X), atol=1e-9)

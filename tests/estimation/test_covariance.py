@@ -153,9 +153,9 @@ def test_rows_with_one_bad_cell(share):
 def test_a_tenth_of_a_column_in_the_wrong_units():
     rng = np.random.default_rng(0)
     X = np.column_stack([rng.random(6000), rng.standard_normal((6000, 4)), rng.random((6000, 6)) < 0.3])
-    honest = X[:, 0].var()
+    valid = X[:, 0].var()
     X[:600, 0] *= 10
-    assert robust_covariance(X).covariance[0, 0] == pytest.approx(honest, rel=0.25)
+    assert robust_covariance(X).covariance[0, 0] == pytest.approx(valid, rel=0.25)
 
 
 def test_the_tail_of_a_mostly_zero_column_stays_and_planted_rows_go():

@@ -7,10 +7,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from fastirls import robust_mean
 
 ATTACKS = {
-    "sign flip": lambda honest, own: -own,
-    "a little is enough": lambda honest, own: honest.mean(0) - 0.5 * honest.std(0),
-    "inner product": lambda honest, own: -0.5 * honest.mean(0),
-    "huge": lambda honest, own: 1e300,
+    "sign flip": lambda valid, own: -own,
+    "a little is enough": lambda valid, own: valid.mean(0) - 0.5 * valid.std(0),
+    "inner product": lambda valid, own: -0.5 * valid.mean(0),
+    "huge": lambda valid, own: 1e300,
 }
 
 
@@ -32,7 +32,7 @@ def test_attackers_are_dropped_and_score_highest(n, attack):
 
 
 @pytest.mark.parametrize(("n", "d"), [(5, 50), (10, 100), (20, 20), (20, 100), (100, 300)])
-def test_honest_clients_are_kept(n, d):
+def test_valid_clients_are_kept(n, d):
     assert np.mean([robust_mean(gradients(n, d, seed)).outliers for seed in range(8)]) < 0.02
 
 

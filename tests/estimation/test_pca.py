@@ -15,7 +15,7 @@ def spiked(n, d):
 
 @pytest.mark.parametrize("attack", ["off the span", "within it", "diffuse", "sentinel"])
 @pytest.mark.parametrize(("n", "d"), [(60, 500), (400, 8), (5000, 30)])
-def test_it_is_the_plain_pca_of_the_honest_rows(n, d, attack):
+def test_it_is_the_plain_pca_of_the_valid_rows(n, d, attack):
     X = spiked(n, d)
     m = n // 10
     noise = 40 * np.random.default_rng(1).standard_normal((m, d))

@@ -48,7 +48,7 @@ def test_flat_groups_stacked_across_their_thin_side():
 
 
 @pytest.mark.parametrize("attack", ["clutter", "every size", "sentinel", "point", "shells"])
-def test_an_honest_fifth(attack):
+def test_an_valid_fifth(attack):
     rng = np.random.default_rng(0)
     d = 2 if attack == "clutter" else 40
     X = rng.standard_normal((2000, d))

@@ -260,7 +260,7 @@ def test_a_column_in_the_wrong_units_is_found_under_heavy_noise(n):
 
 
 @pytest.mark.parametrize("solver", [robust_regression, m_regression, quantile_regression])
-def test_one_honest_far_row_is_used_and_a_code_is_not(solver):
+def test_one_valid_far_row_is_used_and_a_code_is_not(solver):
     rng = np.random.default_rng(0)
     x = np.append(rng.random(30), 500)
     y = 1 + 2 * x + 0.3 * rng.standard_normal(31)
@@ -333,6 +333,6 @@ def test_intervals_allow_for_a_doubtful_rejection():
 
 @plants_a_group
 @pytest.mark.parametrize("attack", [leverage, fake_model])
-def test_a_clear_rejection_leaves_the_errors_of_the_honest_rows(attack):
+def test_a_clear_rejection_leaves_the_errors_of_the_valid_rows(attack):
     X, y, _, bad = attacked([attack], 0.2, 400, 5, noise=1.0 if attack is leverage else 0.1)
     assert_allclose(robust_regression(X, y).stderr, robust_regression(X[~bad], y[~bad]).stderr, rtol=0.15)

@@ -10,7 +10,7 @@ from ..._iterate.driver import Callback, Driver
 from ..._runtime.settings import entry_point
 from ..._storage.rows import Frame
 from .._ending import announce_cut_group, contamination_bounds, judge
-from .._input import Table
+from .._input import Observations
 from .._result import CovarianceResult
 from .._standardise import column_units
 from .report import in_units, report, tall_table
@@ -84,5 +84,5 @@ def robust_covariance(
     return report(table, frame, ellipsoid, distances, nan_policy, outcome)
 
 
-def _covariance_of(table: Table, frame: Frame, found: Found) -> np.ndarray:
+def _covariance_of(table: Observations, frame: Frame, found: Found) -> np.ndarray:
     return in_units(final_fit(table, frame, found.kept)[1], frame)

@@ -13,7 +13,7 @@ from ..._runtime.settings import entry_point
 from ..._stats.halves import majority
 from ..._storage.rows import Frame
 from .._ending import FitOutcome
-from .._input import Table
+from .._input import Observations
 from .._result import CovarianceResult
 from .._standardise import column_units, live_rows
 from .._whitening import Ellipsoid, fit_ellipsoid
@@ -129,7 +129,7 @@ def small_sample_factor(n: float, d: int, h: float, constants: Iterable[float]) 
     return float(np.exp(size * max(1 - h / n, 0) ** by_trimming * (d - shift) ** by_columns / n**by_rows))
 
 
-def _consistent(table: Table, frame: Frame, subset: np.ndarray, coverage: float, correction: float) -> Ellipsoid:
+def _consistent(table: Observations, frame: Frame, subset: np.ndarray, coverage: float, correction: float) -> Ellipsoid:
     """The fit of a subset, scaled up as if it were the innermost `coverage` of Gaussian rows, and by `correction`."""
     weights = subset / subset.sum()
     fit = fit_ellipsoid(table.rows, frame, weights, table.bessel(weights))
@@ -138,7 +138,7 @@ def _consistent(table: Table, frame: Frame, subset: np.ndarray, coverage: float,
 
 
 def _search(
-    table: Table, frame: Frame, live: np.ndarray, sample: DistinctRows, coverage: float, rng: np.random.Generator
+    table: Observations, frame: Frame, live: np.ndarray, sample: DistinctRows, coverage: float, rng: np.random.Generator
 ) -> np.ndarray:
     """The best subset of the sample, as weights for the table's rows."""
     d = table.rows.d

@@ -8,14 +8,16 @@ from ..._ending import Flag
 from ..._input.arrays import describe_columns
 from ..._storage.rows import Frame
 from .._ending import FitOutcome, table_fields
-from .._input import Table, prepare
+from .._input import Observations, prepare
 from .._result import CovarianceResult
 from .._whitening import Ellipsoid
 
 _MOST_COLUMNS = 1000
 
 
-def tall_table(X: Any, sample_weight: Any, nan_policy: str, contamination: float, rng: np.random.Generator) -> Table:
+def tall_table(
+    X: Any, sample_weight: Any, nan_policy: str, contamination: float, rng: np.random.Generator
+) -> Observations:
     table = prepare(X, sample_weight, nan_policy, contamination, rng, _MOST_COLUMNS)
     if table.n_present <= table.rows.d:
         raise ValueError(
@@ -32,7 +34,7 @@ def in_units(ellipsoid: Ellipsoid, frame: Frame) -> np.ndarray:
 
 
 def report(
-    table: Table, frame: Frame, ellipsoid: Ellipsoid, distances: np.ndarray, nan_policy: str, outcome: FitOutcome
+    table: Observations, frame: Frame, ellipsoid: Ellipsoid, distances: np.ndarray, nan_policy: str, outcome: FitOutcome
 ) -> CovarianceResult:
     covariance = in_units(ellipsoid, frame)
     underflows = (covariance.diagonal() < 1e-305) & (ellipsoid.covariance.diagonal() > 0)

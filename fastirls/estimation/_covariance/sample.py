@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._storage.dense import DenseRows
 from ..._storage.rows import Frame, Rows
-from .._input import Table, as_counts, draw_among
+from .._input import Observations, as_counts, draw_among
 
 
 class Points(NamedTuple):
@@ -33,7 +33,9 @@ class DistinctRows(NamedTuple):
         return Points(DenseRows(self.cells), Frame.identity(self.cells.shape[1]), self.counts, self.grain)
 
 
-def draw_sample(table: Table, frame: Frame, live: np.ndarray, size: int, rng: np.random.Generator) -> DistinctRows:
+def draw_sample(
+    table: Observations, frame: Frame, live: np.ndarray, size: int, rng: np.random.Generator
+) -> DistinctRows:
     """All `live` rows if there are at most `size`, else that many in proportion to their counts."""
     is_whole = bool(np.count_nonzero(live) <= size)
     indices = np.flatnonzero(live) if is_whole else draw_among(table.counts * live, size, rng)

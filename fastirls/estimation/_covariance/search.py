@@ -9,7 +9,7 @@ from ..._ending import Flag
 from ..._iterate.driver import Steps
 from ..._stats.valleys import top_group
 from ..._storage.rows import Frame
-from .._input import Table
+from .._input import Observations
 from .._standardise import live_rows
 from .._whitening import Ellipsoid, fit_ellipsoid
 from .mixture import FIRST_CLUSTER, INLIER, SCATTERED, Labelling, edge, relabel, run_em
@@ -33,7 +33,9 @@ class Found(NamedTuple):
         return np.asarray(self.labels == INLIER)
 
 
-def find_inliers(table: Table, frame: Frame, rng: np.random.Generator, grain: np.ndarray | float = 0.0) -> Steps[Found]:
+def find_inliers(
+    table: Observations, frame: Frame, rng: np.random.Generator, grain: np.ndarray | float = 0.0
+) -> Steps[Found]:
     """One step for the first starts, and one for each cluster that is found among the rows that they keep.
 
     `grain` is any that the columns have but do not show, as mixes of tied columns do.
@@ -111,7 +113,9 @@ def _near_clusters(state: Labelling) -> list[int]:
     return [clusters[i] for i in np.argsort(medians) if medians[i] < NATURAL]
 
 
-def _on_all_rows(table: Table, frame: Frame, live: np.ndarray, sample: DistinctRows, state: Labelling) -> Labelling:
+def _on_all_rows(
+    table: Observations, frame: Frame, live: np.ndarray, sample: DistinctRows, state: Labelling
+) -> Labelling:
     """Label every row by the sample's fit, then refit on all. The last labels depend on a row's values alone."""
     n = table.rows.n
     labels = np.full(n, SCATTERED)
@@ -130,7 +134,7 @@ def _on_all_rows(table: Table, frame: Frame, live: np.ndarray, sample: DistinctR
     return state
 
 
-def final_fit(table: Table, frame: Frame, kept: np.ndarray) -> tuple[np.ndarray, Ellipsoid, np.ndarray]:
+def final_fit(table: Observations, frame: Frame, kept: np.ndarray) -> tuple[np.ndarray, Ellipsoid, np.ndarray]:
     """The kept rows, their plain fit and all distances, once no kept row is twice as far as the median outlier."""
     while True:
         weights = table.shares(kept)

@@ -15,7 +15,7 @@ from ..._storage.dense import DenseRows
 from ..._storage.rows import Frame
 from ...kernels._eigen import WIDTH
 from .._ending import FitOutcome, judge
-from .._input import Table, draw_among, survey
+from .._input import Observations, draw_among, survey
 from .._projection_pursuit import normalised, skewed_directions
 from .._standardise import column_units, limit_steps, not_gross
 from .._whitening import squared_lengths, weighted_mean
@@ -58,7 +58,7 @@ def group_weights(values: np.ndarray, counts: np.ndarray, contamination: float, 
     return mean_without_clusters(table, Driver(20), rng).outcome
 
 
-def mean_without_clusters(table: Table, driver: Driver, rng: np.random.Generator) -> MeanFit:
+def mean_without_clusters(table: Observations, driver: Driver, rng: np.random.Generator) -> MeanFit:
     """Standardise the columns, prune the gross rows, then drop groups until none is left."""
     search = GroupSearch(table, rng)
     space = search.space
@@ -88,7 +88,7 @@ def mean_without_clusters(table: Table, driver: Driver, rng: np.random.Generator
 class GroupSearch:
     """Drops the groups that lie apart, the furthest first, while enough rows remain."""
 
-    def __init__(self, table: Table, rng: np.random.Generator) -> None:
+    def __init__(self, table: Observations, rng: np.random.Generator) -> None:
         units = column_units(table)
         self._grain = np.where(units.varies, np.where(units.mostly_tied, _TIED_GRAIN, _GRAIN), 1e-6)
         self._table = table

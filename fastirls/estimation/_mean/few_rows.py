@@ -11,7 +11,7 @@ from scipy.special import betaln
 
 from ..._iterate.driver import Driver, Steps
 from .._ending import judge
-from .._input import Table, by_column, fold_strips
+from .._input import Observations, by_column, fold_strips
 from .._standardise import column_units, is_far, live_rows
 from .reweighting import MeanFit
 
@@ -20,7 +20,7 @@ _LEVEL = 0.01  # roughly the probability that inliers show a group
 _MOST_STANDARDISED = 1000  # columns: more are one kind of thing, and their many rare values would look gross
 
 
-def few_rows_mean(table: Table, driver: Driver) -> MeanFit:
+def few_rows_mean(table: Observations, driver: Driver) -> MeanFit:
     """Drop the far rows, then the groups of neighbours that are too far apart or too tight for chance."""
     rows = table.rows
     indices = np.flatnonzero(table.present)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._input.arrays import real_values
-from .._input import Table
+from .._input import Observations
 
 _THINNEST = 1e-12  # a variance of 0 is taken for this share of the largest, which leaves room for rounding
 
@@ -17,7 +17,7 @@ class Shape(NamedTuple):
     whitening: np.ndarray | None = None
 
 
-def as_shape(covariance: Any, table: Table) -> Shape:
+def as_shape(covariance: Any, table: Observations) -> Shape:
     d = table.rows.d
     given = real_values(covariance, "covariance").astype(np.float64)
     if given.shape not in ((), (d,), (d, d)):
@@ -50,7 +50,7 @@ def _axis_labels(covariance: Any, ndim: int) -> list[list[str] | None]:
     return [None if axis is None or list(axis) == list(range(len(axis))) else list(map(str, axis)) for axis in axes]
 
 
-def _positions(labels: list[str] | None, table: Table) -> np.ndarray:
+def _positions(labels: list[str] | None, table: Observations) -> np.ndarray:
     if labels is None or table.labels is None or tuple(labels) == table.labels:
         return np.arange(table.rows.d)
     places = {label: j for j, label in enumerate(labels)}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._ending import FitOutcome
-from .._input import Table
+from .._input import Observations
 
 Cap = float | np.ndarray  # the most weight that a row may have: one for all, or one for each
 
@@ -30,7 +30,7 @@ def effective_rows(weights: np.ndarray) -> float:
     return float(1 / (weights @ weights))
 
 
-def row_caps(table: Table, live: np.ndarray) -> Cap:
+def row_caps(table: Observations, live: np.ndarray) -> Cap:
     """The caps of the `live` rows. Those that are not live have used up some of `contamination` already."""
     n_inliers = table.total - int(table.contamination * table.total + 1e-9)
     cap = 1 / min(n_inliers, float(table.counts @ live))

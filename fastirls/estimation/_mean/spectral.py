@@ -9,7 +9,7 @@ from ..._iterate.driver import Driver, Steps
 from ..._storage.dense import DenseRows
 from ..._storage.rows import Frame
 from .._ending import judge
-from .._input import Table, survey, usual_reach
+from .._input import Observations, survey, usual_reach
 from .known_covariance import Shape
 from .reweighting import Goal, MeanFit, clean_top_eigenvalue, effective_rows, most_outliers, row_caps
 from .spectrum import Space, Spectrum
@@ -40,7 +40,9 @@ def robust_weights(values: np.ndarray, contamination: float, variance: float | N
     return spectral_mean(table, shape, "auto", Driver(20), rng)
 
 
-def spectral_mean(table: Table, shape: Shape | None, method: str, driver: Driver, rng: np.random.Generator) -> MeanFit:
+def spectral_mean(
+    table: Observations, shape: Shape | None, method: str, driver: Driver, rng: np.random.Generator
+) -> MeanFit:
     """Prune the far rows, then reweigh the others until no direction has more variance than clean data."""
     deviations, whitening = shape or Shape(1.0)
     factor = np.ones(table.rows.d) / deviations
@@ -71,7 +73,7 @@ def spectral_mean(table: Table, shape: Shape | None, method: str, driver: Driver
 
 
 def _reweigh(
-    table: Table, space: Space, live: np.ndarray, variance: float | None, method: str
+    table: Observations, space: Space, live: np.ndarray, variance: float | None, method: str
 ) -> Steps[tuple[Spectrum, float]]:
     """Step until the top eigenvalue is that of clean data, or has stopped falling. Yields its least ratio to that too.
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._storage.rows import Frame, Rows
 from ...kernels._eigen import WIDTH, centred, krylov, with_mean_lane
-from .._input import Table, by_column, fold_strips
+from .._input import Observations, by_column, fold_strips
 from .._whitening import models_about, squared_lengths
 
 MOST_DIRECTIONS = 24  # rows are projected on no more at once, which bounds the memory
@@ -155,7 +155,7 @@ def _graded_eigh(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return values, vectors
 
 
-def euclidean_space(table: Table, rng: np.random.Generator) -> Space:
+def euclidean_space(table: Observations, rng: np.random.Generator) -> Space:
     """The user's own geometry, in one unit for all columns, in which no typical row's square overflows."""
     radii = table.radii[table.sample]
     unit = np.median(radii[radii > 0]) if radii.any() else 1.0

@@ -12,7 +12,7 @@ from ..._runtime.settings import entry_point
 from ..._stats.peaks import LISTED, SOUGHT, dithered, is_rounded
 from ..._storage.rows import Frame
 from .._ending import table_fields
-from .._input import Table, draw_among, has_few_rows, prepare, survey
+from .._input import Observations, draw_among, has_few_rows, prepare, survey
 from .._mean.clusters import mean_without_clusters
 from .._mean.few_rows import few_rows_mean
 from .._result import MeanResult
@@ -101,7 +101,7 @@ def list_mean(
     return sorted(results, key=lambda result: table.counts @ result.outliers)
 
 
-def _search(table: Table, min_share: float, rng: np.random.Generator) -> tuple[Frame, list[DenseCore]]:
+def _search(table: Observations, min_share: float, rng: np.random.Generator) -> tuple[Frame, list[DenseCore]]:
     """The cores of a sample, and the frame of their coordinates."""
     d = table.rows.d
     fewest = math.ceil(40 / min_share)

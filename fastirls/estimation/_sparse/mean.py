@@ -15,7 +15,7 @@ from ..._storage.rows import Frame
 from .._covariance.mixture import FIRST_CLUSTER
 from .._covariance.search import find_inliers
 from .._ending import contamination_bounds, judge, table_fields
-from .._input import Table, prepare, survey
+from .._input import Observations, prepare, survey
 from .._mean.capped_simplex import entropic_step
 from .._mean.clusters import group_weights
 from .._mean.known_covariance import Shape
@@ -99,7 +99,9 @@ def robust_sparse_mean(
     return MeanResult(mean=run.state.mean, **table_fields(table, outcome, [radii]))
 
 
-def _sweeps(table: Table, frame: Frame, live: np.ndarray, k: int, rng: np.random.Generator) -> Steps[SparseMeanState]:
+def _sweeps(
+    table: Observations, frame: Frame, live: np.ndarray, k: int, rng: np.random.Generator
+) -> Steps[SparseMeanState]:
     """Clean the columns that matter so far, then sweep for others that implicate rows, and descend on those."""
     weights = table.shares(table.present)
     suspects = np.empty(0, np.intp)
@@ -126,7 +128,7 @@ def _sweeps(table: Table, frame: Frame, live: np.ndarray, k: int, rng: np.random
     yield state, True
 
 
-def _candidates(table: Table, frame: Frame, weights: np.ndarray, k: int) -> np.ndarray:
+def _candidates(table: Observations, frame: Frame, weights: np.ndarray, k: int) -> np.ndarray:
     """The columns that could be in the support: those whose mean or median stands out most from its noise.
 
     Outliers can hurt only through these, so the sweep's cost need not grow with the square of all columns.

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._runtime.threads import collect
 from ..._storage.rows import BLOCK_CELLS, Frame
-from .._input import Table
+from .._input import Observations
 from .top_covariances import Entries, largest_entries
 
 # Heuristics.
@@ -29,7 +29,7 @@ class Panels:
     It holds two panels of float32 at most. If one covers the columns, they are read only once.
     """
 
-    def __init__(self, table: Table, frame: Frame, columns: np.ndarray) -> None:
+    def __init__(self, table: Observations, frame: Frame, columns: np.ndarray) -> None:
         self.table = table
         self.columns = columns
         self.frame = Frame(frame.centre[columns], frame.factor[columns])

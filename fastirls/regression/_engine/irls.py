@@ -39,8 +39,8 @@ def reweight(
             problem.residuals(model, solve.residuals)
             nuisance = objective.renewed(solve, model, nuisance)
         scale = nuisance[0]
-        zero = problem.zero(model) if objective.can_be_exact else 0.0
-        if objective.can_be_exact and not scale > zero:
+        rounding_level = problem.rounding_level(model) if objective.can_be_exact else 0.0
+        if objective.can_be_exact and not scale > rounding_level:
             return (yield from fit_exactly(solve, model))
 
         step = solve.step(model, objective.term(nuisance), anderson.reusable)
@@ -60,13 +60,13 @@ def reweight(
         fit = Fit(model, solve.residuals, solve.weights, float(renewed[0]), step.factor, renewed[1:])
 
         rounding = solve.rounding(model) if objective.can_be_exact else 0.0
-        length = max(step.length - rounding, np.abs(drift).max() - zero * root_n) / (scale * root_n)
+        length = max(step.length - rounding, np.abs(drift).max() - rounding_level * root_n) / (scale * root_n)
         is_short = has_settled(
             float(length), float(objective.tightened(tol)), problem.n_params, float(problem.total), 0.0
         )
         settled = objective.has_settled(solve, step, is_short)
         suspicious = _SHRUNK * scale if suspicious is None else suspicious
-        if objective.can_be_exact and (scale < suspicious or (settled and _SHRUNK * scale < zero)):
+        if objective.can_be_exact and (scale < suspicious or (settled and _SHRUNK * scale < rounding_level)):
             suspicious = _SHRUNK * scale
             if (exact := _exact_neighbour(solve, fit)) is not None:
                 return (yield from fit_exactly(solve, exact))
@@ -92,5 +92,5 @@ def _exact_neighbour(solve: WeightedSolve, fit: Fit) -> np.ndarray | None:
     problem = solve.problem
     trial = WeightedSolve(solve.problem, solve.penalty)
     model = refit_near_rows(trial, fit.model, 100 * fit.scale)
-    n_exact = problem.counted(np.abs(trial.residuals) <= 4 * problem.zero(model)).sum()
+    n_exact = problem.counted(np.abs(trial.residuals) <= 4 * problem.rounding_level(model)).sum()
     return model if n_exact > problem.total / 2 else None

@@ -98,7 +98,7 @@ class Levels:
         self.kept = ~distant_rows(problem, fit, cutoff)
         if not self._counts @ ~self.kept:
             return None
-        split = _Split(fit, fit.model, fit.residuals, self.kept, cutoff or 16 * problem.zero(fit.model))
+        split = _Split(fit, fit.model, fit.residuals, self.kept, cutoff or 16 * problem.rounding_level(fit.model))
         kept_gram = problem.rows.gram(problem.frame, self._counts * self.kept)
         model = self._repair_columns(split, kept_gram)
         return self._repair_combination(split, kept_gram) if model is None and problem.effects is None else model

@@ -33,7 +33,7 @@ class Nuisance(NamedTuple):
     Let the derivative of all equations be minus [[B, C], [D, E]], with the model's first.
     """
 
-    lean: np.ndarray  # C @ inv(E), of shape (d + 1, q)
+    jacobian: np.ndarray  # C @ inv(E), of shape (d + 1, q)
     scores: np.ndarray  # of shape (q, n), before the counts
     feedback: np.ndarray | None = None  # D, of shape (q, d + 1); None for zeros
     variance: np.ndarray | None = None  # of their sums, if not the sum of their products
@@ -52,9 +52,9 @@ class Equations(NamedTuple):
     row_scores: Callable[[Index], RowScores]  # of these rows; not called where `classical` is enough
     noise: float  # the standard deviation of a new response; 0 for an exact fit
     # The kind of error if the user names none. "sandwich" is HC0, with tests that take the classical one if larger.
-    unasked: Literal["classical", "sandwich", "HC0", "HC1", "HC2", "HC3"] = "classical"
+    default_cov_type: Literal["classical", "sandwich", "HC0", "HC1", "HC2", "HC3"] = "classical"
     factor: Factor | None = None  # of the design with the weights, if the solver has it
-    rough_factor: Factor | None = None  # of weights like them; lets unasked errors come from a sample of many rows
+    rough_factor: Factor | None = None  # of weights like them; lets the default errors come from a sample of many rows
     classical: Classical | None = None  # by default, Huber's formula on the scores
     n_kept: float | None = None  # the rows that have a say; by default all
     freedom: float | None = None  # of the tests, by default n_kept less the parameters; infinite for normal ones

@@ -24,7 +24,7 @@ class Terms(NamedTuple):
     problem: Problem
     factor: Factor
     scores: np.ndarray
-    nuisance: Nuisance | None  # with its `lean` in the factor's basis
+    nuisance: Nuisance | None  # with its `jacobian` in the factor's basis
 
     def rotated(self, sums: np.ndarray) -> np.ndarray:
         return np.asarray(sums[..., self.factor.columns] @ self.factor.root)
@@ -45,8 +45,8 @@ def independent(terms: Terms, squares: np.ndarray) -> np.ndarray:
         if nuisance.variance is None
         else nuisance.variance
     )
-    shared = nuisance.lean @ ties
-    return np.asarray(meat - shared - shared.T + nuisance.lean @ own @ nuisance.lean.T)
+    shared = nuisance.jacobian @ ties
+    return np.asarray(meat - shared - shared.T + nuisance.jacobian @ own @ nuisance.jacobian.T)
 
 
 def clustered(terms: Terms, clusters: tuple[Labels, ...]) -> np.ndarray:
@@ -94,7 +94,7 @@ def _cell_sums(terms: Terms, cells: np.ndarray, start: int, stop: int) -> np.nda
     counts = problem.counted(inside)
     sums = terms.rotated(problem.rows.grouped_sums(problem.frame, terms.scores * counts, codes, stop - start))
     if nuisance is not None:
-        sums -= (nuisance.lean @ [np.bincount(codes, each * counts, stop - start) for each in nuisance.scores]).T
+        sums -= (nuisance.jacobian @ [np.bincount(codes, each * counts, stop - start) for each in nuisance.scores]).T
     return sums
 
 
@@ -117,7 +117,7 @@ def autocorrelated(terms: Terms, lags: int) -> np.ndarray:
         if nuisance is not None and start < n:
             rows = slice(start, start + height)
             counts = 1.0 if problem.counts is None else problem.counts[rows]
-            block[: n - start] -= (nuisance.lean @ (nuisance.scores[:, rows] * counts)).T
+            block[: n - start] -= (nuisance.jacobian @ (nuisance.scores[:, rows] * counts)).T
         running = np.vstack([earlier, earlier[-1] + np.cumsum(block, axis=0)])
         windows = running[lags + 1 :] - running[: -lags - 1]
         earlier = running[-lags - 1 :]

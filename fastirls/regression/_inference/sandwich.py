@@ -47,7 +47,7 @@ def infer(problem: Problem, equations: Equations) -> Inference | str:
     noise_freedom = freedom if equations.noise_freedom is None else max(equations.noise_freedom, min(freedom, 1.0))
     if noise == 0:  # the noise of an exact fit is rounding, so that its p-values tell a coefficient from that too
         kind = "classical"
-        noise = problem.zero(equations.model)
+        noise = problem.rounding_level(equations.model)
         equations = equations._replace(classical=Classical(noise))
     elif study.clusters:
         freedom = min(freedom, *(n_clusters(problem, labels.codes) - 1 for labels in study.clusters))
@@ -61,7 +61,7 @@ def infer(problem: Problem, equations: Equations) -> Inference | str:
     is_sampled = False
     if kind == "classical" and equations.classical and (factor := equations.classical.factor or equations.factor):
         root = params_root(problem, factor, factor.root * equations.classical.spread)
-    elif equations.rough_factor is not None and kind == equations.unasked and study.cov_type is None:
+    elif equations.rough_factor is not None and kind == equations.default_cov_type and study.cov_type is None:
         root = _sampled_root(problem, equations, equations.rough_factor)
         is_sampled = root is not None
     if root is None:
@@ -97,9 +97,9 @@ def _kind(problem: Problem, equations: Equations) -> str:
         return "bootstrap"
     if study.clusters or study.lags is not None:
         return "cluster" if study.clusters else "HAC"
-    if study.cov_type is None and study.weight_type == "sampling" and not equations.unasked.startswith("HC"):
+    if study.cov_type is None and study.weight_type == "sampling" and not equations.default_cov_type.startswith("HC"):
         return "HC1"
-    return study.cov_type or equations.unasked
+    return study.cov_type or equations.default_cov_type
 
 
 def _detail(problem: Problem, kind: str, is_sampled: bool) -> str:
@@ -195,8 +195,8 @@ class _Sandwich:
         root = self.factor.root
         if nuisance is None:
             return None
-        lean = root.T @ nuisance.lean[columns] / self.unit
-        return nuisance._replace(lean=lean, scores=where_present(self.problem, nuisance.scores))
+        jacobian = root.T @ nuisance.jacobian[columns] / self.unit
+        return nuisance._replace(jacobian=jacobian, scores=where_present(self.problem, nuisance.scores))
 
     @functools.cached_property
     def bread(self) -> np.ndarray:
@@ -208,7 +208,7 @@ class _Sandwich:
         if nuisance is not None and nuisance.feedback is not None:
             columns = factor.columns
             root = factor.root
-            bread -= (root.T @ nuisance.lean[columns]) @ (nuisance.feedback[:, columns] @ root)
+            bread -= (root.T @ nuisance.jacobian[columns]) @ (nuisance.feedback[:, columns] @ root)
         return bread
 
     def _solve_bread(self, root: np.ndarray) -> np.ndarray:

@@ -30,8 +30,8 @@ class Pursuit:
     def __init__(self, problem: Problem) -> None:
         self.solve = DiagonalSolve(problem)
 
-    def step(self, model: np.ndarray, weights: np.ndarray, most: int, price: float = 0.0) -> Step:
-        """Lower sum(weights * residuals**2) + price**2 * n_nonzero, with `most` columns at most.
+    def step(self, model: np.ndarray, weights: np.ndarray, most: int, penalty: float = 0.0) -> Step:
+        """Lower sum(weights * residuals**2) + penalty**2 * n_nonzero, with `most` columns at most.
 
         The step's length is infinite if the set of columns changed.
         """
@@ -53,11 +53,11 @@ class Pursuit:
         if start[lost := undetermined(narrow.problem, step.factor)].any():
             start[lost] = 0
             step = narrow.step(start, RowTerm(GIVEN))
-        price = max(price, 16 * narrow.rounding(start))
+        penalty = max(penalty, 16 * narrow.rounding(start))
 
         # Removal is greedy, so fewer newcomers can end better. With none, the step is sure to descend.
-        ends = [_pruned(start + step.change, step.factor, len(support) + n, most, price) for n in (0, 1, n_tried)]
-        costs = [np.hypot(loss, price * np.count_nonzero(end[1:]) ** 0.5) for end, loss in ends]
+        ends = [_pruned(start + step.change, step.factor, len(support) + n, most, penalty) for n in (0, 1, n_tried)]
+        costs = [np.hypot(loss, penalty * np.count_nonzero(end[1:]) ** 0.5) for end, loss in ends]
         end, loss = ends[int(np.argmin(costs * np.array([1 - 1e-9, 1, 1])))]
         following = np.zeros(len(model))
         following[entries] = end
@@ -66,8 +66,8 @@ class Pursuit:
         return Step(following - model, length if is_same else np.inf, Factor.unknown(problem))
 
 
-def _pruned(model: np.ndarray, factor: Factor, last: int, most: int, price: float) -> tuple[np.ndarray, float]:
-    """Remove the entries after `last`, then the cheapest while they are too many or cost under `price`.
+def _pruned(model: np.ndarray, factor: Factor, last: int, most: int, penalty: float) -> tuple[np.ndarray, float]:
+    """Remove the entries after `last`, then the cheapest while they are too many or cost under `penalty`.
 
     Returns the refitted model, and the root of the rise in its sum of squares.
     """
@@ -87,7 +87,7 @@ def _pruned(model: np.ndarray, factor: Factor, last: int, most: int, price: floa
         errors = np.sqrt(np.einsum("ij,ij->i", root, root))
         costs = np.where(left, np.abs(values) / errors, np.inf)
         j = int(costs.argmin())
-        if np.count_nonzero(left) <= most and costs[j] > price:
+        if np.count_nonzero(left) <= most and costs[j] > penalty:
             break
         direction = root[j] / errors[j]
         response = root @ direction

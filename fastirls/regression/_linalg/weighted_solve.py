@@ -222,7 +222,7 @@ class WeightedSolve:
 
     def rounding(self, model: np.ndarray) -> float:
         """The length that rounding alone gives a step, with weights like the last ones."""
-        typical = self.problem.zero(model) * self.problem.total**0.5 / 4
+        typical = self.problem.rounding_level(model) * self.problem.total**0.5 / 4
         large = ROUNDING * float(np.abs(model) @ np.sqrt(self._diagonal)) if self._diagonal.size else 0.0
         return typical + large if large < np.inf else typical
 

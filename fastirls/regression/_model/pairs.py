@@ -31,9 +31,9 @@ class Pairs(NamedTuple):
         differs = np.abs(self.differences(*y[self.rows])) > ROUNDING * np.abs(y[self.rows[0]]) * self.multipliers[0]
         return Pairs(self.rows[:, differs], self.multipliers[:, differs], 1 - differs.mean()) if differs.any() else self
 
-    def noise(self, residuals: np.ndarray, zero: float) -> float:
+    def noise(self, residuals: np.ndarray, rounding: float) -> float:
         """The scale of a fit's residuals, which its effects cannot shrink."""
-        return gaussian_core(self.differences(*residuals[self.rows]), zero, 0.5).scale
+        return gaussian_core(self.differences(*residuals[self.rows]), rounding, 0.5).scale
 
     def least_scale(self, scale: float) -> float:
         """A floor for a scale of all rows, which ties draw towards 0. It is the pairs' own once half of them tie."""
@@ -61,12 +61,12 @@ def draw_pairs(problem: Problem, effects: Effects, rng: np.random.Generator) -> 
     return Pairs(rows, loadings[::-1] / np.hypot(*loadings))
 
 
-def gaussian_core(differences: np.ndarray, zero: float, share: float) -> GaussianCore:
+def gaussian_core(differences: np.ndarray, rounding: float, share: float) -> GaussianCore:
     """A Gaussian core that holds this share of the pairs or more, on a flat background."""
     n_least = share * len(differences)
     # From a narrower start, a few pairs could pass for a core.
     guess = GaussianCore(0.0, 2.2 * magnitude_at(differences, None, n_least), n_inliers=n_least)
-    return fit_core(differences, None, guess, n_least, 0, 4 * zero)
+    return fit_core(differences, None, guess, n_least, 0, 4 * rounding)
 
 
 def without_constant_levels(problem: Problem) -> Problem:
@@ -82,7 +82,7 @@ def without_constant_levels(problem: Problem) -> Problem:
     for codes in effects.codes:
         np.minimum.at(lowest, codes[present], values)
         np.maximum.at(highest, codes[present], values)
-    is_constant = np.abs(highest - lowest) < 16 * ROUNDING * np.abs(highest) + problem.zero(model)
+    is_constant = np.abs(highest - lowest) < 16 * ROUNDING * np.abs(highest) + problem.rounding_level(model)
     constant = is_constant[effects.codes].any(axis=0)
     if not constant[present].any() or constant[present].all():
         return problem

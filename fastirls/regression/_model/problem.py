@@ -18,7 +18,7 @@ from ..._storage.rows import Frame, Response, Rows, Survey
 from ..._storage.sparse import SparseRows
 from .coordinates import Coordinates, choose_centre, choose_coordinates
 from .effects import Effects
-from .study import PLAIN, Study
+from .study import PLAIN, StudyDesign
 
 MOST_COLUMNS = 5000
 WHOLE_ROWS = 4000  # a table of up to so many rows is its own sample
@@ -59,7 +59,7 @@ class Problem:
     offset: np.ndarray | None = None  # is added to each row's linear predictor
     trials: np.ndarray | None = None  # of a binomial response
     weight_unit: float = 1.0  # the user's weights are the counts times this
-    study: Study = PLAIN
+    study: StudyDesign = PLAIN
     effects: Effects | None = None  # absorbed factors; their effects follow a model's d + 1 entries
     unsurveyed: Rows | None = None  # the user's X, if only its sample was surveyed; a sweep then finds missing cells
 
@@ -202,7 +202,7 @@ class Problem:
         """Roughly the median magnitude, at no cost."""
         return magnitude_at(residuals[self.sample.indices], None, (len(self.sample.y) + 1) // 2)
 
-    def zero(self, model: np.ndarray) -> float:
+    def rounding_level(self, model: np.ndarray) -> float:
         """The size under which a typical row's residual is only rounding."""
         coef = model[1 : len(self.free)] * self.frame.factor
         terms = self.sample.response_size + self.sample.cell_sizes @ np.abs(coef)
@@ -213,7 +213,7 @@ class Problem:
         tolerance = np.abs(self.y)
         self.rows.add_magnitudes(model[1 : len(self.free)] * self.frame.factor, tolerance)
         tolerance *= 16 * ROUNDING
-        tolerance += 16 * self.zero(model)
+        tolerance += 16 * self.rounding_level(model)
         return (np.abs(residuals) <= tolerance) & (tolerance < np.inf)
 
 
@@ -282,7 +282,7 @@ def prepare_rows(
     nan_policy: str,
     generator: np.random.Generator,
     *,
-    study: Study = PLAIN,
+    study: StudyDesign = PLAIN,
     searches: bool = True,
     penalised: bool = False,
     matrix_free: bool = False,

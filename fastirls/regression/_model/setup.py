@@ -17,7 +17,7 @@ from .coordinates import choose_centre, choose_coordinates
 from .effects import Effects
 from .level_solver import MOST_FACTORISED, LevelSolver
 from .problem import Problem, as_counts, prepare, prepare_rows
-from .study import Options, Scaling, Study
+from .study import Options, Scaling, StudyDesign
 
 _LARGEST_USUAL_COUNT = 100  # on average; a survey's weights are mostly larger
 
@@ -45,7 +45,7 @@ def prepare_study(
     options.check()
     generator = as_generator(rng)
     response = (column_labels(y) or (None,))[0]
-    study = Study(options.cov_type, (), options.lags, options.n_boot, options.weight_type, None, False, response)
+    study = StudyDesign(options.cov_type, (), options.lags, options.n_boot, options.weight_type, None, False, response)
     study = study._replace(rng=generator, is_lazy=resident and is_lazy(y))
     rows = rows_for(X, y, resident and options.treats_rows_alone) if rows is None else rows
     if sample_weight is None and options.weight_type is not None:
@@ -113,7 +113,7 @@ def _unlabelled(weights: np.ndarray | None, nan_policy: str, **arguments: list[L
     return found
 
 
-def _without_singletons(effects: Effects, problem: Problem, study: Study) -> tuple[Effects, np.ndarray | None]:
+def _without_singletons(effects: Effects, problem: Problem, study: StudyDesign) -> tuple[Effects, np.ndarray | None]:
     """A row that is alone in a level only sets that level's effect. Returns the counts without any such rows."""
     counts = problem.counted(np.ones(problem.rows.n))
     singletons = peel_singletons(effects.codes, counts if study.counts_are_copies else np.sign(counts), effects.size)
@@ -125,7 +125,9 @@ def _without_singletons(effects: Effects, problem: Problem, study: Study) -> tup
     return replace(effects, singletons=singletons.copy()), counts
 
 
-def _scaled(problem: Problem, study: Study, roots: np.ndarray, absorbs: bool, described: Any) -> tuple[Problem, Study]:
+def _scaled(
+    problem: Problem, study: StudyDesign, roots: np.ndarray, absorbs: bool, described: Any
+) -> tuple[Problem, StudyDesign]:
     """Each row times its root, the intercept's column too. Columns are centred first, as they could not be after."""
     rows = problem.rows
     labels = problem.labels
@@ -143,7 +145,7 @@ def _scaled(problem: Problem, study: Study, roots: np.ndarray, absorbs: bool, de
     return replace(scaled, coordinates=coordinates), study
 
 
-def _absorbing(problem: Problem, effects: Effects, study: Study) -> Problem:
+def _absorbing(problem: Problem, effects: Effects, study: StudyDesign) -> Problem:
     """The effects take the intercept's place, so the columns may stay centred."""
     levels = LevelSolver(replace(effects, loadings=None), np.sign(problem.counted(np.ones(problem.rows.n))))
     if study.cov_type in ("HC2", "HC3") and not levels.is_factorised:
@@ -160,7 +162,7 @@ def is_doubtful(weights: np.ndarray) -> bool:
     return bool(weights.mean() > _LARGEST_USUAL_COUNT or not np.array_equal(weights, np.rint(weights)))
 
 
-def _checked_clusters(clusters: list[Labels], present: np.ndarray | None, study: Study) -> tuple[Labels, ...]:
+def _checked_clusters(clusters: list[Labels], present: np.ndarray | None, study: StudyDesign) -> tuple[Labels, ...]:
     if len(clusters) > 2:
         raise ValueError(f"clusters has {len(clusters)} columns, but errors can be clustered in at most two ways")
     if len(clusters) == 2 and study.cov_type == "bootstrap":
@@ -171,7 +173,7 @@ def _checked_clusters(clusters: list[Labels], present: np.ndarray | None, study:
     return tuple(labels._replace(codes=np.maximum(labels.codes, 0)) for labels in clusters)
 
 
-def _check_lags(problem: Problem, study: Study) -> None:
+def _check_lags(problem: Problem, study: StudyDesign) -> None:
     if study.lags is None:
         return
     if study.lags >= problem.rows.n:

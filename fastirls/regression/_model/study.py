@@ -68,7 +68,7 @@ class Scaling(NamedTuple):
     labels: tuple[str, ...] | None  # of the user's columns
 
 
-class Study(NamedTuple):
+class StudyDesign(NamedTuple):
     """The checked options."""
 
     cov_type: CovType | None = None
@@ -88,4 +88,4 @@ class Study(NamedTuple):
         return self.weight_type in (None, "frequency")
 
 
-PLAIN = Study()
+PLAIN = StudyDesign()

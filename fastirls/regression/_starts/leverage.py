@@ -153,7 +153,7 @@ def readmit_leverage_rows(sample: Problem, remote: np.ndarray, model: np.ndarray
     sentinels = sentinel_rows(sample)[0]
     waiting = remote.copy() if sentinels is None else remote & ~sentinels
     solve = WeightedSolve(sample)
-    cutoff = 4 * cutoff + 16 * sample.zero(model)
+    cutoff = 4 * cutoff + 16 * sample.rounding_level(model)
     fitted = ~remote & (np.abs(sample.residuals(model)) <= cutoff)
     for n_groups in range(_MOST_GROUPS):
         if not waiting.any():
@@ -168,7 +168,9 @@ def readmit_leverage_rows(sample: Problem, remote: np.ndarray, model: np.ndarray
         rows = np.flatnonzero(waiting)
         rotated = sample.frame.apply(sample.sample.X[rows])[:, columns] @ root
         errors = np.sqrt(1 + np.einsum("ij,ij->i", rotated, rotated))  # of a prediction, over the noise
-        agrees = (np.abs(residuals[rows]) <= (3.5 * noise + sample.zero(refit)) * errors) & np.isfinite(errors)
+        agrees = (np.abs(residuals[rows]) <= (3.5 * noise + sample.rounding_level(refit)) * errors) & np.isfinite(
+            errors
+        )
         if np.count_nonzero(agrees) <= (len(rows) / 2 if n_groups == 0 else 0):
             break
         rows = rows[agrees]

@@ -157,7 +157,7 @@ class Job:
             )
             own = slice(-1 if are_windows and piece.fits[k] else 0, None)
             outliers[responses][own] = found[own]
-        if are_windows:  # a window without a fit has no verdict on its last row
+        if are_windows:  # a window without a fit cannot judge its last row
             outliers[-len(piece.fits) :] &= ~np.isnan(outcomes.scale[piece.fits])
         return outliers
 

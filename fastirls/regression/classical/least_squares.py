@@ -150,7 +150,7 @@ class LeastSquares(Method):
         data.screened = data.screened._replace(problem=problem)
         n_params = problem.n_params if self._freedom is None else self._freedom
         self._errors = _error_model(weighted_norm(fit.residuals, problem.counts), float(problem.total), float(n_params))
-        scale = self._errors.noise * (self._errors.noise > problem.zero(fit.model))
+        scale = self._errors.noise * (self._errors.noise > problem.rounding_level(fit.model))
         scale *= problem.weight_unit**0.5 if problem.study.weight_type == "precision" else 1
         return fit._replace(scale=scale, weights=np.ones_like(fit.residuals)), np.zeros_like(fit.residuals, bool)
 

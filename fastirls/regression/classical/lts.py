@@ -224,7 +224,7 @@ class _TrimmedSum(Objective):
     def renewed(self, solve: WeightedSolve, model: np.ndarray, nuisance: np.ndarray) -> np.ndarray:
         problem = self._problem
         cut = self._cut = magnitude_at(solve.residuals, problem.counts, self._n_kept)
-        self._slack = min(16 * problem.zero(model), cut / 2)
+        self._slack = min(16 * problem.rounding_level(model), cut / 2)
         if problem.rows.n <= len(problem.sample.y):  # rows that tie at the cut share the room that is left
             sizes = np.abs(solve.residuals)
             n_inside, n_reached = (problem.counted(sizes <= cut + slack).sum() for slack in (-self._slack, self._slack))

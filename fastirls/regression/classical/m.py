@@ -166,7 +166,7 @@ class MEstimator(Method):
             scale = median_magnitude(residuals, problem.counts, 2 * rank) / NORMAL_MAD
             if pairs is None or pairs.tied_share == 0:
                 return scale
-            return max(scale, pairs.least_scale(pairs.noise(residuals, problem.zero(model))))
+            return max(scale, pairs.least_scale(pairs.noise(residuals, problem.rounding_level(model))))
 
         return ScaledLoss(self._loss._term, mad)
 

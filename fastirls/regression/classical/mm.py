@@ -198,8 +198,8 @@ def _size(problem: Problem) -> float:
 
 def _scale(problem: Problem, model: np.ndarray, residuals: np.ndarray, guess: float) -> float:
     guess = guess or problem.typical(residuals)
-    zero = 4 * problem.zero(model)
-    return s_scale(residuals, optional(problem.counts), _size(problem), guess, zero) if _size(problem) else 0.0
+    rounding = 4 * problem.rounding_level(model)
+    return s_scale(residuals, optional(problem.counts), _size(problem), guess, rounding) if _size(problem) else 0.0
 
 
 def _has_chosen_minimum(problem: Problem) -> bool:

@@ -1,5 +1,12 @@
 """`robust_regression`: a mixture of inliers and outliers, fitted by EM from a high-breakdown start.
 
+The code has two ways to drop a row. An *outlier* is a row whose posterior probability of being an inlier is under a
+half; it still has its small weight. A row that is *left out* has no say at all. The others are *kept*.
+
+The sample comes as a `Table`. Its design Z is orthonormal and transposed. Its y has a median of 0 and a MAD of 1, so
+the flat model is 0. Its `distances` are the lengths of the rows' robust z-scores in X, over sqrt(columns) + 3, and
+the rows within 1 are the *core* of X. A residual under its `rounding` counts as 0. A *majority* is (n + p + 1) // 2.
+
 Read in this order.
 
 fit.py        The public function, and its part in each stage of the pipeline.
@@ -9,7 +16,7 @@ ties.py       Equal responses: a point mass, or a rounding step.
 em.py         EM on the sample.
 selection.py  The starts, their score, and the choice among them.
 capture.py    Three checks for outliers that have captured the likeliest fit.
-null_fit.py   The test of the mixture against the fit that has no group of outliers; evidence.py has its statistic.
+null_fit.py   The test of the mixture against a fit that rejects almost nothing; evidence.py has its statistic.
 start.py      From the sample's fit to the problem's coordinates.
 refine.py     EM on all rows, if the sample left some out.
 

@@ -25,7 +25,7 @@ _LEAST_SHIFTED = 0.15  # of the rows
 
 @helper
 def is_isolated(table: Table, members: np.ndarray) -> bool:
-    """Whether these rows form a cluster of their own in X. Small tables have gaps by chance, and need a wider one."""
+    """Whether these rows lie a Mahalanobis distance of 4 from the others in X. Small tables have gaps by chance."""
     return separation(table.Z, table.counts, members) > ISOLATED + 0.5 * (table.total <= FEW_ROWS * len(table.Z))
 
 
@@ -151,8 +151,8 @@ def _find_shift(table: Table, fit: MixtureFit, change: np.ndarray) -> tuple[floa
 def reject_shifted_group(table: Table, fit: MixtureFit, n_least: float) -> MixtureFit:
     """A group that lies only a few scales off widens the noise instead of being rejected, since outliers pay a penalty.
 
-    So EM starts again from the other rows' fit, with a lower penalty. That fit replaces this one if it gains clearly
-    more than the entropy of its memberships.
+    So EM starts again from the other rows' fit, with a lower penalty. That fit replaces this one, and keeps the lower
+    penalty, if it gains 3 nats more than the entropy of its memberships.
     """
     p, m = table.Z.shape
     model = np.zeros(p)
@@ -161,7 +161,7 @@ def reject_shifted_group(table: Table, fit: MixtureFit, n_least: float) -> Mixtu
         return fit
     for j in range(p):
         model[j] += fit.model[j]
-    discount = 0.55  # nats: the least penalty, and what the fixed part takes from the outliers' density
+    discount = 0.55  # about 0.3 - log(0.8): it cancels the least penalty, and the part of g that is fixed
     start = initial_noise(deviation, fit.noise.point_mass, fit.noise.floor, fit.noise.penalty - discount)
     distance = abs(shift) / deviation
     start = with_outliers(start, share, np.log(distance), 1 / distance, 0.99 if shift > 0 else 0.01)
@@ -172,7 +172,7 @@ def reject_shifted_group(table: Table, fit: MixtureFit, n_least: float) -> Mixtu
     gain -= discount * (table.total - max(dot(table.counts, fit.inlier), n_inliers))  # only further rows get it
     entropy = 0.0
     for i in range(m):
-        entropy += table.counts[i] * 5 * other.inlier[i] * (1 - other.inlier[i])  # a little over the true one
+        entropy += table.counts[i] * 5 * other.inlier[i] * (1 - other.inlier[i])  # over the true one, near 1/2
     is_group = n_least <= n_inliers < (1 - _LEAST_SHIFTED) * table.total and other.noise.scale > table.rounding
     return other if is_group and gain > entropy + 3 else fit
 

@@ -76,7 +76,8 @@ def run_em(
     inlier, z, density, weights, curvatures = mixture.posterior[:5]
     work = new_workspace(np.empty(m), weights, weights, p, N_FITTED)
     # Up to 8 columns, a factorisation costs less than an E-step.
-    n_iter = _iterate(table, mixture, state, Control(tol, max_iter, 0.03, 0.0, 0.9 * n_least, p > 8), work, path)
+    control = Control(tol, max_iter, near=0.03, newton=0.0, n_least=0.9 * n_least, is_lazy=p > 8)
+    n_iter = _iterate(table, mixture, state, control, work, path)
     noise = read_noise(mixture.entries)
     return MixtureFit(state[N_FITTED:], noise, n_iter, work.residuals, inlier, z, density, weights, curvatures)
 

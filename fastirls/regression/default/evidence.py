@@ -1,9 +1,9 @@
-"""The evidence for the mixture against the null fit, which has the same inliers' model and no group of outliers.
+"""The evidence for the mixture against the null fit, whose outliers pay so high a penalty that it has almost none.
 
 No real model is right, so an outlier density can gain likelihood merely by mending the shape of the noise. Its rows
-then overlap the inliers, and their memberships have a high entropy. So the gain must outweigh that entropy, as in
-the integrated classification likelihood (Biernacki, Celeux and Govaert, 2000). The thresholds in this file were
-chosen on the accuracy suite.
+then overlap the inliers, and their memberships have a high entropy. So where they overlap, the gain must outweigh
+that entropy, as in the integrated classification likelihood (Biernacki, Celeux and Govaert, 2000). Otherwise the
+mixture stands, whatever it gains. The thresholds in this file were chosen on the accuracy suite.
 """
 
 import math
@@ -20,7 +20,7 @@ TILE = variable(256)  # rows whose posterior stays in the first-level cache
 
 
 class Comparison(NamedTuple):
-    """Sums over the rows, with residuals in the mixture's scales.
+    """Statistics over the rows, with residuals in the mixture's scales.
 
     A disputed row is one that the mixture rejects and the null fit keeps.
     """
@@ -48,9 +48,23 @@ class Evidence(NamedTuple):
 @kernel
 def null_noise(noise: Noise, n_rows: float) -> Noise:
     """The null fit's start. It rejects a row only at odds of over n to 1, as it does a missing-value code."""
-    scale, _, tilt, bend, _, size, spread, positive, centre, width, point_mass, floor, _ = noise
+    scale, _, linear, quadratic, _, log_location, log_scale, positive, centre, width, point_mass, floor, _ = noise
     penalty = MOST_PENALTY + np.log(min(n_rows, 1e12))
-    return Noise(scale, HEAVIEST, tilt, bend, 1e-6, size, spread, positive, centre, width, point_mass, floor, penalty)
+    return Noise(
+        scale,
+        HEAVIEST,
+        linear,
+        quadratic,
+        1e-6,
+        log_location,
+        log_scale,
+        positive,
+        centre,
+        width,
+        point_mass,
+        floor,
+        penalty,
+    )
 
 
 @kernel

@@ -52,10 +52,11 @@ def robust_regression(
 ) -> RegressionResult:
     """Linear regression that ignores up to almost half of the rows, with nothing to tune.
 
-    It searches a sample for the model that fits a majority most tightly, and from there maximises one likelihood
-    on all rows. Inliers may have heavy tails, and noise that varies with the fitted value. Outliers that overlap
-    the others are rejected only if that clearly beats the fit that rejects nothing. So clean data give about the
-    least-squares fit, and data without noise give the exact model.
+    It searches a sample for the model that fits a majority most tightly, and from there fits a mixture of inliers
+    and outliers to all rows by EM. Inliers may have heavy tails, and noise that varies with the fitted value. Checks
+    for clusters and bad leverage can overrule the likelihood. Outliers that overlap the others are rejected only if
+    that clearly beats the fit that rejects nothing. So clean data give about the least-squares fit, and data without
+    noise give the exact model.
 
     It assumes that more than ``(n + d + 1) / 2`` rows follow one linear model. The others may hold anything,
     in X and in y. The method is a heuristic, and can fail when the outliers are both very many and within a few
@@ -73,7 +74,7 @@ def robust_regression(
     fit_intercept : bool
     contamination : float, optional
         States that up to this share of the rows, under 0.5, is corrupt. Outliers are then rejected even where a heavy
-        or skewed tail would explain them. Finding more is a breakdown.
+        or skewed tail would explain them. Nothing is trimmed: the share only says how many make a breakdown.
     cov_type, clusters, lags, n_boot, weight_type, absorb
         As in `least_squares`. Unasked, the errors are "HC3", or with `absorb` "HC1".
     max_iter : int
@@ -154,15 +155,15 @@ class MixtureRegression(Method):
         tol = ABSORBED_TOLERANCE if problem.effects is not None else 0.05 if is_sampled else 1e-6
         tol = tol if self._tol is None else self._tol
         for is_retry in (False, True):
-            admitted = problem.without(start.left_out)
-            fit = yield from maximise(admitted, start, data.screened.far, tol, data.rng)
+            remaining = problem.without(start.left_out)
+            fit = yield from maximise(remaining, start, data.screened.far, tol, data.rng)
             if fit.scale > 0 and is_sampled and not self._contamination:
                 fit = fit._replace(weights=np.empty(0))  # the description reuses their memory
-                sums = self._describe(admitted, start, fit).sums
-                if is_doubtful(admitted.total, sums.n_inliers, sums.overlap):
+                sums = self._describe(remaining, start, fit).sums
+                if is_doubtful(remaining.total, sums.n_inliers, sums.overlap):
                     yield fit, False
-                    fit = yield from compare_with_null(admitted, fit, start, tol)
-            has_majority = self._describe(admitted, start, fit).sums.n_kept > problem.total / 2
+                    fit = yield from compare_with_null(problem, fit, start, tol)
+            has_majority = self._describe(problem.without(start.left_out), start, fit).sums.n_kept > problem.total / 2
             if has_majority or is_retry or not is_sampled or problem.effects is not None:
                 break
             # A majority of the sample was a minority of all rows. Search again, with a stricter bound.
@@ -182,7 +183,10 @@ class MixtureRegression(Method):
         return self._described[1]
 
     def judge(self, data: Data, start: Start, fit: Fit) -> tuple[Fit, np.ndarray]:
-        """The result's weights are the posterior probabilities, and its scale is the inliers' root mean square."""
+        """The result's weights are the posterior probabilities, and its scale is the inliers' root mean square.
+
+        The pipeline marks the rows that are left out.
+        """
         problem = data.screened.problem.without(start.left_out)
         rows = self._describe(problem, start, fit)
         self._sums = rows.sums

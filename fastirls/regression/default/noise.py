@@ -5,6 +5,7 @@
 An inlier's r is Student's t, with a local scale s that varies with the fitted value. Under g, an outlier's log(|r|) is
 t on 3 degrees of freedom, and its sign may favour one side. A part of g is fixed, so that one group of outliers
 cannot draw it all away from another. The gate is 0 near the fit, and the penalty sends doubtful rows to the inliers.
+With those two the density integrates to less than 1, so this is a penalised likelihood.
 """
 
 from typing import NamedTuple
@@ -17,15 +18,18 @@ from .._sample.table import ErrorModel
 
 
 class Noise(NamedTuple):
-    """s = scale * exp(tilt * u + bend * u**2), where u = v / sqrt(2 + v**2) and v = (fitted - centre) / width."""
+    """The parameters of that density.
+
+    s = scale * exp(linear * u + quadratic * u**2), where u = v / sqrt(2 + v**2) and v = (fitted - centre) / width.
+    """
 
     scale: float  # 0 for an exact fit
-    tail: float  # 1 / the t's degrees of freedom
-    tilt: float
-    bend: float
+    inverse_df: float  # of the t; 0 would be a Gaussian
+    linear: float
+    quadratic: float
     share: float  # of outliers
-    size: float  # the location of an outlier's log(|r| / scale)
-    spread: float  # and its scale
+    log_location: float  # the location of an outlier's log(|r| / scale)
+    log_scale: float  # and its scale
     positive: float  # the share of outliers above the fit
     centre: float  # the inliers' mean fitted value
     width: float  # and their mean distance from it
@@ -46,14 +50,14 @@ class Posterior(NamedTuple):
     # Terms that the M-step needs again.
     v: np.ndarray
     u: np.ndarray
-    precision: np.ndarray  # scale / s
-    log_term: np.ndarray  # log(1 + tail * z**2)
-    shrinkage: np.ndarray  # 1 / (1 + tail * z**2)
-    deviation: np.ndarray  # (log(|r| / scale) - size) / spread
+    inverse_scale: np.ndarray  # scale / s
+    log_term: np.ndarray  # log(1 + inverse_df * z**2)
+    shrinkage: np.ndarray  # 1 / (1 + inverse_df * z**2)
+    deviation: np.ndarray  # (log(|r| / scale) - log_location) / log_scale
     fitted_part: np.ndarray  # the share of g(r) that is not fixed
 
 
-class Sums(NamedTuple):
+class Statistics(NamedTuple):
     """The M-step's sufficient statistics. Rows count by h, or by 1 - h for the outliers' sums."""
 
     n_inliers: float
@@ -62,7 +66,7 @@ class Sums(NamedTuple):
     curvature: float
     v: float
     abs_v: float
-    # Over the inliers off the point mass, where q = (1 + tail) * z**2 * shrinkage has a mean of 1.
+    # Over the inliers off the point mass, where q = (1 + inverse_df) * z**2 * shrinkage has a mean of 1.
     mass: float
     u: float
     u2: float
@@ -82,7 +86,7 @@ class Sums(NamedTuple):
 
 
 class Tally(NamedTuple):
-    """Sums that describe a fit."""
+    """Statistics that describe a fit."""
 
     n_inliers: float  # of h
     squares: float  # of h * (r / scale)**2, without the gross rows
@@ -91,7 +95,7 @@ class Tally(NamedTuple):
 
 
 N_FITTED = len(Noise._fields) - 3
-LIGHTEST = 1 / 200  # the tail of a Gaussian, for practical purposes
+LIGHTEST = 1 / 200  # the inverse_df of a Gaussian, for practical purposes
 HEAVIEST = 1 / 3  # the heaviest t that still has a variance
 
 # These were chosen on the accuracy suite.
@@ -102,8 +106,8 @@ _USUAL_SIZE = 3.0  # of the fixed part of g: outliers of 20 scales, give or take
 _FIXED_PART = 0.2
 _MOST_CURVE = 1.8  # the bound on |log(s / scale)|; an unbounded curve would excuse bad leverage rows
 _FULL_WEIGHT = 2.5  # rows whose s is more scales than this are weighted by their precision
-_TILT_PRIOR = 30.0  # the precision of a Gaussian prior about 0
-_BEND_PRIOR = 20.0  # the same
+_LINEAR_PRIOR = 30.0  # the precision of a Gaussian prior about 0
+_QUADRATIC_PRIOR = 20.0  # the same
 _TAIL_PRIOR = 5.0  # the rate of an exponential prior
 # For the stopping rule: what a unit change of each fitted entry does to the weights, beside one of log(scale).
 IMPORTANCE = (1.0, 1.0, 1.0, 1.0, 1.0, 0.1, 0.1, 0.1, 0.0, 0.0)
@@ -122,21 +126,63 @@ def initial_noise(scale: float, point_mass: float, floor: float, penalty: float)
 
 
 @helper
-def with_outliers(noise: Noise, share: float, size: float, spread: float, positive: float) -> Noise:
-    scale, tail, tilt, bend, _, _, _, _, centre, width, point_mass, floor, penalty = noise
-    return Noise(scale, tail, tilt, bend, share, size, spread, positive, centre, width, point_mass, floor, penalty)
+def with_outliers(noise: Noise, share: float, log_location: float, log_scale: float, positive: float) -> Noise:
+    scale, inverse_df, linear, quadratic, _, _, _, _, centre, width, point_mass, floor, penalty = noise
+    return Noise(
+        scale,
+        inverse_df,
+        linear,
+        quadratic,
+        share,
+        log_location,
+        log_scale,
+        positive,
+        centre,
+        width,
+        point_mass,
+        floor,
+        penalty,
+    )
 
 
 @kernel
 def read_noise(entries: np.ndarray) -> Noise:
     """From a vector of its fields, which acceleration may have taken out of their ranges."""
-    scale, tail, tilt, bend, share, size, spread, positive, centre, width, point_mass, floor, penalty = entries
+    (
+        scale,
+        inverse_df,
+        linear,
+        quadratic,
+        share,
+        log_location,
+        log_scale,
+        positive,
+        centre,
+        width,
+        point_mass,
+        floor,
+        penalty,
+    ) = entries
     scale = max(scale, floor)
-    tail = min(max(tail, LIGHTEST), HEAVIEST)
+    inverse_df = min(max(inverse_df, LIGHTEST), HEAVIEST)
     share = min(max(share, 1e-12), 0.5)
-    spread = max(spread, 0.1)
+    log_scale = max(log_scale, 0.1)
     positive = min(max(positive, 1e-12), 1 - 1e-12)
-    return Noise(scale, tail, tilt, bend, share, size, spread, positive, centre, abs(width), point_mass, floor, penalty)
+    return Noise(
+        scale,
+        inverse_df,
+        linear,
+        quadratic,
+        share,
+        log_location,
+        log_scale,
+        positive,
+        centre,
+        abs(width),
+        point_mass,
+        floor,
+        penalty,
+    )
 
 
 @borrowing
@@ -159,10 +205,10 @@ def unit_width(noise: Noise) -> float:
 
 
 @borrowing
-def _fill_precisions(noise: Noise, y: np.ndarray, residuals: np.ndarray, posterior: Posterior) -> None:
+def _fill_scales(noise: Noise, y: np.ndarray, residuals: np.ndarray, posterior: Posterior) -> None:
     v = posterior.v
     u = posterior.u
-    precision = posterior.precision
+    inverse_scale = posterior.inverse_scale
     per_width = 1 / unit_width(noise)
     for i in range(len(residuals)):
         offset = (y[i] - residuals[i] - noise.centre) * per_width
@@ -170,7 +216,7 @@ def _fill_precisions(noise: Noise, y: np.ndarray, residuals: np.ndarray, posteri
         u[i] = offset / np.sqrt(2 + offset * offset)
     lowest = max(-_MOST_CURVE, rough_log(noise.floor / noise.scale + 1e-9))
     for i in range(len(residuals)):
-        precision[i] = rough_exp(-min(max(u[i] * (noise.tilt + noise.bend * u[i]), lowest), _MOST_CURVE))
+        inverse_scale[i] = rough_exp(-min(max(u[i] * (noise.linear + noise.quadratic * u[i]), lowest), _MOST_CURVE))
 
 
 @kernel
@@ -178,9 +224,9 @@ def local_scales(noise: Noise, fitted: np.ndarray) -> np.ndarray:
     """s at these fitted values."""
     posterior = new_posterior(len(fitted))
     scales = np.zeros(len(fitted))
-    _fill_precisions(noise, fitted, scales, posterior)
+    _fill_scales(noise, fitted, scales, posterior)
     for i in range(len(fitted)):
-        scales[i] = noise.scale / posterior.precision[i]
+        scales[i] = noise.scale / posterior.inverse_scale[i]
     return scales
 
 
@@ -188,32 +234,32 @@ def local_scales(noise: Noise, fitted: np.ndarray) -> np.ndarray:
 def fill_probabilities(noise: Noise, y: np.ndarray, residuals: np.ndarray, posterior: Posterior) -> None:
     """The first half of the E-step. Its loops are short and touch few vectors, since LLVM leaves longer ones scalar."""
     m = len(residuals)
-    inlier, z, density, _, curvatures, _, _, precision, log_term, ratios, deviation, fitted_part = posterior
-    _fill_precisions(noise, y, residuals, posterior)
+    inlier, z, density, _, curvatures, _, _, inverse_scale, log_term, ratios, deviation, fitted_part = posterior
+    _fill_scales(noise, y, residuals, posterior)
     for i in range(m):
         ratio = abs(residuals[i]) * (1 / noise.scale)
         ratios[i] = ratio = max(ratio, 1e-9) if ratio < 1e60 else 1e60  # a NaN residual is an outlier
-        z[i] = ratio * precision[i]
+        z[i] = ratio * inverse_scale[i]
 
     # The inliers' density. Stirling's series gives the t's constant.
-    tail = noise.tail
-    peak = (1 - noise.share) * rough_exp(-tail / 4 + tail**3 / 24) / np.sqrt(2 * np.pi)
-    power = (1 + tail) / (2 * tail)
+    inverse_df = noise.inverse_df
+    peak = (1 - noise.share) * rough_exp(-inverse_df / 4 + inverse_df**3 / 24) / np.sqrt(2 * np.pi)
+    power = (1 + inverse_df) / (2 * inverse_df)
     for i in range(m):
-        log_term[i] = rough_log(1 + tail * z[i] * z[i])
+        log_term[i] = rough_log(1 + inverse_df * z[i] * z[i])
     for i in range(m):
-        inlier[i] = peak * precision[i] * rough_exp(-min(power * log_term[i], 400.0))
+        inlier[i] = peak * inverse_scale[i] * rough_exp(-min(power * log_term[i], 400.0))
 
     # The outliers' density of log(|r|), and for now in `curvatures` how fast the log of g falls with that.
     height = noise.share * rough_exp(-noise.penalty) * 2 / (np.pi * np.sqrt(3))  # with the peak of a t on 3
-    per_spread = 1 / noise.spread
-    above = height * (1 - _FIXED_PART) * per_spread * noise.positive
-    below = height * (1 - _FIXED_PART) * per_spread * (1 - noise.positive)
+    per_log_scale = 1 / noise.log_scale
+    above = height * (1 - _FIXED_PART) * per_log_scale * noise.positive
+    below = height * (1 - _FIXED_PART) * per_log_scale * (1 - noise.positive)
     fixed_height = height * _FIXED_PART / 2
     for i in range(m):
         density[i] = rough_log(ratios[i])
     for i in range(m):
-        deviation[i] = (density[i] - noise.size) * per_spread
+        deviation[i] = (density[i] - noise.log_location) * per_log_scale
         fitted_part[i] = above if residuals[i] > 0 else below
     for i in range(m):
         own = deviation[i]
@@ -226,7 +272,7 @@ def fill_probabilities(noise: Noise, y: np.ndarray, residuals: np.ndarray, poste
         fitted = fitted_part[i] * near_fitted * near_fitted
         density[i] = both = fitted + fixed_height * near_usual * near_usual
         fitted_part[i] = part = fitted / both
-        curvatures[i] = 1 + (4 / 3) * (part * own * near_fitted * per_spread + (1 - part) * usual * near_usual)
+        curvatures[i] = 1 + (4 / 3) * (part * own * near_fitted * per_log_scale + (1 - part) * usual * near_usual)
 
     # Bayes' rule.
     for i in range(m):
@@ -244,25 +290,27 @@ def e_step(noise: Noise, y: np.ndarray, residuals: np.ndarray, posterior: Poster
     Only rows that are much noisier than the rest lose weight for that, so a wrong model gives about least squares.
     """
     fill_probabilities(noise, y, residuals, posterior)
-    inlier, z, _, weights, curvatures, _, _, precision, _, shrinkages, _, _ = posterior
+    inlier, z, _, weights, curvatures, _, _, inverse_scale, _, shrinkages, _, _ = posterior
     for i in range(len(residuals)):
-        shrinkages[i] = shrinkage = 1 / (1 + noise.tail * z[i] * z[i])
-        weights[i] = inlier[i] * shrinkage * min((_FULL_WEIGHT * precision[i]) ** 2, 1.0)
+        shrinkages[i] = shrinkage = 1 / (1 + noise.inverse_df * z[i] * z[i])
+        weights[i] = inlier[i] * shrinkage * min((_FULL_WEIGHT * inverse_scale[i]) ** 2, 1.0)
     for i in range(len(residuals)):
         ramp = min(max(z[i] - _GATE, 0.0), 1.0)
         gate_rise = 6 * z[i] * (1 - ramp) / (ramp * (3 - 2 * ramp) + 1e-9)
-        rise = (1 + noise.tail) * shrinkages[i] * z[i] * z[i] - curvatures[i] + gate_rise  # of an outlier's log odds
+        rise = (
+            (1 + noise.inverse_df) * shrinkages[i] * z[i] * z[i] - curvatures[i] + gate_rise
+        )  # of an outlier's log odds
         curvatures[i] = weights[i] * (2 * shrinkages[i] - 1 - (1 - inlier[i]) * rise)
 
 
 @borrowing
-def sum_up(noise: Noise, y: np.ndarray, residuals: np.ndarray, counts: np.ndarray, posterior: Posterior) -> Sums:
+def sum_up(noise: Noise, y: np.ndarray, residuals: np.ndarray, counts: np.ndarray, posterior: Posterior) -> Statistics:
     inlier, z, _, weights, curvatures, v, u, _, log_term, shrinkage, deviation, fitted_part = posterior
-    tail = noise.tail
+    inverse_df = noise.inverse_df
     mass = u1 = u2 = u3 = u4 = q0 = q1 = q2 = tail_score = tail_information = 0.0
     for i in range(len(residuals)):
         copies = counts[i] * inlier[i] if y[i] != noise.point_mass else 0.0
-        q = (1 + tail) * z[i] * z[i] * shrinkage[i]
+        q = (1 + inverse_df) * z[i] * z[i] * shrinkage[i]
         mass += copies
         u1 += copies * u[i]
         u2 += copies * u[i] ** 2
@@ -270,11 +318,15 @@ def sum_up(noise: Noise, y: np.ndarray, residuals: np.ndarray, counts: np.ndarra
         u4 += copies * u[i] ** 4
         q0 += copies * q
         # Where the curve meets its bound, a row's scale no longer follows it. Such a row would push it for ever.
-        room = min(max(2 * (_MOST_CURVE - abs(u[i] * (noise.tilt + noise.bend * u[i]))), 0.0), 1.0)
+        room = min(max(2 * (_MOST_CURVE - abs(u[i] * (noise.linear + noise.quadratic * u[i]))), 0.0), 1.0)
         q1 += copies * (1 + room * (q - 1)) * u[i]
         q2 += copies * (1 + room * (q - 1)) * u[i] ** 2
         # The tail's score, less the part that the scale's score explains.
-        score = (log_term[i] * (1 / tail) - q) * (0.5 / tail) + (tail * tail / 8 - 0.25) - (q - 1) * (1 / (1 + tail))
+        score = (
+            (log_term[i] * (1 / inverse_df) - q) * (0.5 / inverse_df)
+            + (inverse_df * inverse_df / 8 - 0.25)
+            - (q - 1) * (1 / (1 + inverse_df))
+        )
         tail_score += copies * score
         tail_information += copies * score * score
     n_inliers = n_outliers = weight = curvature = v1 = abs_v = n_fitted = n_positive = d0 = d1 = d2 = 0.0
@@ -293,7 +345,7 @@ def sum_up(noise: Noise, y: np.ndarray, residuals: np.ndarray, counts: np.ndarra
         d0 += t_weight
         d1 += t_weight * deviation[i]
         d2 += t_weight * deviation[i] * deviation[i]
-    return Sums(
+    return Statistics(
         n_inliers, n_outliers, weight, curvature, v1, abs_v,
         mass, u1, u2, u3, u4, q0, q1, q2, tail_score, tail_information,
         n_fitted, n_positive, d0, d1, d2,
@@ -302,12 +354,12 @@ def sum_up(noise: Noise, y: np.ndarray, residuals: np.ndarray, counts: np.ndarra
 
 @borrowing
 def _bounded(step: float, value: float) -> float:
-    """The step of the tilt or the bend, cut to 0.4 so that it does not overshoot, and kept within (-3, 3)."""
+    """The step of a coefficient of the scale's curve, cut to 0.4 so that it does not overshoot, and kept within (-3, 3)."""
     return min(max(step, -0.4, -3.0 - value), 0.4, 3.0 - value)
 
 
 @kernel
-def m_step(noise: Noise, sums: Sums, p: int) -> Noise:
+def m_step(noise: Noise, sums: Statistics, p: int) -> Noise:
     """After a fit of p parameters. The inliers' part takes one step of Fisher scoring."""
     n_inliers = sums.n_inliers + 1e-9
     mass = sums.mass + 1e-9
@@ -317,38 +369,49 @@ def m_step(noise: Noise, sums: Sums, p: int) -> Noise:
     # The curve of the scale, by ridge regression of q on u and u**2. The variance that a floor adds is the same in
     # all rows, so it flattens the curve.
     added = max(1 - excess, 0.0) * (noise.floor / noise.scale) ** 2
-    tilt_prior = _TILT_PRIOR + mass * added
-    bend_prior = _BEND_PRIOR + mass * added
+    linear_prior = _LINEAR_PRIOR + mass * added
+    quadratic_prior = _QUADRATIC_PRIOR + mass * added
     mean1 = sums.u / mass
     mean2 = sums.u2 / mass
-    information = 2 / (1 + 3 * noise.tail)  # of log(scale), in one row
-    tilt_score = mass * (sums.qu / squares - mean1) - tilt_prior * noise.tilt
-    bend_score = mass * (sums.qu2 / squares - mean2) - bend_prior * noise.bend
-    a = information * (sums.u2 - mass * mean1 * mean1) + tilt_prior
+    information = 2 / (1 + 3 * noise.inverse_df)  # of log(scale), in one row
+    linear_score = mass * (sums.qu / squares - mean1) - linear_prior * noise.linear
+    quadratic_score = mass * (sums.qu2 / squares - mean2) - quadratic_prior * noise.quadratic
+    a = information * (sums.u2 - mass * mean1 * mean1) + linear_prior
     b = information * (sums.u3 - mass * mean1 * mean2)
-    c = information * (sums.u4 - mass * mean2 * mean2) + bend_prior
-    d_tilt = _bounded((c * tilt_score - b * bend_score) / (a * c - b * b), noise.tilt)
-    d_bend = _bounded((bend_score - b * d_tilt) / c, noise.bend)  # the best for the step that the tilt can take
+    c = information * (sums.u4 - mass * mean2 * mean2) + quadratic_prior
+    d_linear = _bounded((c * linear_score - b * quadratic_score) / (a * c - b * b), noise.linear)
+    d_quadratic = _bounded(
+        (quadratic_score - b * d_linear) / c, noise.quadratic
+    )  # the best for the step that the linear term can take
 
     # Gaussian residuals have a variance v below 1, at which the tail's score has the mean 3 (1 - v)**2 / 4.
     variance = max(1 - p / n_inliers, 0.0) * (1 - added)
     tail_score = sums.tail_score - _TAIL_PRIOR - 0.75 * mass * (1 - variance) ** 2
-    d_tail = tail_score / max(sums.tail_information, 1.5 * mass / (1 + 2.5 * noise.tail))
-    tail = min(max(noise.tail + d_tail, LIGHTEST), HEAVIEST)
-    move = rough_log(excess) / information - (tail - noise.tail) / (1 + noise.tail) - d_tilt * mean1 - d_bend * mean2
+    d_tail = tail_score / max(sums.tail_information, 1.5 * mass / (1 + 2.5 * noise.inverse_df))
+    inverse_df = min(max(noise.inverse_df + d_tail, LIGHTEST), HEAVIEST)
+    move = (
+        rough_log(excess) / information
+        - (inverse_df - noise.inverse_df) / (1 + noise.inverse_df)
+        - d_linear * mean1
+        - d_quadratic * mean2
+    )
     scale = max(noise.scale * rough_exp(min(max(move, -3.0), 1.0)), noise.floor)
 
     # The outliers' t, by weighted moments. One made-up outlier of the usual size keeps it broad.
-    shift = (noise.spread * sums.deviation + _USUAL_SIZE - noise.size) / (sums.t_weight + 1)
-    scatter = noise.spread**2 * sums.deviation2 - 2 * shift * noise.spread * sums.deviation + shift**2 * sums.t_weight
+    location_step = (noise.log_scale * sums.deviation + _USUAL_SIZE - noise.log_location) / (sums.t_weight + 1)
+    scatter = (
+        noise.log_scale**2 * sums.deviation2
+        - 2 * location_step * noise.log_scale * sums.deviation
+        + location_step**2 * sums.t_weight
+    )
     return Noise(
         scale=scale,
-        tail=tail,
-        tilt=noise.tilt + d_tilt,
-        bend=noise.bend + d_bend,
+        inverse_df=inverse_df,
+        linear=noise.linear + d_linear,
+        quadratic=noise.quadratic + d_quadratic,
         share=min((sums.n_outliers + 0.5) / (n_inliers + sums.n_outliers + 1), 0.5),
-        size=max(noise.size + shift - rough_log(scale / noise.scale), 1.0),
-        spread=np.sqrt(max((scatter + 1) / (sums.n_fitted + 1), 0.01)),
+        log_location=max(noise.log_location + location_step - rough_log(scale / noise.scale), 1.0),
+        log_scale=np.sqrt(max((scatter + 1) / (sums.n_fitted + 1), 0.01)),
         positive=(sums.n_positive + 1) / (sums.n_fitted + 2),
         centre=noise.centre + unit_width(noise) * sums.v / n_inliers,
         width=unit_width(noise) * sums.abs_v / n_inliers,
@@ -361,7 +424,9 @@ def m_step(noise: Noise, sums: Sums, p: int) -> Noise:
 @borrowing
 def log_prior(noise: Noise) -> float:
     """It favours Gaussian noise of one size, which a few rows should not overrule."""
-    return -_TAIL_PRIOR * noise.tail - (_TILT_PRIOR * noise.tilt**2 + _BEND_PRIOR * noise.bend**2) / 2
+    return (
+        -_TAIL_PRIOR * noise.inverse_df - (_LINEAR_PRIOR * noise.linear**2 + _QUADRATIC_PRIOR * noise.quadratic**2) / 2
+    )
 
 
 @borrowing
@@ -382,7 +447,7 @@ def tally(
 
 @kernel
 def error_model(noise: Noise, sums: Tally, p: int) -> ErrorModel:
-    """The noise is the inliers' root mean square. A new response's t adds the fitted tail to the estimate's."""
+    """The inliers' root mean square, with the gross rows as 0. A new response's t adds two inverse dfs."""
     freedom = sums.n_inliers - p
     deviation = noise.scale * np.sqrt(sums.squares / max(freedom, 0.5))
-    return ErrorModel(deviation, sums.n_inliers, freedom, 1 / (noise.tail + 1 / freedom), 0.0, 0.0)
+    return ErrorModel(deviation, sums.n_inliers, freedom, 1 / (noise.inverse_df + 1 / freedom), 0.0, 0.0)

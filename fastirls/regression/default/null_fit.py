@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..._runtime.jit import helper
-from ...kernels._linalg import copy, dot, factorise, project, substitute
+from ...kernels._linalg import dot, factorise, project, substitute
 from .._sample.table import Models, Table
 from .capture import FEW_ROWS, is_isolated
 from .em import MixtureFit, run_rough_em, with_counts
@@ -12,20 +12,20 @@ from .noise import HEAVIEST
 
 
 @helper
-def _could_matter(table: Table, admitted: np.ndarray, fit: MixtureFit) -> bool:
+def _could_matter(table: Table, remaining: np.ndarray, fit: MixtureFit) -> bool:
     """Whether the rejected rows are doubtful, or would move a fit that took them for a heavy tail."""
     p, m = table.Z.shape
     scores = np.empty(m)
     overlap = 0.0
     for i in range(m):
-        rejected = table.counts[i] - admitted[i] * fit.inlier[i]
+        rejected = table.counts[i] - remaining[i] * fit.inlier[i]
         z = fit.z[i] if fit.residuals[i] > 0 else -fit.z[i]
         scores[i] = rejected * (1 + HEAVIEST) * z / (1 + HEAVIEST * z * z)  # the psi of the heaviest t
         overlap += 4 * rejected * fit.inlier[i]
     gradient = np.empty(p)
     project(table.Z, scores, gradient)
     is_influential = dot(gradient, gradient) > LEAST_INFLUENCE**2 * table.total
-    return is_influential or is_doubtful(table.total, dot(admitted, fit.inlier), overlap)
+    return is_influential or is_doubtful(table.total, dot(remaining, fit.inlier), overlap)
 
 
 @helper
@@ -72,17 +72,17 @@ def _lacks_fit(table: Table, fit: MixtureFit) -> bool:
 
 
 @helper
-def compare_with_null(table: Table, admitted: np.ndarray, fit: MixtureFit, models: Models) -> MixtureFit:
-    """The mixture if the evidence is for it, and otherwise the null fit. `admitted` are the mixture's counts.
+def compare_with_null(table: Table, remaining: np.ndarray, fit: MixtureFit, models: Models) -> MixtureFit:
+    """The mixture if the evidence is for it, and otherwise the null fit. `remaining` are the mixture's counts.
 
     A mixture that loses may become the rival, `models.other`. `models.shift` gets sqrt(P) * (null fit - mixture), where
     P is Vuong's p-value. The covariance gains its outer product (Buckland, Burnham and Augustin, 1997).
     """
-    if not _could_matter(table, admitted, fit):
+    if not _could_matter(table, remaining, fit):
         return fit
     p, m = table.Z.shape
     tol = 0.01  # standard errors
-    fit = run_rough_em(with_counts(table, admitted), fit.model, fit.noise, 0.0, tol)
+    fit = run_rough_em(with_counts(table, remaining), fit.model, fit.noise, 0.0, tol)
     null = run_rough_em(table, fit.model, null_noise(fit.noise, table.total), 0.0, tol)
     if not (fit.noise.scale > table.rounding and null.noise.scale > table.rounding):
         return fit
@@ -96,6 +96,6 @@ def compare_with_null(table: Table, admitted: np.ndarray, fit: MixtureFit, model
     is_excused = table.total <= FEW_ROWS * p and is_tie(sums) and not is_isolated(table, disputed)
     if evidence.mixture_stands and not (is_excused and _lacks_fit(table, fit)):
         return fit
-    if evidence.is_rival:
-        copy(fit.model, models.other)
+    for j in range(p):
+        models.other[j] = fit.model[j] if evidence.is_rival else np.nan
     return null

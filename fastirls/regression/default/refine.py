@@ -25,7 +25,7 @@ from .noise import (
     N_FITTED,
     Noise,
     Posterior,
-    Sums,
+    Statistics,
     Tally,
     e_step,
     fill_probabilities,
@@ -49,7 +49,7 @@ def _evaluate_mixture(
     scores: np.ndarray,
     totals: np.ndarray,
 ) -> None:
-    """The E-step for a tile of rows, as a pass calls it. The constants are a noise, and the totals are its `Sums`."""
+    """The E-step for a tile of rows, as a pass calls it. `constants` hold a `Noise`, and `totals` `Statistics`."""
     noise = read_noise(constants)
     posterior = new_posterior(len(residuals))
     e_step(noise, y, residuals, posterior)
@@ -82,12 +82,12 @@ class MixtureObjective(Objective):
         return read_noise(np.concatenate([[fit.scale], fit.shape, self._given]))
 
     def term(self, nuisance: np.ndarray) -> RowTerm:
-        return _MixtureTerm(UNIT, (*nuisance, *self._given), len(Sums._fields))
+        return _MixtureTerm(UNIT, (*nuisance, *self._given), len(Statistics._fields))
 
     def renewed(self, solve: WeightedSolve, model: np.ndarray, nuisance: np.ndarray) -> np.ndarray:
         self._n_steps += 1
         noise = read_noise(np.append(nuisance, self._given))
-        return np.array(m_step(noise, Sums(*solve.totals.tolist()), solve.problem.n_params)[:N_FITTED])
+        return np.array(m_step(noise, Statistics(*solve.totals.tolist()), solve.problem.n_params)[:N_FITTED])
 
     def drift(self, nuisance: np.ndarray, renewed: np.ndarray) -> np.ndarray:
         return np.asarray(np.where(self._importance > 0, super().drift(nuisance, renewed) * self._importance, 0.0))
@@ -97,7 +97,7 @@ class MixtureObjective(Objective):
         return min(tol, max(tol / 25, 1e-6)) if 3 < self._n_steps <= 100 else tol
 
     def stretch(self, solve: WeightedSolve, step: Step) -> float:
-        sums = Sums(*solve.totals)
+        sums = Statistics(*solve.totals)
         return newton_stretch(sums.weight, sums.curvature)
 
     def losses(self, fit: Fit, y: np.ndarray, residuals: np.ndarray) -> np.ndarray:
@@ -131,7 +131,7 @@ def maximise(problem: Problem, start: Start, far: np.ndarray | None, tol: float,
 
 
 def compare_with_null(problem: Problem, mixture: Fit, start: Start, tol: float) -> Descent:
-    """As in `null_fit.py`. It leaves the winner's noise, the rival and the shift in `start`."""
+    """The test of `null_fit.py`, without its rule for small tables. The winner's noise and the rest go in `start`."""
     noise = MixtureObjective(start.noise, problem.total).noise_of(mixture)
     initial = null_noise(noise, problem.total)
     null = yield from run_em(problem, mixture.model, initial, tol)
@@ -147,6 +147,7 @@ def compare_with_null(problem: Problem, mixture: Fit, start: Start, tol: float) 
     if evidence.mixture_stands:
         return mixture
     start.noise = final
+    start.left_out = None
     start.other = mixture.model if evidence.is_rival else None
     return null
 

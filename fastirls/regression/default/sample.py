@@ -52,20 +52,23 @@ def _fit_table(
     find_rival(table, finalists, fit, rival)
     fit = reject_outer_rows(table, fit, n_least, rows.left_out)
 
-    admitted = np.empty(m)
+    remaining = np.empty(m)
     for i in range(m):
-        admitted[i] = table.counts[i] * (1 - rows.left_out[i])
+        remaining[i] = table.counts[i] * (1 - rows.left_out[i])
     if settings.tests_null:
-        fit = compare_with_null(table, admitted, fit, models)
+        fit = compare_with_null(table, remaining, fit, models)
     for i in range(m if is_null(fit.noise) else 0):
-        admitted[i] = table.counts[i]
+        remaining[i] = table.counts[i]
         rows.left_out[i] = 0.0
-    return run_em(with_counts(table, admitted), fit.model, fit.noise, 0.0, settings.tol, settings.max_iter, path)
+    return run_em(with_counts(table, remaining), fit.model, fit.noise, 0.0, settings.tol, settings.max_iter, path)
 
 
 @kernel
 def mixture_flags(noise: Noise, has_rival: bool, n_kept: float, total: float, contamination: float) -> int:
-    """A share of outliers may exceed a stated contamination by two standard errors of a count."""
+    """Two models with half of the rows each are ambiguous, and no breakdown.
+
+    The outliers may exceed a stated contamination by two standard errors of a count.
+    """
     share = 1 - n_kept / total
     if not has_rival and share >= 0.5:
         return Flag.NO_MAJORITY.value
@@ -77,11 +80,11 @@ def mixture_flags(noise: Noise, has_rival: bool, n_kept: float, total: float, co
 def _describe(table: Table, fit: MixtureFit, settings: Settings, has_rival: bool, rows: RowFit, facts: Record) -> None:
     """Its errors are those of an M-estimate whose psi is the residual times its weight, with the noise's model held."""
     for i in range(len(table.y)):
-        is_admitted = 1 - rows.left_out[i]
+        remains = 1 - rows.left_out[i]
         rows.residuals[i] = fit.residuals[i]
-        rows.trust[i] = fit.inlier[i] * is_admitted
-        rows.weights[i] = fit.weights[i] * is_admitted
-        rows.curvatures[i] = fit.curvatures[i] * is_admitted
+        rows.trust[i] = fit.inlier[i] * remains
+        rows.weights[i] = fit.weights[i] * remains
+        rows.curvatures[i] = fit.curvatures[i] * remains
         rows.scores[i] = rows.weights[i] * fit.residuals[i]
     sums = tally(fit.noise.scale, rows.trust, fit.z, fit.residuals, table.counts, rows.outliers)
     record_errors(facts, error_model(fit.noise, sums, len(table.Z)))

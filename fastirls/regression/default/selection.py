@@ -1,4 +1,9 @@
-"""The choice among starts. EM runs from each, and the best score among the fits that keep a majority wins.
+"""The choice among starts. EM runs from each, and `select` applies these rules in turn.
+
+1. A majority that lies exactly on a model wins.
+2. Of the fits from the finalists that keep a majority, the best score wins. Failing those, the first from Huber's fit
+   that does; and failing that, the fit that keeps most.
+3. The fit that keeps the smallest majority replaces the winner, if it shows that outliers have captured that.
 
 `finalists` are the search's minima of the trimmed sum of squares, best first. Each is a model and then its cutoff,
 the largest residual of the nearer half of the rows. `n_least` is the number of rows that makes a majority.
@@ -105,7 +110,10 @@ def propose_start(k: int, table: Table, finalists: np.ndarray, has_majority: boo
 
 @helper
 def score(fit: MixtureFit, table: Table, n_kept: float) -> float:
-    """The log posterior, less a small-sample term for each rejected row, since a few rows may fit closely by chance."""
+    """The log posterior, less a small-sample term for each rejected row, since a few rows may fit closely by chance.
+
+    The term vanishes fast as rows are kept: it is a nat with p + 3 degrees of freedom, and 1/8 with twice as many.
+    """
     p = len(table.Z)
     small_sample_term = ((p + 3) / max(n_kept - p, 1)) ** 3
     return (
@@ -179,7 +187,8 @@ def select(table: Table, finalists: np.ndarray, given: Noise, n_least: float, ri
             if not is_finalist and n_kept < without_cluster_kept:
                 without_cluster = fit
                 without_cluster_kept = n_kept
-            # Only a small table needs the second try after a majority, and only if it might readmit a row.
+            # Only a small table needs the second try after a majority, and only if an outlier lies near enough
+            # for the wide start to readmit it.
             if table.total > FEW_ROWS * p or not _has_near_outliers(fit, 20 + 10 * small_sample_factor):
                 break
 
@@ -187,6 +196,7 @@ def select(table: Table, finalists: np.ndarray, given: Noise, n_least: float, ri
         best = strictest
     if table.total > 10 * p and without_cluster_kept < table.total and is_captured(table, best, without_cluster):
         best = without_cluster
+    # To be a rival, a minority must gain a quarter of a nat for each row, and more than its parameters explain.
     if minority_score > best_score + table.total / 4 + 5 * p:
         copy(minority.model, rival)
     return best

@@ -60,7 +60,9 @@ def read_start(sample: WhitenedSample) -> Start:
     if rows.left_out.any() and sample.is_whole:
         start.left_out = np.zeros_like(problem.y, bool)
         start.left_out[sample.rows[rows.left_out > 0]] = True
-    elif rows.left_out.any():  # the same rule, for all rows
+    elif (
+        rows.left_out.any()
+    ):  # the same rule for all rows, of which there are enough to neglect a prediction's own error
         is_outer = problem.rows.row_norms(core_frame(problem)) > 1
         start.left_out = is_outer & (np.abs(problem.residuals(start.model)) > PREDICTED * noise.scale)
     return start

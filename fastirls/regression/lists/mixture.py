@@ -26,7 +26,7 @@ class Component(NamedTuple):
 
 def least_scale(problem: Problem, model: np.ndarray) -> float:
     """The scale of an exact fit, whose residuals are rounding."""
-    return 16 * problem.zero(model)
+    return 16 * problem.rounding_level(model)
 
 
 class RegressionMixture:

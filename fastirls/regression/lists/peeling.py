@@ -145,7 +145,7 @@ class _Search:
         p = len(self._Z)
         if p == 0 or m < n_least:
             return np.zeros((int(p == 0), sample.size))
-        zero = 16 * ROUNDING * (4 + min(abs(middle), sample.sample.response_size) / unit)
+        rounding_level = 16 * ROUNDING * (4 + min(abs(middle), sample.sample.response_size) / unit)
 
         most = max(0.6 * m, n_least)
         sizes = np.geomspace(most, n_least, 1 + min(round(np.log2(most / n_least)), 3))
@@ -160,7 +160,7 @@ class _Search:
         Z = np.ascontiguousarray(self._Z[:, rows])
         seed = int(self._rng.integers(2**62))
         work = n_starts, math.ceil(n_draws / n_starts), n_scored
-        table = Table(Z, y[rows], np.ones(m), self._distances[rows], float(m), has_intercept, float(zero))
+        table = Table(Z, y[rows], np.ones(m), self._distances[rows], float(m), has_intercept, float(rounding_level))
         least_quantiles(table, sizes, *work, seed, found)
         found = np.vstack([found, self._majority(table, seed)])
         models = np.zeros((len(found), sample.size))

@@ -139,4 +139,6 @@ class _ConjugateGradients(Reweighting):
 
     def _is_within(self, noise: float, model: np.ndarray, length: float) -> bool:
         """Whether the minimum is nearer than the standard errors that this noise would cause."""
-        return bool(length <= (noise / self._optimism + self.problem.zero(model)) * self.problem.n_params**0.5)
+        return bool(
+            length <= (noise / self._optimism + self.problem.rounding_level(model)) * self.problem.n_params**0.5
+        )

@@ -122,11 +122,11 @@ class Reweighting:
     def steps(self, model: np.ndarray) -> Steps[Iterate]:
         corner = self._first_corner(model)
         for n_steps in itertools.count():
-            zero = self.problem.zero(model)
-            least = max(self.floor, zero)
+            rounding = self.problem.rounding_level(model)
+            least = max(self.floor, rounding)
             loss = PowerLoss(self.p, max(corner, least))
             step = self._step(model, loss)
-            tolerance = max(self.tol * self.problem.typical(self.solve.residuals), zero)
+            tolerance = max(self.tol * self.problem.typical(self.solve.residuals), rounding)
             is_last_stage = self.p > 2 or loss.corner <= max(least, tolerance)
             if is_last_stage and self._has_converged(model, step, loss, tolerance):
                 yield Iterate(model + step.change, step.factor), True
@@ -204,7 +204,9 @@ class Reweighting:
         residuals = self.solve.residuals
         problem = self.problem
         limits = np.maximum(np.abs(residuals), loss.corner) * (1 + max(self.tol * problem.rows.n, 1e-4))
-        return self._is_sharp(loss) and bool((np.abs(residuals - line.along) > limits + problem.zero(model)).any())
+        return self._is_sharp(loss) and bool(
+            (np.abs(residuals - line.along) > limits + problem.rounding_level(model)).any()
+        )
 
     def _is_sharp(self, loss: PowerLoss) -> bool:
         """Whether few rows lie in the corner, as with noisy data late in the run."""

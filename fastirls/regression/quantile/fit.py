@@ -133,8 +133,8 @@ class Quantile(Method):
 
     def judge(self, data: Data, start: Start, fit: Fit) -> tuple[Fit, np.ndarray]:
         problem = data.near
-        rounding = problem.zero(fit.model)
-        centred = fit.residuals - _signed_quantile(problem, fit.residuals, problem.counts, 0.5)
+        rounding = problem.rounding_level(fit.model)
+        centred = fit.residuals - _signed_quantile(fit.residuals, problem.counts, 0.5)
         if problem.effects is None:
             scale = median_magnitude(centred, problem.counts, problem.total) / NORMAL_MAD
         else:  # the fit runs through a row of each level, but no effect changes a difference
@@ -151,7 +151,7 @@ class Quantile(Method):
         scaling = problem.study.scaling
         y = problem.y if scaling is None else scaling.y
         counts = problem.counts if scaling is None else problem.counted(scaling.roots)
-        centre = _signed_quantile(problem, y, counts, self._quantile) if problem.has_constant else 0.0
+        centre = _signed_quantile(y, counts, self._quantile) if problem.has_constant else 0.0
         whole = check_loss(optional(y), centre, optional(counts), self._quantile)
         left = check_loss(optional(fit.residuals), 0.0, optional(problem.counts), self._quantile)
         return 1 - left / whole if whole > 0 else np.nan
@@ -160,7 +160,7 @@ class Quantile(Method):
         problem = without_constant_levels(data.near)
         counts = optional(problem.counts)
         # With absorbed effects the fit ends near a vertex, and not on it.
-        rounding = 16 * problem.zero(fit.model) + 1e-7 * fit.scale * (problem.effects is not None)
+        rounding = 16 * problem.rounding_level(fit.model) + 1e-7 * fit.scale * (problem.effects is not None)
         sizes = np.empty(problem.rows.n)
         bandwidth = find_bandwidth(fit.residuals, counts, problem.n_params, self._quantile, self._z, rounding, sizes)
         equations = Equations(
@@ -215,28 +215,11 @@ def _equalise(problem: Problem, design: Factor, sizes: np.ndarray) -> np.ndarray
     return local
 
 
-def _signed_quantile(problem: Problem, values: np.ndarray, counts: np.ndarray | None, quantile: float) -> float:
-    """The lower quantile. The sample brackets it, so that only the rows inside are searched, unless that misses."""
-    rank = quantile * (len(values) if counts is None else float(counts.sum()))
-    if not problem.sample.is_whole:
-        probes = values[problem.sample.indices]
-        margin = 2 / len(probes) ** 0.5  # four standard errors or more
-        low, high = np.quantile(probes, np.clip([quantile - margin, quantile + margin], 0, 1), method="lower")
-        is_below = values < low
-        inside = np.flatnonzero(~is_below & (values <= high))
-        rest = rank - float(np.count_nonzero(is_below) if counts is None else counts @ is_below)
-        if 0 < rest <= (len(inside) if counts is None else counts[inside].sum()):
-            values = values[inside]
-            counts = None if counts is None else counts[inside]
-            rank = rest
-    return _value_at(values, counts, rank)
-
-
-def _value_at(values: np.ndarray, counts: np.ndarray | None, rank: float) -> float:
-    """The least value that `rank` rows do not exceed, as a magnitude among the values of its sign."""
+def _signed_quantile(values: np.ndarray, counts: np.ndarray | None, quantile: float) -> float:
+    """The lower quantile, as a magnitude among the values of its sign."""
     is_negative = values < 0
     total, n_negative = (len(values), is_negative.sum()) if counts is None else (counts.sum(), counts @ is_negative)
-    excess = float(rank - n_negative)
+    excess = float(quantile * total - n_negative)
     if excess > 0:
         return magnitude_at(np.where(is_negative, np.inf, values), counts, excess)
     return -magnitude_at(np.where(is_negative, values, np.inf), counts, 1e-9 * total - excess)

@@ -69,7 +69,7 @@ def _pin_levels(problem: Problem, effects: Effects, model: np.ndarray, unit: flo
     order, ends = effects.sorted_rows(problem.counts)
     residuals = problem.residuals(model)[order]
     starts = np.append(0, ends[:-1])
-    shifts = np.where(residuals <= _PINNED * unit + 4 * problem.zero(model), residuals, -np.inf)
+    shifts = np.where(residuals <= _PINNED * unit + 4 * problem.rounding_level(model), residuals, -np.inf)
     shifts /= effects.take(order).loaded(np.ones(len(order)))
     levels = np.flatnonzero(ends > starts)
     nearest = np.maximum.reduceat(shifts, starts[levels])
@@ -82,7 +82,7 @@ def _pin_levels(problem: Problem, effects: Effects, model: np.ndarray, unit: flo
 def typical_size(problem: Problem, model: np.ndarray) -> float:
     """Of the residuals; or of y, where most residuals are only rounding."""
     size = middle_value(np.abs(problem.on_sample().residuals(model)))
-    return size if 16 * problem.zero(model) < size < np.inf else location_and_spread(problem.sample.y)[1]
+    return size if 16 * problem.rounding_level(model) < size < np.inf else location_and_spread(problem.sample.y)[1]
 
 
 def present_part(problem: Problem, values: np.ndarray) -> np.ndarray:
@@ -158,8 +158,8 @@ def to_vertex(
     columns = design.columns
     root = design.root
     model = model.copy()
-    zero = _PINNED * unit + 4 * problem.zero(model)
-    pinned = (residuals >= -zero) & (residuals <= zero)
+    rounding = _PINNED * unit + 4 * problem.rounding_level(model)
+    pinned = (residuals >= -rounding) & (residuals <= rounding)
     if problem.counts is not None:
         pinned &= problem.counts > 0
 

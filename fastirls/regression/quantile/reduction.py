@@ -39,10 +39,10 @@ def solve_by_reduction(screened: Screened, quantile: float, design: Factor, star
     moved = solve.weights
     present = np.ones(len(moved), bool) if problem.counts is None else problem.counts > 0
     near = np.zeros(len(moved), bool)
-    zero = problem.zero(pilot)
+    rounding = problem.rounding_level(pilot)
     while True:
-        band = max(magnitude_at(present_part(problem, residuals), None, n_near), 16 * zero)
-        near |= (residuals >= -band) & (residuals <= band) & present
+        cutoff = max(magnitude_at(present_part(problem, residuals), None, n_near), 16 * rounding)
+        near |= (residuals >= -cutoff) & (residuals <= cutoff) & present
         if (n_rows := np.count_nonzero(near)) > _MOST_SHARE * n:
             return (yield from minimise(problem, pilot, quantile))
         held = present & ~near
@@ -51,7 +51,7 @@ def solve_by_reduction(screened: Screened, quantile: float, design: Factor, star
         reduced = _reduced(problem, pilot, residuals, gradient, quantile, near, below, above)
         change = yield from minimise(reduced, np.zeros(len(pilot)), quantile, pilot)
         problem.residuals(pilot + change, moved)
-        wrong = (below & (moved > zero)) | (above & (moved < -zero))
+        wrong = (below & (moved > rounding)) | (above & (moved < -rounding))
         n_wrong = np.count_nonzero(wrong)
         if not n_wrong and (reduced.residuals(change) / reduced.y > 1e-6)[n_rows:].all():
             return to_vertex(problem, design, pilot + change, moved, quantile, 0.0)
@@ -79,7 +79,7 @@ def _on_sample(screened: Screened, quantile: float) -> np.ndarray:
 
 
 def _approach(solve: WeightedSolve, design: Factor, model: np.ndarray, quantile: float, share: float) -> Descent:
-    """Newton's steps on all rows, until they are small next to the band that holds this share of them.
+    """Newton's steps on all rows, until they are small next to the cutoff that holds this share of them.
 
     The curvature is the density of the rows at the fit, which the first step takes to be the same in all. Only the
     time depends on how well this goes.
@@ -94,7 +94,7 @@ def _approach(solve: WeightedSolve, design: Factor, model: np.ndarray, quantile:
         gradient, gram = solve.sweep(model, RowTerm(CHECK, (width, quantile)), with_gram=n_steps == 1)
         if n_steps == 0:
             width = magnitude_at(solve.residuals, problem.counts, n_dense)
-            if not 16 * problem.zero(model) < width < 1e300:
+            if not 16 * problem.rounding_level(model) < width < 1e300:
                 break
         if n_steps == 1:
             factor = factor_gram(problem, gram) or factor_weighted(problem, solve.weights)
@@ -150,7 +150,8 @@ def _reduced(
         X=rows.take(probes),
         y=responses[probes],
         cell_sizes=problem.sample.cell_sizes * problem.frame.factor,
-        response_size=problem.zero(pilot) / ROUNDING,  # the residuals keep the rounding of what they came from
+        response_size=problem.rounding_level(pilot)
+        / ROUNDING,  # the residuals keep the rounding of what they came from
     )
     return replace(
         problem,

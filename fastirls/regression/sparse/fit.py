@@ -174,14 +174,14 @@ class _Selection:
         reference = self.reference
         residuals = reference.residuals(fit.model)
         quantile = magnitude_at(residuals, reference.counts, reference.with_support(fit.model).majority)
-        loss = np.log(max(quantile, 16 * reference.zero(fit.model)))
+        loss = np.log(max(quantile, 16 * reference.rounding_level(fit.model)))
         return float(self.problem.total * loss + self._column_penalty * np.count_nonzero(fit.model[1:]) / 2)
 
     def description_length(self, fit: Fit) -> float:
         """The extended BIC of all rows, in nats. It includes saying which are outliers, and how large."""
         problem = self.problem
         share = float(problem.counted(fit.weights).sum()) / problem.total
-        scale = max(fit.scale, problem.zero(fit.model))
+        scale = max(fit.scale, problem.rounding_level(fit.model))
         sizes = np.fmin(np.abs(fit.residuals) / scale, 1e100)
         losses = np.where(fit.weights > 0, sizes**2 / 2, np.log(sizes) + _OUTLIER_NATS)
         per_row = np.log(scale) + entr(share) + entr(max(1 - share, 0))

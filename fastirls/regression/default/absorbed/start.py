@@ -100,7 +100,7 @@ def paired_start(problem: Problem, effects: Effects, rng: np.random.Generator) -
         if within is not None and scale > 0:
             model[width:] += _huber_effects(usable, model, scale)
         residuals = _centre_levels(usable, effects, levels, model, scale)
-        kept = np.abs(residuals) <= Bisquare().c * scale + 16 * problem.zero(model)
+        kept = np.abs(residuals) <= Bisquare().c * scale + 16 * problem.rounding_level(model)
         is_settled = n_rounds > 0 and problem.counted(trusted * ~kept).sum() <= _FEW_MORE * problem.total
         if within is None or is_settled:
             break
@@ -178,7 +178,7 @@ def _fit_pairs(
     paired = screened.problem
     model, scale = _polished(screened, fit_to_sample(screened, rng, Settings()).model, 0.5)
     for rival in _minority_fits(screened, least_share, centrality, rng) if scale > 0 and least_share < 0.5 else ():
-        noise = gaussian_core(paired.residuals(rival), paired.zero(rival), least_share)
+        noise = gaussian_core(paired.residuals(rival), paired.rounding_level(rival), least_share)
         if noise.scale < _TIGHTER * scale and noise.background < _MOST_BACKGROUND:
             model, scale = _polished(screened, rival, least_share)
     return paired.coordinates.to_params(model)[paired.coordinates.fit_intercept :], scale
@@ -215,12 +215,12 @@ def _minority_fits(
 def _polished(screened: Screened, model: np.ndarray, share: float) -> tuple[np.ndarray, float]:
     """The bisquare fit to all pairs from this model, and its scale."""
     paired = screened.problem
-    if (scale := gaussian_core(paired.residuals(model), paired.zero(model), share).scale) == 0:
+    if (scale := gaussian_core(paired.residuals(model), paired.rounding_level(model), share).scale) == 0:
         return model, 0.0
     solve = WeightedSolve(paired)
     loss = ScaledLoss.held(Bisquare()._term, scale)
     model = settle(descend_by_levels(solve, loss, model, 0.01, screened.far))
-    return model, gaussian_core(paired.residuals(model), paired.zero(model), share).scale
+    return model, gaussian_core(paired.residuals(model), paired.rounding_level(model), share).scale
 
 
 def _huber_effects(problem: Problem, model: np.ndarray, scale: float) -> np.ndarray:
@@ -239,7 +239,7 @@ def _centre_levels(
     shifts = np.zeros(effects.size)
     loadings = np.ones(len(order)) if effects.loadings is None else effects.loadings[order]
     counts = loadings if problem.counts is None else loadings * problem.counts[order]
-    reach = (Bisquare().c * scale + 16 * problem.zero(model)) / loadings
+    reach = (Bisquare().c * scale + 16 * problem.rounding_level(model)) / loadings
     shifts[: effects.n_main] = level_modes(residuals[order] / loadings, counts, reach, ends)
     model[len(problem.free) :] += shifts
     return effects.add_product(-shifts, residuals)

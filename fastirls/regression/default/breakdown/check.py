@@ -23,7 +23,7 @@ def audit(screened: Screened, residuals: np.ndarray, rng: np.random.Generator, i
     y = np.array(problem.sample.y)
     start = fit_to_sample(screened, rng, Settings(effort=0.0))
     reference = problem.on_sample().residuals(start.model)
-    rounding = 256 * problem.zero(start.model) + 1e-9 * location_and_spread(y)[1]
+    rounding = 256 * problem.rounding_level(start.model) + 1e-9 * location_and_spread(y)[1]
     is_flat = start.scale == 0 and majority_tie(problem) is not None
     sampled = np.array(residuals[problem.sample.indices])
     return compare(y, np.ones(len(y)), sampled, reference, start.noise, rounding, is_flat, is_central)

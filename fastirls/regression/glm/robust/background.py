@@ -13,7 +13,7 @@ from scipy.special import chdtri, entr, logit
 from ..._model.problem import Problem
 from ..rows import linear_predictors
 from ..terms.densities import N_BINS
-from .mixture import MixtureFit, MixtureLoss, MixtureSpec, fit_mixture
+from .mixture import GLMMixture, MixtureLoss, MixtureSpec, fit_mixture
 from .starts import first_log_alpha, linked_start, present_rows
 
 ORDINARY = 2.0  # a half deviance, which is a deviance residual of 2
@@ -23,9 +23,9 @@ _LEAST_OVERLAP = 4.0  # of the labels, for each parameter; with less, a mixture 
 _TAIL_EXCESS = 5.0  # a background in a tail must hold this many times the rows that the inliers' tail would
 
 
-class Comparison(NamedTuple):
-    plain: MixtureFit
-    mixed: MixtureFit
+class FitPair(NamedTuple):
+    plain: GLMMixture
+    mixed: GLMMixture
     penalty: float  # that the mixture's gain in log-likelihood must exceed
 
     @property
@@ -33,7 +33,7 @@ class Comparison(NamedTuple):
         return self.plain.loss - self.mixed.loss
 
     @property
-    def best(self) -> MixtureFit:
+    def best(self) -> GLMMixture:
         return self.mixed if self.gain > self.penalty else self.plain
 
     @property
@@ -42,7 +42,7 @@ class Comparison(NamedTuple):
         return min(self.plain.loss, self.mixed.loss + self.penalty)
 
 
-def compare(problem: Problem, spec: MixtureSpec, trimmed: np.ndarray | None) -> Comparison:
+def compare(problem: Problem, spec: MixtureSpec, trimmed: np.ndarray | None) -> FitPair:
     """Fit the plain model and the mixture. The penalty is the BIC's; if rows are said to be corrupt, a test's at 1%."""
     tol = 0.1
     start = linked_start(problem, spec)
@@ -66,16 +66,16 @@ def compare(problem: Problem, spec: MixtureSpec, trimmed: np.ndarray | None) -> 
 
     is_used = problem.total * mixed.shares > 2  # a lone wild row needs no background to be rejected
     if not is_used.any():
-        return Comparison(plain, plain, np.inf)
+        return FitPair(plain, plain, np.inf)
     mixed = mixed.refitted(problem, is_used)
     if spec.has_labels and not label_overlap(problem, mixed) > _LEAST_OVERLAP * problem.n_params:
-        return Comparison(plain, plain, np.inf)
+        return FitPair(plain, plain, np.inf)
     copies = n_copies(problem, mixed, mixed.posterior(problem).outlying)
     critical = chdtri(len(mixed.bins), 0.01) if spec.is_stated else len(mixed.bins) * np.log(problem.total / copies)
-    return Comparison(plain, mixed, copies * critical / 2)
+    return FitPair(plain, mixed, copies * critical / 2)
 
 
-def with_entropy(problem: Problem, comparison: Comparison) -> Comparison:
+def with_entropy(problem: Problem, comparison: FitPair) -> FitPair:
     """Unless rows are said to be corrupt, add the entropy to the penalty, and refuse a background of ordinary rows.
 
     One that takes a heavy tail has only mended the shape of the noise. A y at an end of its range is in no tail.
@@ -91,7 +91,7 @@ def with_entropy(problem: Problem, comparison: Comparison) -> Comparison:
     if not (len(mixed.bins) and problem.counted(outlying) @ np.where(halves >= limits, 1, -1) > 0):
         return comparison._replace(penalty=np.inf)
     penalty = comparison.penalty * len(mixed.bins) / len(comparison.mixed.bins)
-    return Comparison(comparison.plain, mixed, penalty + problem.counted(entr(outlying) + entr(1 - outlying)).sum())
+    return FitPair(comparison.plain, mixed, penalty + problem.counted(entr(outlying) + entr(1 - outlying)).sum())
 
 
 def end_of_tail(problem: Problem, spec: MixtureSpec, halves: np.ndarray, excess: float) -> float:
@@ -116,7 +116,7 @@ def end_of_tail(problem: Problem, spec: MixtureSpec, halves: np.ndarray, excess:
     return float(ends[in_octave(ends) > excess * expected].min(initial=np.inf))
 
 
-def _without_idle_bins(problem: Problem, mixed: MixtureFit) -> MixtureFit:
+def _without_idle_bins(problem: Problem, mixed: GLMMixture) -> GLMMixture:
     """Drop the bins that gain less than their own entropy. Gross outliers in other bins would otherwise carry them.
 
     A row whose probability of being an outlier is p gains -log(1 - p) - p. Less its entropy, that is p (logit(p) - 1).
@@ -131,7 +131,7 @@ def _without_idle_bins(problem: Problem, mixed: MixtureFit) -> MixtureFit:
     return mixed
 
 
-def n_copies(problem: Problem, fit: MixtureFit, outlying: np.ndarray) -> float:
+def n_copies(problem: Problem, fit: GLMMixture, outlying: np.ndarray) -> float:
     """How often a row is repeated, among the outliers or the inliers, whichever is less. Copies are no evidence."""
     present = present_rows(problem)
     rows = (linear_predictors(problem, fit.model) + 1j * problem.y)[present]
@@ -139,7 +139,7 @@ def n_copies(problem: Problem, fit: MixtureFit, outlying: np.ndarray) -> float:
     return float(min(np.average(sizes[codes], weights=each[present] + 1e-12) for each in (outlying, 1 - outlying)))
 
 
-def label_overlap(problem: Problem, fit: MixtureFit) -> float:
+def label_overlap(problem: Problem, fit: GLMMixture) -> float:
     """sum(mean * (1 - mean)) over the inliers. It is 0 under separation."""
     weights, means = fit.described(problem, "posteriors", "means")
     return float(np.nansum(problem.counted(weights * means * (1 - means))))

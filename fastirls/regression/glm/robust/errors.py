@@ -11,7 +11,7 @@ from ..._model.problem import Problem
 from ..maximum import infer_unless_saturated
 from ..rows import describe, linear_predictors
 from ..terms.densities import N_BINS
-from .mixture import MixtureFit
+from .mixture import GLMMixture
 from .weights import Weighting
 
 _NO_OVERLAP = 1e-3  # the mean of w (1 - w); a background that overlaps less has no say in the errors. A heuristic
@@ -19,7 +19,9 @@ _NO_OVERLAP = 1e-3  # the mean of w (1 - w); a background that overlaps less has
 
 def robust_inference(problem: Problem, weighting: Weighting, kept: Problem, equations: Equations) -> Inference | str:
     """`equations` are those of `glm` on the `kept` rows, whose counts hold the weights."""
-    equations = equations._replace(method=f"{equations.method}, robust", unasked="HC1", n_kept=None, freedom=None)
+    equations = equations._replace(
+        method=f"{equations.method}, robust", default_cov_type="HC1", n_kept=None, freedom=None
+    )
     if problem.counted(weighting.weights * (1 - weighting.weights)).sum() > _NO_OVERLAP * problem.total:
         kept = problem.without(weighting.outside)
         equations = _with_background(kept, weighting.weights, weighting.fit, equations)
@@ -27,7 +29,7 @@ def robust_inference(problem: Problem, weighting: Weighting, kept: Problem, equa
     return found if isinstance(found, str) else found._replace(n_rows=problem.total)
 
 
-def _with_background(problem: Problem, weights: np.ndarray, fit: MixtureFit, own: Equations) -> Equations:
+def _with_background(problem: Problem, weights: np.ndarray, fit: GLMMixture, own: Equations) -> Equations:
     """The family's score is a multiple of the mixture's, which depends on the row's mean alone."""
     eta = linear_predictors(problem, own.model)
     expected = np.where(weights > 0, own.row_scores(slice(None)).weights, 0.0)
@@ -50,7 +52,7 @@ def _with_background(problem: Problem, weights: np.ndarray, fit: MixtureFit, own
     )
 
 
-def _odds_equations(problem: Problem, fit: MixtureFit, scores: np.ndarray, multiples: np.ndarray) -> Nuisance | None:
+def _odds_equations(problem: Problem, fit: GLMMixture, scores: np.ndarray, multiples: np.ndarray) -> Nuisance | None:
     """The equations of the log odds that are not held at their bound. As in `glm`, alpha counts as known.
 
     Their derivatives are Louis's (1982): the information if the outliers were known, less the missing information.

@@ -143,7 +143,7 @@ class MixtureLoss(LikelihoodObjective):
         return (renewed - used) * np.sqrt(self._curvatures)
 
 
-class Posterior(NamedTuple):
+class Memberships(NamedTuple):
     """What a mixture makes of each row."""
 
     outlying: np.ndarray  # the posterior probability that it is an outlier
@@ -151,7 +151,7 @@ class Posterior(NamedTuple):
     bins: np.ndarray
 
 
-class MixtureFit(NamedTuple):
+class GLMMixture(NamedTuple):
     """A local maximum."""
 
     objective: MixtureLoss
@@ -181,23 +181,23 @@ class MixtureFit(NamedTuple):
         eta = linear_predictors(problem, self.model)
         return describe(problem.y, problem.trials, eta, self.objective.term(self.nuisance), fields)
 
-    def posterior(self, problem: Problem) -> Posterior:
+    def posterior(self, problem: Problem) -> Memberships:
         posteriors, halves, bins = self.described(problem, "posteriors", "half_deviances", "bins")
         if self.spec.family.name == "gamma":
             halves /= self.alpha
         elif problem.trials is not None:
             halves /= 1 + self.alpha * (problem.trials - 1)
         halves = where_present(problem, np.fmin(halves, 1e300))
-        return Posterior(where_present(problem, 1 - posteriors), halves, bins.astype(np.intp))
+        return Memberships(where_present(problem, 1 - posteriors), halves, bins.astype(np.intp))
 
-    def refitted(self, problem: Problem, is_used: Index = slice(None), tol: float = 0.03) -> "MixtureFit":
+    def refitted(self, problem: Problem, is_used: Index = slice(None), tol: float = 0.03) -> "GLMMixture":
         """Without any penalty, on these of its bins."""
         nuisance = np.append(self.nuisance[1], self.nuisance[2:][is_used])
         return fit_mixture(problem, MixtureLoss(self.spec, self.bins[is_used]), self.model, nuisance, tol)
 
 
-def fit_mixture(problem: Problem, objective: MixtureLoss, model: np.ndarray, logs: ArrayLike, tol: float) -> MixtureFit:
+def fit_mixture(problem: Problem, objective: MixtureLoss, model: np.ndarray, logs: ArrayLike, tol: float) -> GLMMixture:
     """`logs` are the first log(alpha) and log odds. `tol` is in standard errors."""
     descent = objective.descend(WeightedSolve(problem), model, tol, np.append(1.0, logs))
     fit = Driver(max_iter=100).run(as_steps(descent)).state
-    return MixtureFit(objective, fit.model, np.append(1.0, fit.shape), objective.last_loss)
+    return GLMMixture(objective, fit.model, np.append(1.0, fit.shape), objective.last_loss)

@@ -15,9 +15,9 @@ from ..._linalg.collinearity import factor_design
 from ..._linalg.weighted_solve import WeightedSolve
 from ..._model.problem import Problem
 from ..terms.densities import N_BINS, N_PROPORTION_BINS
-from .background import Comparison, compare, label_overlap, n_copies, with_entropy
+from .background import FitPair, compare, label_overlap, n_copies, with_entropy
 from .cores import APART, MOST_OUTSIDE, Cloud, Region
-from .mixture import MixtureFit, MixtureLoss, MixtureSpec, fit_mixture
+from .mixture import GLMMixture, MixtureLoss, MixtureSpec, fit_mixture
 from .starts import first_log_alpha, linked, linked_start, present_rows
 
 # These were chosen on the accuracy suite.
@@ -34,7 +34,7 @@ class CoreFit(NamedTuple):
 
     problem: Problem
     few: Problem
-    comparison: Comparison
+    comparison: FitPair
 
 
 def searched_rows(problem: Problem, rng: np.random.Generator) -> Problem:
@@ -109,7 +109,7 @@ def _best_cut(core: CoreFit, regions: Iterable[Region], fewest: float, trimmed: 
     return None if best is None else CoreFit(problem.without(best[0].excluded(problem)), *best[1:])
 
 
-def _may_cut(few: Problem, excluded: np.ndarray, fit: MixtureFit, is_isolated: bool) -> bool:
+def _may_cut(few: Problem, excluded: np.ndarray, fit: GLMMixture, is_isolated: bool) -> bool:
     """A group goes only if it is isolated noise, or if the fit to the others predicts it far worse than no model."""
     spec = fit.spec
     is_noise = spec.is_stated or _is_unrelated(few, excluded, spec)
@@ -157,7 +157,7 @@ def _without_mislabelled_ends(problem: Problem, spec: MixtureSpec, outer: np.nda
     yield Region(model[None], limits[0], limits[1])
 
 
-def _excess_losses(problem: Problem, fit: MixtureFit) -> np.ndarray:
+def _excess_losses(problem: Problem, fit: GLMMixture) -> np.ndarray:
     """By how much, in log density, the histogram of all y predicts each row better than the model does."""
     densities, codes = fit.described(problem, "log_densities", "bins")
     bins = codes.astype(np.intp)
@@ -167,7 +167,7 @@ def _excess_losses(problem: Problem, fit: MixtureFit) -> np.ndarray:
     return np.where(densities > -np.inf, logs - densities, np.inf)
 
 
-def has_rival(few: Problem, comparison: Comparison) -> bool:
+def has_rival(few: Problem, comparison: FitPair) -> bool:
     """Whether the mixture is significant, and its coefficients lie outside the plain fit's likelihood region."""
     plain, mixed, penalty = comparison
     if not comparison.gain > penalty:
@@ -195,7 +195,7 @@ def centred_ranks(values: np.ndarray, among: np.ndarray) -> np.ndarray:
     return (np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right")) / len(ordered) - 1
 
 
-def _loss_and_first_gain(problem: Problem, fit: MixtureFit) -> tuple[float, float]:
+def _loss_and_first_gain(problem: Problem, fit: GLMMixture) -> tuple[float, float]:
     """A fit's loss on other rows, and about how much one step would gain there."""
     solve = WeightedSolve(problem)
     objective = MixtureLoss(fit.spec, fit.bins)

@@ -8,8 +8,8 @@ import numpy as np
 from ..._inference.basis import column_sums
 from ..._linalg.collinearity import screen
 from ..._model.problem import THIN, Problem
-from .background import ORDINARY, Comparison, end_of_tail, label_overlap, with_entropy
-from .mixture import MixtureFit, MixtureSpec
+from .background import ORDINARY, FitPair, end_of_tail, label_overlap, with_entropy
+from .mixture import GLMMixture, MixtureSpec
 from .search import CLOSE, LEAST_KEPT_OVERLAP, centred_ranks, has_rival, search, searched_rows
 from .starts import trimmed_start
 
@@ -20,7 +20,7 @@ class Weighting(NamedTuple):
     weights: np.ndarray
     outliers: np.ndarray
     outside: np.ndarray  # a mask of the rows that are left out for their place in X
-    fit: MixtureFit
+    fit: GLMMixture
     has_rival: bool  # whether the plain model is chosen over a significant mixture whose coefficients differ much
 
 
@@ -37,7 +37,7 @@ def weigh(problem: Problem, far: np.ndarray | None, spec: MixtureSpec, rng: np.r
     if is_close and not inner.sample.is_whole and (spec.is_stated or not spec.has_labels):
         plain, mixed, penalty = comparison
         final = with_entropy(
-            inner, Comparison(plain.refitted(inner), mixed.refitted(inner), penalty * inner.total / few.total)
+            inner, FitPair(plain.refitted(inner), mixed.refitted(inner), penalty * inner.total / few.total)
         )
     fit = final.best
     outlying, halves, bins = fit.posterior(inner)
