@@ -61,6 +61,9 @@ class Flag(enum.IntFlag):
     SINGULAR = enum.auto()
     GROUP_CUT = enum.auto()
     EMPTY_LIST = enum.auto()
+    LIST_INCOMPLETE = enum.auto()
+    ON_BOUNDARY = enum.auto()
+    NO_SPARSE_SOLUTION = enum.auto()
     OTHER = enum.auto()
 
 
@@ -286,7 +289,25 @@ ENDINGS = {
         "below its share",
     ),
     Flag.EMPTY_LIST: Entry(
-        None, "", "no group stands out that holds {min_share:.0%} of the rows; try a smaller min_share"
+        None, "", "no {kind} stands out that holds {min_share:.0%} of the rows; try a smaller min_share"
+    ),
+    Flag.LIST_INCOMPLETE: Entry(
+        None,
+        "",
+        "{unexplained:.0%} of the rows follow no clear model, and with so many columns the search may miss one "
+        "that has under {missed:.0%} of the rows; raise effort, or keep fewer columns",
+    ),
+    Flag.ON_BOUNDARY: Entry(
+        None,
+        "",
+        "the maximum lies on the boundary: some fitted means are at the end of the range that the "
+        "{link} link allows, so the standard errors do not hold; try the default link",
+    ),
+    Flag.NO_SPARSE_SOLUTION: Entry(
+        None,
+        "",
+        "no sparse solution was found: this one has a non-zero for each of the {rank} independent "
+        "equations, as any b would give; {hint}use more equations, or raise tol if b has noise",
     ),
     Flag.OTHER: Entry(None, "", ""),  # a warning that is not in this table, such as one about the input
 }

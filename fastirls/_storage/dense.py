@@ -11,7 +11,7 @@ from ..kernels._passes import dense as passes
 from ..kernels._passes import products as _products
 from ..kernels._passes.dense import Depth
 from ..kernels._simd.tiles import gram_blocks, unfold
-from .rows import Frame, Rows, Sums, Survey, Sweep
+from .rows import BLOCK_CELLS, Frame, Rows, Sums, Survey, Sweep
 
 _MISS_CYCLES = 60  # to wait for a row that is not in the cache
 _WIDEST = 8192  # columns that are read as whole rows
@@ -37,6 +37,7 @@ class DenseRows(Rows):
         # `take` is faster than indexing, but copies any other X.
         is_plain = self._X.flags.c_contiguous and self._X.dtype == np.float64
         out = np.empty((len(indices), self.d))
+        height = BLOCK_CELLS // max(self.d, 1) + 1  # indexing writes to a buffer, which this keeps small
 
         def of_block(block: tuple[int, int]) -> None:
             chosen = indices[slice(*block)]
@@ -44,7 +45,8 @@ class DenseRows(Rows):
             if is_plain:
                 self._X.take(chosen, axis=0, out=part, mode="wrap")  # the default mode writes to a buffer first
             else:
-                part[:] = self._X[chosen]
+                for start in range(0, len(chosen), height):
+                    part[start : start + height] = self._X[chosen[start : start + height]]
 
         collect(of_block, row_blocks(len(indices), _MISS_CYCLES + 4 * self.d))
         return out

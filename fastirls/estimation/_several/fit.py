@@ -97,7 +97,7 @@ def list_mean(
             fields = table_fields(table, fit.outcome._replace(outliers=outliers, flags=Flag.NONE), [distances[k]])
             results.append(MeanResult(mean=fit.mean, **fields))
     if not results:
-        announce(Flag.EMPTY_LIST, min_share=min_share)
+        announce(Flag.EMPTY_LIST, kind="group", min_share=min_share)
     return sorted(results, key=lambda result: table.counts @ result.outliers)
 
 

@@ -1,6 +1,6 @@
 """The state of a fit between two steps."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -48,9 +48,11 @@ def distant_rows(problem: Problem, fit: Fit, cutoff: float | None = None) -> np.
     return ~((fit.residuals >= -cutoff) & (fit.residuals <= cutoff))
 
 
-def drive(driver: Driver, problem: Problem, descent: Descent) -> Run[Fit]:
+def drive(
+    driver: Driver, problem: Problem, descent: Descent, params_of: Callable[[Fit], np.ndarray] | None = None
+) -> Run[Fit]:
     """Take a descent's steps, and leave the residuals those of the last model."""
-    run = driver.run(as_steps(descent), problem.params_of)
+    run = driver.run(as_steps(descent), params_of or problem.params_of)
     if not run.converged:
         problem.residuals(run.state.model, run.state.residuals)
     return run

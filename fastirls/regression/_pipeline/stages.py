@@ -56,7 +56,13 @@ def finish(method: Method, data: Data, driver: Driver, fitted: Fitted | None) ->
     else:
         start = method.resume(_as_sample(data, fitted.block))
         steps = _continue(method, data, start, fitted.block)
-    fit, n_iter, converged = drive(driver, problem, steps)
+    # The table's own params, if they are final: a change of coordinates would round their last digit.
+    final = None if fitted is None or needs >= Stage.REFINE else fitted.estimates.params[0]
+
+    def params_of(fit: Fit) -> np.ndarray:
+        return final.copy() if final is not None and fit.model is start.model else problem.params_of(fit)
+
+    fit, n_iter, converged = drive(driver, problem, steps, params_of)
 
     fit, outliers = method.judge(data, start, fit)
     flags = method.diagnose(data, start, fit, outliers) if converged and start.flags != 0 else Flag.NONE
@@ -74,9 +80,7 @@ def finish(method: Method, data: Data, driver: Driver, fitted: Fitted | None) ->
         flags=flags,
         explained=explained,
     )
-    if fitted is None or needs >= Stage.REFINE:
-        return result
-    return replace(result, params=fitted.estimates.params[0].copy())  # a change of coordinates rounds the last digit
+    return result if final is None else replace(result, params=final.copy())
 
 
 def _as_sample(data: Data, block: Block) -> WhitenedSample:

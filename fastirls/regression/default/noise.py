@@ -354,7 +354,7 @@ def sum_up(noise: Noise, y: np.ndarray, residuals: np.ndarray, counts: np.ndarra
 
 @borrowing
 def _bounded(step: float, value: float) -> float:
-    """The step of a coefficient of the scale's curve, cut to 0.4 so that it does not overshoot, and kept within (-3, 3)."""
+    """The step of a coefficient of the scale's curve: at most 0.4, lest it overshoot, and ending within (-3, 3)."""
     return min(max(step, -0.4, -3.0 - value), 0.4, 3.0 - value)
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..._runtime.warnings import warn
+from ..._ending import Flag, announce
 from ...kernels._passes.row_terms import RowTerm
 from .._engine.fit import Descent
 from .._linalg.weighted_solve import Step, WeightedSolve
@@ -76,8 +76,5 @@ def descend_within_bounds(
         if room > (1 - _SHRINKAGE) * last_room and stage > 2:
             return (yield from objective.descend(solve, model, tol, nuisance))
         last_room = room
-    warn(
-        f"the maximum lies on the boundary: some fitted means are at the end of the range that the "
-        f"{family.link_name} link allows, so the standard errors do not hold; try the default link"
-    )
+    announce(Flag.ON_BOUNDARY, link=family.link_name)
     return fit

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._ending import Flag
+from ..._ending import Flag, announce
 from ..._input.options import NanPolicy, Seed, as_generator, check_min_share, check_number
 from ..._iterate.driver import Driver, Run
 from ..._runtime.settings import entry_point
-from ..._runtime.warnings import warn
 from ..._stats.peaks import LISTED
 from .._engine.exact_fit import fit_exactly
 from .._engine.fit import Fit, as_steps, distant_rows
@@ -142,15 +141,9 @@ def _report_list(
         if fit.scale == 0 or results[-1].r_squared >= _EXPLAINED:
             unexplained -= (n_rows[k] + n_clutter[k]) / problem.total
     if min_share < (missed := min(sure_share, 1) * unexplained):
-        warn(
-            f"{unexplained:.0%} of the rows follow no clear model, and with so many columns the search may miss one "
-            f"that has under {missed:.0%} of the rows; raise effort, or keep fewer columns"
-        )
+        announce(Flag.LIST_INCOMPLETE, unexplained=unexplained, missed=missed)
     elif not results:
-        warn(
-            f"no model stands out that {min_share:.0%} of the rows follow; try a smaller min_share",
-            flag=Flag.EMPTY_LIST,
-        )
+        announce(Flag.EMPTY_LIST, kind="model", min_share=min_share)
     return results
 
 

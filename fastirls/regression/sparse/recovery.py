@@ -7,7 +7,6 @@ from ..._ending import Flag, announce
 from ..._input.options import NanPolicy, check_number
 from ..._iterate.driver import Callback, Driver
 from ..._runtime.settings import entry_point
-from ..._runtime.warnings import warn
 from .._engine.fit import Fit
 from .._inference.result import RegressionResult
 from .._linalg.weighted_solve import Factor
@@ -86,11 +85,7 @@ def sparse_recovery(
     (x, is_exact), n_iter, converged = driver.run(least_norm(system, p), lambda state: state[0] * system.unit)
     flags = announce(Flag.ILL_CONDITIONED) if converged and not is_exact else Flag.NONE
     if is_exact and 1 < system.rank <= np.count_nonzero(x) < len(x):
-        hint = "try p=0.5, or " * (p > 0.5)
-        warn(
-            f"no sparse solution was found: this one has a non-zero for each of the {system.rank} independent "
-            f"equations, as any b would give; {hint}use more equations, or raise tol if b has noise"
-        )
+        flags |= announce(Flag.NO_SPARSE_SOLUTION, rank=system.rank, hint="try p=0.5, or " * (p > 0.5))
     model = problem.coordinates.to_model(x * system.unit)
     fit = Fit(model, problem.residuals(model), np.ones(problem.rows.n), 0.0, Factor.unknown(problem))
     return report(problem, fit, fit.weights == 0, n_iter, converged, "it assumes that b has no noise", flags=flags)
