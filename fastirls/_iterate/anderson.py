@@ -63,6 +63,19 @@ def _mix(history: History, newest: int, n_earlier: int, state: np.ndarray) -> No
 
 
 @borrowing
+def _leap(history: History, newest: int, state: np.ndarray) -> None:
+    """Take several plain steps at once, if the last two were alike. Mixing would return to the flattest point."""
+    error = history.errors[newest]
+    change = 0.0
+    for j in range(len(error)):
+        change += (error[j] - history.errors[newest - 1, j]) ** 2
+    n_leapt = min(0.5 * np.sqrt(dot(error, error) / (change + 1e-300)), _MOST_PLAIN)
+    if n_leapt > 2 and n_leapt * np.sqrt(dot(error, error)) < 0.1:
+        for j in range(len(state)):
+            state[j] += n_leapt * (history.results[newest, j] - history.results[newest - 1, j])
+
+
+@borrowing
 def advance(history: History, progress: Progress, state: np.ndarray, error: np.ndarray, near: float) -> Progress:
     """Turn `state`, the result of a plain step, into the next iterate. Its first entry is a positive scale.
 
@@ -78,6 +91,8 @@ def advance(history: History, progress: Progress, state: np.ndarray, error: np.n
         return Progress(n_steps, 0, n_steps // 4 + 2, length)
     is_near = length < near or progress.n_remembered > 0 or (near > 0 and n_steps > _MOST_PLAIN)
     n_remembered = min(progress.n_remembered + 1, _MEMORY + 1) if is_near and progress.pause <= 0 else 0
+    if n_steps > 2 * _MOST_PLAIN and n_remembered == 0 and progress.pause % 3 == 1:
+        _leap(history, newest, state)
     if n_remembered > 1:
         _mix(history, newest, n_remembered - 1, state)
         if not 0.5 < state[0] / history.results[newest, 0] < 2:

@@ -227,3 +227,80 @@ def test_the_median_and_the_shortest_half_equal_the_plain_ones(n):
             half = len(repeated) // 2
             low, high = shortest_half(sizes, 1.0 * counts)
             assert high - low == (repeated[half:] - repeated[: len(repeated) - half]).min()
+
+
+def test_a_quantile_fit_that_explains_nothing_has_an_r_squared_of_0():
+    assert fastirls.quantile_regression([0, 0, 0, 1, 1, 1], [1, 2, 9, 0, 2, 7.0]).r_squared == pytest.approx(0)
+
+
+@pytest.mark.parametrize("name", ["robust_regression", "mm_regression", "lts_regression"])
+@pytest.mark.parametrize("noise", [0, 1e-3, 1])
+@pytest.mark.filterwarnings("ignore:exact fit")
+def test_a_row_that_alone_determines_a_direction_is_fitted(name, noise):
+    u = np.arange(50.0)
+    v = u + 3 * (u == 0)
+    for seed in range(15):
+        x, errors = np.random.default_rng(seed).standard_normal((2, 50))
+        y = 1 + 2 * x + 5 * (seed % 3) * (v - u) + noise * errors + 100 * (u == 10)
+        fit = getattr(fastirls, name)(np.c_[u, x, v], y, rng=seed)
+        assert fit.outliers[10] and not fit.outliers[0] and abs(fit.residuals[0]) < 1e-6
+
+
+@pytest.mark.parametrize("far", [1e3, 1e5, 1e7, 1e9, 1e12])
+@pytest.mark.filterwarnings("ignore:.*missing-value code")
+def test_a_row_that_is_merely_far_out_is_not(far):
+    x, errors = np.random.default_rng(0).standard_normal((2, 50))
+    y = 2 * x + 0.1 * errors
+    x[0] = far
+    fit = fastirls.robust_regression(x, y)
+    assert fit.outliers[0] and fit.coef[0] == pytest.approx(2, abs=0.05)
+
+
+@pytest.mark.parametrize("name", ["robust_regression", "m_regression", "mm_regression", "lts_regression"])
+@pytest.mark.parametrize("noise", [1e-15, 1e-14, 3e-14, 1e-13, 2e-13, 3e-13, 5e-13, 1e-12])
+def test_noise_near_rounding_gives_no_outliers(name, noise):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((80, 2))
+    assert not getattr(fastirls, name)(X, 1 + X @ [1, 2] + noise * rng.standard_normal(80)).outliers.any()
+
+
+@pytest.mark.filterwarnings("ignore:.*missing-value code")
+def test_rows_that_are_left_out_have_no_say_in_a_quantiles_errors():
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        X = rng.standard_normal((80, 2))
+        y = X @ [1, 2] + rng.standard_normal(80) * np.exp(X[:, 1] / 2)
+        X[:2, 0] = -9999
+        without = fastirls.quantile_regression(X[2:], y[2:])
+        assert_allclose(fastirls.quantile_regression(X, y).stderr, without.stderr, rtol=0.02)
+
+
+def test_a_callback_leaves_the_errors_of_a_singleton_as_they_are():
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.standard_normal(80), np.arange(80) == 0]
+    y = X[:, 0] + rng.standard_normal(80)
+    plain = fastirls.quantile_regression(X, y, cov_type="sandwich")
+    watched = fastirls.quantile_regression(X, y, cov_type="sandwich", callback=lambda *_: None)
+    assert_allclose(watched.stderr, plain.stderr, rtol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:no convergence")
+def test_one_iteration_is_one_reweighted_step():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((80, 2))
+    y = X @ [1, 2] + rng.standard_t(3, 80)
+    from_least_squares = fastirls.m_regression(X, y, max_iter=1, init=fastirls.least_squares(X, y).params)
+    assert_allclose(fastirls.m_regression(X, y, max_iter=1).params, from_least_squares.params)
+
+
+@pytest.mark.parametrize("is_rounded", [True, False])
+def test_trimming_settles_where_many_rows_tie_at_the_cut(is_rounded):
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        X = rng.standard_normal((6000, 2)) * 2
+        y = X @ [1, 2] + 3 * rng.standard_normal(6000)
+        if is_rounded:
+            fit = fastirls.lts_regression(X.round(), y.round())
+        else:
+            fit = fastirls.lts_regression(X, y, sample_weight=np.full(6000, 50))
+        assert fit.converged and fit.n_iter < 100

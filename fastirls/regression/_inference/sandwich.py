@@ -246,7 +246,7 @@ class _Sandwich:
         rows = self.rows
         problem = self.problem
         size = len(self.factor.columns)
-        is_modelled = rows.deviation is not None and kind.startswith("HC")
+        is_modelled = rows.deviation is not None and kind.startswith(("HC", "sandwich"))
         suspects = (rows.scores > -ON_FIT) & (rows.scores < ON_FIT) & (rows.weights > 0)
         lone = np.empty(0, np.intp)
         if size and (power or is_resident(suspects) or np.count_nonzero(suspects) > problem.rows.n // 16 + 100):

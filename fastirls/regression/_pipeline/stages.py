@@ -65,6 +65,8 @@ def finish(method: Method, data: Data, driver: Driver, fitted: Fitted | None) ->
     fit, n_iter, converged = drive(driver, problem, steps, params_of)
 
     fit, outliers = method.judge(data, start, fit)
+    if fitted is not None and final is not None and fit.scale == 0:
+        outliers = fitted.outliers  # by the rounding that made the fit exact
     flags = method.diagnose(data, start, fit, outliers) if converged and start.flags != 0 else Flag.NONE
     inference = method.infer(data, start, fit)
     left_out = start.left_out if method.needs.resists_leverage else data.screened.far

@@ -51,7 +51,7 @@ def _fill_params(model: np.ndarray, facts: Record, basis: np.ndarray, params: np
 @borrowing
 def _fit_exactly(table: Table, rows: RowFit, model: np.ndarray, facts: Record, rounding: float) -> bool:
     """Least squares on the rows whose residual is only rounding. Returns whether those are a clear majority."""
-    tolerance = 16 * max(rounding, table.rounding / 10)
+    tolerance = 16 * max(rounding, table.rounding)
     for i in range(len(table.y)):
         rows.weights[i] = abs(rows.residuals[i]) <= _CLEAR * tolerance * (1 + abs(table.y[i]))
         rows.trust[i] = rows.weights[i]
@@ -158,7 +158,7 @@ def conclude(
         for i in range(m):
             counted[i] = table.counts[i] * rows.trust[i]
             outliers[np.uint64(np.int64(rows.positions[i]))] = rows.outliers[i] > 0
-        if facts.r_squared == 0:
+        if not facts.has_own_r_squared:
             sums = explained_sums(table.y, rows.residuals, counted, 0.0, 1.0, 0, m)
             facts.r_squared = r_squared(sums, table.has_constant)
         if not (facts.n_kept > p and facts.noise > 0):

@@ -78,7 +78,7 @@ def irls_with(weigh: Callable[..., float]) -> Callable[..., int]:
         """Iterate in place. Returns the number of iterates, or max_iter + 1 if none had converged.
 
         It ends at once if the scale falls to rounding. The workspace is left with the last iterate's vectors, and
-        `path` with as many of the models as it has room for.
+        `path` with the model after each step, as far as it has room.
         """
         p, m = table.Z.shape
         first = len(state) - p
@@ -87,14 +87,12 @@ def irls_with(weigh: Callable[..., float]) -> Callable[..., int]:
         counted = work.counted
         progress = Progress(0, 0, 0, np.inf)
         factorised_weight = np.inf
-        for n_iter in range(1, control.max_iter + 1):
-            if n_iter <= len(path):
-                copy(model, path[n_iter - 1, :p])
+        for n_iter in range(1, control.max_iter + 2):
             fill_residuals(table, model, work.residuals)
             n_inliers = weigh(table, objective, state, work)
             scale = state[0]
-            if not scale > table.rounding or (n_inliers < control.n_least and n_iter > 2):
-                return n_iter
+            if n_iter > control.max_iter or not scale > table.rounding or (n_inliers < control.n_least and n_iter > 2):
+                break
 
             # The Gram matrix only steers the step, so an earlier one serves while the weights' sum is about the same.
             is_newton = progress.length < control.newton and progress.pause <= 0
@@ -114,11 +112,12 @@ def irls_with(weigh: Callable[..., float]) -> Callable[..., int]:
 
             rounding = (table.rounding / 50 + 1e-15 * np.sqrt(dot(model, model))) / scale
             if has_settled(np.sqrt(dot(work.error, work.error)), control.tol, p, n_inliers, rounding):
-                return n_iter
-            if n_iter < control.max_iter:
-                copy(work.result, state)
-                progress = advance(work.history, progress, state, work.error, control.near)
-        return control.max_iter + 1
+                break
+            copy(work.result, state)
+            progress = advance(work.history, progress, state, work.error, control.near)
+            if n_iter <= len(path):
+                copy(model, path[n_iter - 1, :p])
+        return n_iter
 
     return irls
 

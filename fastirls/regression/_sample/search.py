@@ -10,8 +10,9 @@ import numpy as np
 from ..._runtime.jit import borrowing, helper, kernel
 from ..._runtime.threads import collect
 from ..._stats.halves import majority
-from ...kernels._linalg import aligned, copy, total_of
+from ...kernels._linalg import aligned, copy, dot, subtract_fitted, total_of
 from .descent import descend
+from .sandwich import LONE
 from .seeds import fill_seed, keep_lower_half, search_rows
 from .table import Block, Stage, Table, unpack
 
@@ -66,6 +67,33 @@ def _may_stop(cutoffs: np.ndarray, peeled: np.ndarray, n_found: int, n_descents:
     for k in range(n_found):
         n_near += cutoffs[k] <= _CLEAR * cutoffs[best]
     return bool(peeled[best] and (n_near == 1 or n_descents >= 2 * n_found**2 + 3 * n_found + 3))
+
+
+@borrowing
+def _fit_lone_rows(
+    table: Table, counts: np.ndarray, cutoff: float, residuals: np.ndarray, model: np.ndarray, work: np.ndarray
+) -> None:
+    """Move the model through each rejected row of leverage 1. No other row's residual changes, so descent cannot."""
+    p, m = table.Z.shape
+    squares = work[0, :m]
+    moves = work[1, :m]
+    direction = work[2, :p]
+    for i in range(m):
+        squares[i] = 0.0
+    for j in range(p):
+        for i in range(m):
+            squares[i] += table.Z[j, i] ** 2
+    for lone in range(m):
+        if counts[lone] * squares[lone] > LONE * table.total and abs(residuals[lone]) > cutoff:
+            for j in range(p):
+                direction[j] = table.Z[j, lone] / squares[lone]
+            for i in range(m):
+                moves[i] = 0.0
+            subtract_fitted(table.Z, direction, moves)
+            moves[lone] = 0.0
+            if dot(moves, moves) < 1e-18:  # a row that is merely far out would move the others
+                for j in range(p):
+                    model[j] += residuals[lone] * direction[j]
 
 
 @kernel
@@ -168,6 +196,7 @@ def search(
     for rank in range(min(n_found, len(finalists))):
         best = _best(cutoffs, taken, n_found)
         taken[best] = True
+        _fit_lone_rows(table, counts, cutoffs[best], residuals[best, :m], models[best], work)
         finalists[rank, p] = cutoffs[best]
         copy(models[best], finalists[rank, :p])
 

@@ -86,7 +86,7 @@ def minima_with(irls: Callable[..., int]) -> Callable[..., np.ndarray]:
         for _ in range(n_subsets):
             state[0] = 2 * guess
             _interpolate(table, random, work.lower, state[1:])
-            irls(table, objective, state, Control(control.tol, 3, 0.0, 0.0, 0.0, False), work, no_path)
+            irls(table, objective, state, Control(control.tol, 2, 0.0, 0.0, 0.0, False), work, no_path)
             _rank_among(state, subsets)
 
         best = np.full((len(finalists) + len(subsets), p + 1), np.inf)

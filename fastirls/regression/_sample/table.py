@@ -74,7 +74,8 @@ class Facts(NamedTuple):
     median_share: float  # of the rows whose response is the median
     n_iter: int
     scale: float  # 0 for an exact fit
-    r_squared: float  # the method's own; if it leaves 0, the weighted one
+    r_squared: float
+    has_own_r_squared: bool  # if not, it is that of the weighted rows
     is_trimmed: bool  # whether the classical covariance is that of the weighted design, and not of all rows
     noise: float  # this and the next five are as in `ErrorModel`
     n_kept: float

@@ -215,6 +215,7 @@ class _TrimmedSum(Objective):
         self._cut = 0.0
         self._slack = 0.0
         self._share = 1.0
+        self._may_tie = problem.sample.is_whole or problem.counts is not None
         self._stretch = 1.0
         self._last: Step | None = None
 
@@ -225,7 +226,7 @@ class _TrimmedSum(Objective):
         problem = self._problem
         cut = self._cut = magnitude_at(solve.residuals, problem.counts, self._n_kept)
         self._slack = min(16 * problem.rounding_level(model), cut / 2)
-        if problem.rows.n <= len(problem.sample.y):  # rows that tie at the cut share the room that is left
+        if self._may_tie:  # rows that tie at the cut share the room that is left
             sizes = np.abs(solve.residuals)
             n_inside, n_reached = (problem.counted(sizes <= cut + slack).sum() for slack in (-self._slack, self._slack))
             self._share = (self._n_kept - n_inside) / (n_reached - n_inside) if n_reached > n_inside else 1.0
@@ -236,6 +237,7 @@ class _TrimmedSum(Objective):
         cut = self._cut
         kept = problem.counted(solve.weights)
         excess = float(kept.sum()) - self._n_kept  # rows at the cut, beyond the room for them
+        self._may_tie |= excess >= 1
         return cut * max((weighted_norm(solve.residuals, kept) / cut) ** 2 - excess, 0.0) ** 0.5
 
     def stretch(self, solve: WeightedSolve, step: Step) -> float:

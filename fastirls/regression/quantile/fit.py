@@ -200,6 +200,7 @@ class Quantile(Method):
 def _equalise(problem: Problem, design: Factor, sizes: np.ndarray) -> np.ndarray:
     """Divide the residuals' sizes by each row's size of noise, and return those."""
     probes = problem.sample.indices
+    probes = probes if problem.counts is None else probes[problem.counts[probes] > 0]
     usual = sizes[probes] if sizes[probes].any() else sizes[sizes > 0]
     # A subsample of 2,000 rows for each parameter gives each size to about 2%, unless it misses a level.
     given = replace(problem, y=sizes)

@@ -189,6 +189,7 @@ def fit_tables(block: Block, quantile: float, z: float, max_iter: int, are_windo
             rows.trust[i] = 1.0
         level = order_statistic(table.y, table.counts, quantile * table.total, scratch) * table.has_constant
         whole = check_loss(table.y, level, table.counts, quantile)
+        facts.has_own_r_squared = True
         facts.r_squared = 1 - check_loss(rows.residuals, 0.0, table.counts, quantile) / whole if whole > 0 else np.nan
         _fill_equations(table, rows, facts, quantile, z)
         corner = 1e-4 * facts.scale * are_windows
