@@ -22,6 +22,8 @@ from .._storage.sparse import SparseRows
 
 def is_table(values: Any) -> bool:
     """Whether this is a data frame of pandas, polars or Dask, or an Arrow table."""
+    if type(values) is np.ndarray:
+        return False
     has_columns = hasattr(values, "columns") and hasattr(values, "dtypes")
     return _is_arrow(values) or (has_columns and not hasattr(type(values), "to_frame"))  # Dask's series have columns
 
@@ -33,6 +35,8 @@ def table_columns(table: Any) -> list[Any]:
 
 def column_labels(X: Any) -> tuple[str, ...] | None:
     """The names that X gives its columns, if any."""
+    if type(X) is np.ndarray:
+        return None
     if is_table(X):
         return tuple(map(str, table_columns(X)))
     if _is_sparse(X):
@@ -107,7 +111,13 @@ def as_vector(values: Any, name: str, n: int, each: str = "row of X") -> np.ndar
         values = values.toarray()
     vector = _table_values(values, name) if is_table(values) else real_values(values, name)
     _check_vector_shape(vector.shape, name, n, each)
-    return np.require(vector if vector.ndim == 1 else vector[:, 0], np.float64, ["C", "A"])
+    return as_doubles(vector if vector.ndim == 1 else vector[:, 0])
+
+
+def as_doubles(values: np.ndarray) -> np.ndarray:
+    """As kernels take them: contiguous and aligned. This is several times faster than `np.require`."""
+    doubles = np.ascontiguousarray(values, np.float64)
+    return doubles if doubles.flags.aligned else doubles.copy()
 
 
 def rows_for(X: Any, y: Any, resident: bool) -> Rows:

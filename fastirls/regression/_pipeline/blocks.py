@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._ending import ending
-from ..._input.arrays import column_labels
+from ..._input.arrays import as_doubles, column_labels
 from ..._runtime.jit import frozen
 from ..._storage.dense import optional
 from .._inference.caveats import unequal_noise
@@ -14,7 +14,7 @@ from .._inference.result import RegressionResult
 from .._sample.conclude import Estimates, conclude
 from .._sample.load import load
 from .._sample.sandwich import Kind
-from .._sample.table import Block, Facts, unpack
+from .._sample.table import Block, Facts, table_of
 from .data import Data
 from .method import Context, Method
 
@@ -44,7 +44,7 @@ def fit_block(
     max_iter = min(context.max_iter, method.most_steps)
     block = Block.empty(len(spans), int(spans[-1, 2]), n_params, method.n_nuisances, max_iter * is_watched)
     precision = 2.0**-23 if X.dtype.kind == "f" and X.dtype.itemsize <= 4 else 2.0**-52
-    cells = frozen(np.require(X, np.float64, ["C", "A", "E"]))
+    cells = frozen(as_doubles(X))
     load(cells, frozen(y), optional(counts), spans, method.needs.searches, precision, block)
     method.fit_sample(block, context._replace(max_iter=max_iter))
     fitted = Fitted(block, Estimates.empty(len(spans), n_params), np.zeros(len(y), np.bool_))
@@ -57,8 +57,8 @@ def table_result(
     method: Method, data: Data, X: np.ndarray, y: np.ndarray, counts: np.ndarray | None, fitted: Fitted, facts: Facts
 ) -> RegressionResult | None:
     """The result of a single table that has raised no flag. None if a missing cell is an error."""
-    table, rows, _ = unpack(fitted.block, 0)
-    params, stderr, test_stderr, roots = (each[0] for each in fitted.estimates)
+    table, rows = table_of(facts, fitted.block.cells[0])
+    params, stderr, test_stderr, roots = [each[0] for each in fitted.estimates]
     residuals = rows.residuals * facts.spread
     weights = rows.trust.copy()
     present: slice | np.ndarray = slice(None)

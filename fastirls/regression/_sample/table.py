@@ -131,17 +131,20 @@ N_VECTORS = len(RowFit._fields) + 3  # with y, counts and distances
 
 
 @everywhere
+def table_of(facts: Record, cells: np.ndarray) -> tuple[Table, RowFit]:
+    v = cells[: (N_VECTORS + facts.rank) * facts.n_rows].reshape(N_VECTORS + facts.rank, facts.n_rows)
+    table = Table(v[N_VECTORS:], v[8], v[9], v[10], facts.total, facts.has_constant, facts.rounding)
+    return table, RowFit(v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7])
+
+
+@everywhere
 def unpack(block: Block, k: int) -> tuple[Table, RowFit, Models]:
     """Views of one table of a block."""
     facts = block.facts[k]
-    p = facts["rank"]
-    v = borrowed(block.cells)[k, : (N_VECTORS + p) * facts["n_rows"]].reshape(N_VECTORS + p, facts["n_rows"])
+    p = facts.rank
+    table, rows = table_of(facts, borrowed(block.cells)[k])
     models = borrowed(block.models)[k]
-    return (
-        Table(v[N_VECTORS:], v[8], v[9], v[10], facts["total"], facts["has_constant"], facts["rounding"]),
-        RowFit(v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7]),
-        Models(models[0, :p], models[1, :p], models[2, :p], models[3, :p], models[4, :p]),
-    )
+    return table, rows, Models(models[0, :p], models[1, :p], models[2, :p], models[3, :p], models[4, :p])
 
 
 @borrowing
