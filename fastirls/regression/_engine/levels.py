@@ -164,6 +164,13 @@ class Levels:
         directions[:, entries] = (basis @ thin[:, : len(directions)]).T / norms
         return directions
 
+    def _outliers_side(self, split: _Split, level: np.ndarray) -> float:
+        """1 or -1 if the outliers of the other levels lie above or below the fit, by a sign test at 1%; or else 0."""
+        rejected = self._counts * ~split.kept
+        rejected[level] = 0
+        lead = 2 * (rejected @ (split.residuals > 0)) - rejected.sum()
+        return float(np.sign(lead)) if lead**2 > 2.58**2 * rejected.sum() else 0.0
+
     def _rival(
         self, split: _Split, level: np.ndarray, slopes: np.ndarray, name: str
     ) -> tuple[float, np.ndarray] | None:
@@ -177,14 +184,15 @@ class Levels:
         n_kept = counts @ kept
         if not movable.any() or counts @ movable < n_kept:
             return None
-        # Between groups of one size, the more ordinary responses win: garbage tends to be extreme.
+        # Between groups of one size, the outliers are on the other outliers' side, or else have the odder responses.
         oddness = np.abs(self._problem.y[level] - self._middle)
         votes = counts * (1 - 1e-9 * oddness.argsort().argsort() / len(level))
         shift, inside, _ = densest_point(shifts[movable], slack[movable], votes[movable])
         members = np.flatnonzero(movable)[inside]
         if np.isclose(counts[members].sum(), n_kept, 1e-12, 0):
             self.ties.append(name)
-            wins = oddness[members].mean() < oddness[kept].mean()
+            side = self._outliers_side(split, level)
+            wins = side * residuals[members].mean() < 0 if side else oddness[members].mean() < oddness[kept].mean()
         else:
             wins = self._loss(split, level, residuals - shift * slopes) < self._loss(split, level, residuals)
         return (shift, level[members]) if wins else None

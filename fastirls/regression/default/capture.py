@@ -109,16 +109,16 @@ def is_captured(table: Table, fit: MixtureFit, other: MixtureFit) -> bool:
 
 
 @helper
-def _find_shift(table: Table, fit: MixtureFit, change: np.ndarray) -> tuple[float, float, float]:
+def _find_shift(table: Table, fit: MixtureFit, change: np.ndarray, members: np.ndarray) -> tuple[float, float, float]:
     """Two-means clustering of the residuals, in turns with least squares that gives each group its own intercept.
 
     Returns the smaller group's share, its shift and the noise's deviation; or zeros, unless it is large and lies 3.6
-    deviations off. The halves of uniform noise lie 3.5 apart. `change` takes the model to the larger group's.
+    deviations off. The halves of uniform noise lie 3.5 apart. `change` takes the model to the larger group's,
+    and `members` marks the smaller.
     """
     p, m = table.Z.shape
     residuals = np.empty(m)
     values = np.empty(m)
-    members = np.empty(m)
     for i in range(m):
         residuals[i] = fit.residuals[i] if fit.z[i] < 30 else 0.0  # a row further off would be a cluster by itself
         values[i] = table.counts[i] * residuals[i] / table.total
@@ -148,22 +148,54 @@ def _find_shift(table: Table, fit: MixtureFit, change: np.ndarray) -> tuple[floa
 
 
 @helper
+def _is_random_part(table: Table, fit: MixtureFit, change: np.ndarray, members: np.ndarray, shift: float) -> bool:
+    """Whether X says nothing about who the members are, and their noise has the others' variance, within a half."""
+    p, m = table.Z.shape
+    residuals = fit.residuals.copy()
+    subtract_fitted(table.Z, change, residuals)
+    share = dot(table.counts, members) / table.total
+    centred = np.empty(m)
+    own = 0.0
+    others = 0.0
+    for i in range(m):
+        square = table.counts[i] * (residuals[i] - shift * members[i]) ** 2 if fit.z[i] < 30 else 0.0
+        own += square * members[i] / share
+        others += square * (1 - members[i]) / (1 - share)
+        centred[i] = table.counts[i] * (members[i] - share) / table.total
+    slopes = np.empty(p)
+    project(table.Z, centred, slopes)
+    r_squared = dot(slopes, slopes) / (share * (1 - share))
+    return bool(r_squared < 0.01 + 3 * p / m and others / 1.5 < own < 1.5 * others)
+
+
+@helper
 def reject_shifted_group(table: Table, fit: MixtureFit, n_least: float) -> MixtureFit:
     """A group that lies only a few scales off widens the noise instead of being rejected, since outliers pay a penalty.
 
     So EM starts again from the other rows' fit, with a lower penalty. That fit replaces this one, and keeps the lower
     penalty, if it gains 3 nats more than the entropy of its memberships.
+
+    Noise that is flat or has several modes can swallow the group even so. But no such shape repeats itself in a random
+    part of the rows. A group that does, and has under a third of them, is rejected in any case: with a nat less of
+    penalty, and without a point mass, since its own ties lie elsewhere.
     """
     p, m = table.Z.shape
     model = np.zeros(p)
-    share, shift, deviation = _find_shift(table, fit, model) if table.total > 6 * p else (0.0, 0.0, 0.0)
+    members = np.empty(m)
+    share, shift, deviation = _find_shift(table, fit, model, members) if table.total > 6 * p else (0.0, 0.0, 0.0)
     if share == 0:
         return fit
+    distance = abs(shift) / deviation
+    n_swallowed = dot(kept_counts(fit, table.counts), members)
+    is_clear = distance > 3.5 * (1 + 2 / np.sqrt(m)) and n_swallowed > 0.1 * share * table.total
+    is_clear = is_clear and share < 1 / 3 and _is_random_part(table, fit, model, members, shift)
     for j in range(p):
         model[j] += fit.model[j]
     discount = 0.55  # about 0.3 - log(0.8): it cancels the least penalty, and the part of g that is fixed
-    start = initial_noise(deviation, fit.noise.point_mass, fit.noise.floor, fit.noise.penalty - discount)
-    distance = abs(shift) / deviation
+    if is_clear:
+        start = initial_noise(deviation, np.nan, fit.noise.floor, fit.noise.penalty - discount - 1)
+    else:
+        start = initial_noise(deviation, fit.noise.point_mass, fit.noise.floor, fit.noise.penalty - discount)
     start = with_outliers(start, share, np.log(distance), 1 / distance, 0.99 if shift > 0 else 0.01)
     other = run_rough_em(table, model, start, n_least, ROUGH)
 
@@ -174,7 +206,7 @@ def reject_shifted_group(table: Table, fit: MixtureFit, n_least: float) -> Mixtu
     for i in range(m):
         entropy += table.counts[i] * 5 * other.inlier[i] * (1 - other.inlier[i])  # over the true one, near 1/2
     is_group = n_least <= n_inliers < (1 - _LEAST_SHIFTED) * table.total and other.noise.scale > table.rounding
-    return other if is_group and gain > entropy + 3 else fit
+    return other if is_group and (is_clear or gain > entropy + 3) else fit
 
 
 @helper
