@@ -36,7 +36,8 @@ class Progress(NamedTuple):
 @kernel
 def new_history(n_entries: int, n_errors: int) -> History:
     results = np.empty((_MEMORY + 1, n_entries))
-    return History(results, np.empty((_MEMORY + 1, n_errors)), np.empty((_MEMORY, _MEMORY)), np.empty(_MEMORY))
+    errors = np.zeros((_MEMORY + 1, n_errors))  # so that a first step is like no earlier one
+    return History(results, errors, np.empty((_MEMORY, _MEMORY)), np.empty(_MEMORY))
 
 
 @borrowing
