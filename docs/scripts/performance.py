@@ -18,6 +18,7 @@ from benchmarks import estimation, generalised, growth, kernels, many, regressio
 from benchmarks.common import SHAPES, corrupted_regression
 from fastirls._storage.dense import DenseRows
 from fastirls._storage.rows import Rows
+from fastirls.kernels._passes.dense import Depth
 
 DOCS = Path(__file__).parent.parent
 OURS = ["robust_regression", "torrent_fc", "m_regression", "mm_regression", "lts_regression", "quantile_regression"]
@@ -85,7 +86,10 @@ def passes_table():
                 spies = {name: stack.enter_context(_spy(name)) for name in names}
                 regression.SOLVERS[solver](X, y)
             calls = [(name, c.args) for name, spy in spies.items() for c in spy.call_args_list if c.args[0].n == len(y)]
-            n_grams = sum(name in ("gram", "triangle") or (name == "sweep" and given[-1]) for name, given in calls)
+            n_grams = sum(
+                name in ("gram", "triangle") or (name == "sweep" and given[-1].depth == Depth.GRAM)
+                for name, given in calls
+            )
             rows[-1].append(f"{len(calls)}, {n_grams}")
     return rows
 
