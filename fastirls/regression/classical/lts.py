@@ -215,7 +215,7 @@ class _TrimmedSum(Objective):
         self._cut = 0.0
         self._slack = 0.0
         self._share = 1.0
-        self._may_tie = problem.sample.is_whole or problem.counts is not None
+        self._may_tie = problem.rows.n <= len(problem.sample.y)  # among many rows, only once a step has shown it
         self._stretch = 1.0
         self._last: Step | None = None
 
@@ -237,7 +237,7 @@ class _TrimmedSum(Objective):
         cut = self._cut
         kept = problem.counted(solve.weights)
         excess = float(kept.sum()) - self._n_kept  # rows at the cut, beyond the room for them
-        self._may_tie |= excess >= 1
+        self._may_tie |= excess > 1e-6
         return cut * max((weighted_norm(solve.residuals, kept) / cut) ** 2 - excess, 0.0) ** 0.5
 
     def stretch(self, solve: WeightedSolve, step: Step) -> float:
