@@ -9,16 +9,14 @@ from ...kernels._linalg import copy
 from ...kernels._passes.elementary import rough_log
 from .._sample.irls import Control, Workspace, irls_with, new_workspace
 from .._sample.table import Table
+from .m_step import IMPORTANCE, m_step, sum_up
 from .noise import (
-    IMPORTANCE,
     N_FITTED,
     Noise,
     Posterior,
     e_step,
-    m_step,
     new_posterior,
     read_noise,
-    sum_up,
     write_noise,
 )
 

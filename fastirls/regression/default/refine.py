@@ -20,19 +20,16 @@ from .._linalg.weighted_solve import Factor, Step, WeightedSolve
 from .._model.problem import Problem
 from .._starts.start import Start
 from .evidence import TILE, Comparison, compare_rows, null_noise, weigh_evidence
+from .m_step import IMPORTANCE, Statistics, m_step, sum_up
 from .noise import (
-    IMPORTANCE,
     N_FITTED,
     Noise,
     Posterior,
-    Statistics,
     Tally,
     e_step,
     fill_probabilities,
-    m_step,
     new_posterior,
     read_noise,
-    sum_up,
     tally,
 )
 

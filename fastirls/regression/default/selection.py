@@ -20,7 +20,8 @@ from .._sample.descent import residual_quantile
 from .._sample.table import Table, fill_residuals, refit
 from .capture import FEW_ROWS, ROUGH, is_captured, split_off_cluster
 from .em import MixtureFit, kept_counts, log_likelihood, run_rough_em, with_counts
-from .noise import Noise, initial_noise, log_prior
+from .m_step import log_prior
+from .noise import Noise, initial_noise
 
 _NARROW = 0.6  # of the scale that a cutoff suggests; from a wider start, a large group of near outliers is swallowed
 
