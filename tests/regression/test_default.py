@@ -261,6 +261,19 @@ def test_a_column_in_the_wrong_units_is_found_under_heavy_noise(n):
     assert fit.coef[0] == pytest.approx(1, abs=0.15) and fit.outliers[: n // 4].all()
 
 
+@pytest.mark.filterwarnings("ignore:the fit rejects a distinct group")
+@pytest.mark.parametrize("n", [1500, 8000])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_column_in_the_wrong_units_is_found_when_its_values_start_at_zero(n, seed):
+    """The small bad values hide among the valid ones, and cost a little. A flat fit would cost 25%."""
+    rng = np.random.default_rng(seed)
+    X = np.c_[rng.uniform(0, 40, n), rng.standard_normal(n)]
+    noise = 3 * rng.standard_normal(n)
+    y = X @ [0.2, 1] + noise
+    spoilt = np.where(np.arange(n)[:, None] < n // 4, X * [10, 1], X)
+    assert (y - robust_regression(spoilt, y).predict(X)).std() < 1.05 * noise.std()
+
+
 @pytest.mark.parametrize("solver", [robust_regression, m_regression, quantile_regression])
 def test_one_valid_far_row_is_used_and_a_code_is_not(solver):
     rng = np.random.default_rng(0)

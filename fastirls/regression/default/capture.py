@@ -8,6 +8,7 @@ They are heuristics, and their numbers were chosen on the accuracy suite.
 import numpy as np
 
 from ..._runtime.jit import helper
+from ..._stats.halves import order_statistic
 from ...kernels._linalg import copy, dot, factorise, leverages, project, subtract_fitted, total_of
 from .._sample.groups import ISOLATED, separation
 from .._sample.table import Table
@@ -21,6 +22,7 @@ PREDICTED = 3.0  # standard errors of a prediction, within which the core of X e
 _N_TURNS = 3  # of two-means clustering
 _CURVATURE_GAIN = 0.03  # nats for each row: what a fit to a part gains if the relation merely bends
 _LEAST_SHIFTED = 0.15  # of the rows
+_INNER = 0.6  # of the core's radius; bad rows just inside its edge would hold the core's own fit
 
 
 @helper
@@ -232,36 +234,42 @@ def _lies_beyond_a_gap(table: Table, residuals: np.ndarray, refused: np.ndarray)
 def reject_outer_rows(table: Table, fit: MixtureFit, n_least: float, left_out: np.ndarray) -> MixtureFit:
     """Bad leverage rows can hold a noisy fit without showing large residuals. The core of X then wants another fit.
 
-    The core's fit replaces this one if it is clearly better for the core, and worse for most outer rows than the
-    median response is. The outer rows that it does not predict are then `left_out`.
+    The fit to the inner core replaces this one if it is clearly better there, and worse for most outer rows than the
+    median response is. The other rows that it does not predict, or no better than that median, are then `left_out`.
     """
     p, m = table.Z.shape
     outer = kept_counts(fit, table.counts)
-    core = np.empty(m)
+    core = outer.copy()
     for i in range(m):
-        core[i] = outer[i] if table.distances[i] <= 1 else 0.0
-        outer[i] -= core[i]
+        outer[i] *= table.distances[i] > 1
     n_outer = total_of(outer)
-    if n_outer == 0 or total_of(core) < 0.8 * n_least:
+    if n_outer == 0 or total_of(core) - n_outer < 0.8 * n_least:
         return fit
+    radius = 1.0  # in a small table the inner core wants another fit by chance
+    if table.total > FEW_ROWS * p:
+        radius = max(_INNER, order_statistic(table.distances, core, 0.8 * n_least, np.empty(2 * m)))
+    for i in range(m):
+        core[i] *= table.distances[i] <= radius
     other = run_rough_em(with_counts(table, core), fit.model, fit.noise, 0.0, ROUGH)
     if not (_gain_per_row(other, fit, table, core) > _CURVATURE_GAIN and other.noise.scale > table.rounding):
         return fit
 
     lower = np.empty((p, p))
-    errors = np.empty(m)  # of each row's prediction by the core, in standard errors
+    variances = np.empty(m)  # of each row's prediction by the core, over the noise's
     for i in range(m):
         core[i] = core[i] * other.weights[i] + 1e-9 * table.counts[i]  # so that it refuses no level that it lacks
     factorise(table.Z, core, lower)
-    leverages(table.Z, lower, errors)
+    leverages(table.Z, lower, variances)
+    dropped = np.empty(m)
     n_kept = 0.0
     for i in range(m):
-        errors[i] = abs(other.residuals[i]) / (other.noise.scale * np.sqrt(1 + errors[i]))
-        outer[i] = outer[i] if errors[i] > PREDICTED and abs(other.residuals[i]) > abs(table.y[i]) else 0.0
-        is_kept = errors[i] <= PREDICTED if table.distances[i] > 1 else other.inlier[i] > 0.5
-        n_kept += table.counts[i] if is_kept else 0.0
-    if not (total_of(outer) > n_outer / 2 and n_kept >= n_least and _lies_beyond_a_gap(table, other.residuals, outer)):
+        is_far = abs(other.residuals[i]) > PREDICTED * other.noise.scale * np.sqrt(1 + variances[i])
+        is_worse = abs(other.residuals[i]) > abs(table.y[i])
+        outer[i] *= is_far and is_worse
+        dropped[i] = table.distances[i] > radius and (is_far or (is_worse and variances[i] < 1))
+        n_kept += table.counts[i] * (1 - dropped[i]) * (table.distances[i] > 1 or other.inlier[i] > 0.5)
+    is_refused = total_of(outer) > 2 / 3 * n_outer
+    if not (is_refused and n_kept >= n_least and _lies_beyond_a_gap(table, other.residuals, outer)):
         return fit
-    for i in range(m):
-        left_out[i] = table.distances[i] > 1 and errors[i] > PREDICTED
+    copy(dropped, left_out)
     return other

@@ -162,7 +162,7 @@ class MixtureRegression(Method):
                 sums = self._describe(remaining, start, fit).sums
                 if is_doubtful(remaining.total, sums.n_inliers, sums.overlap):
                     yield fit, False
-                    fit = yield from compare_with_null(problem, fit, start, tol)
+                    fit = yield from compare_with_null(remaining, fit, start, tol)
             has_majority = self._describe(problem.without(start.left_out), start, fit).sums.n_kept > problem.total / 2
             if has_majority or is_retry or not is_sampled or problem.effects is not None:
                 break

@@ -3,29 +3,29 @@
 import numpy as np
 
 from ..._runtime.jit import helper
-from ...kernels._linalg import dot, factorise, project, substitute
+from ...kernels._linalg import dot, factorise, project, substitute, total_of
 from .._sample.table import Models, Table
 from .capture import FEW_ROWS, is_isolated
-from .em import MixtureFit, run_rough_em, with_counts
+from .em import MixtureFit, run_rough_em
 from .evidence import LEAST_INFLUENCE, compare_rows, is_doubtful, is_tie, null_noise, weigh_evidence
 from .noise import HEAVIEST
 
 
 @helper
-def _could_matter(table: Table, remaining: np.ndarray, fit: MixtureFit) -> bool:
+def _could_matter(table: Table, fit: MixtureFit) -> bool:
     """Whether the rejected rows are doubtful, or would move a fit that took them for a heavy tail."""
     p, m = table.Z.shape
     scores = np.empty(m)
     overlap = 0.0
     for i in range(m):
-        rejected = table.counts[i] - remaining[i] * fit.inlier[i]
+        rejected = table.counts[i] * (1 - fit.inlier[i])
         z = fit.z[i] if fit.residuals[i] > 0 else -fit.z[i]
         scores[i] = rejected * (1 + HEAVIEST) * z / (1 + HEAVIEST * z * z)  # the psi of the heaviest t
         overlap += 4 * rejected * fit.inlier[i]
     gradient = np.empty(p)
     project(table.Z, scores, gradient)
     is_influential = dot(gradient, gradient) > LEAST_INFLUENCE**2 * table.total
-    return is_influential or is_doubtful(table.total, dot(remaining, fit.inlier), overlap)
+    return is_influential or is_doubtful(total_of(table.counts), dot(table.counts, fit.inlier), overlap)
 
 
 @helper
@@ -58,11 +58,11 @@ def _lacks_fit(table: Table, fit: MixtureFit) -> bool:
     for i in range(m):
         nearest = np.inf
         neighbour = 0.0
-        for k in range(m if fit.inlier[i] > 0.5 else 0):
+        for k in range(m if fit.inlier[i] > 0.5 and table.counts[i] else 0):
             distance = 0.0
             for j in range(p):
                 distance += (table.Z[j, i] - table.Z[j, k]) ** 2
-            if 1e-12 < distance < nearest and fit.inlier[k] > 0.5:
+            if 1e-12 < distance < nearest and fit.inlier[k] > 0.5 and table.counts[k]:
                 nearest = distance
                 neighbour = fit.residuals[k]
         if nearest < np.inf:
@@ -72,17 +72,17 @@ def _lacks_fit(table: Table, fit: MixtureFit) -> bool:
 
 
 @helper
-def compare_with_null(table: Table, remaining: np.ndarray, fit: MixtureFit, models: Models) -> MixtureFit:
-    """The mixture if the evidence is for it, and otherwise the null fit. `remaining` are the mixture's counts.
+def compare_with_null(table: Table, fit: MixtureFit, models: Models) -> MixtureFit:
+    """The mixture if the evidence is for it, and otherwise the null fit.
 
     A mixture that loses may become the rival, `models.other`. `models.shift` gets sqrt(P) * (null fit - mixture), where
     P is Vuong's p-value. The covariance gains its outer product (Buckland, Burnham and Augustin, 1997).
     """
-    if not _could_matter(table, remaining, fit):
+    if not _could_matter(table, fit):
         return fit
     p, m = table.Z.shape
     tol = 0.01  # standard errors
-    fit = run_rough_em(with_counts(table, remaining), fit.model, fit.noise, 0.0, tol)
+    fit = run_rough_em(table, fit.model, fit.noise, 0.0, tol)
     null = run_rough_em(table, fit.model, null_noise(fit.noise, table.total), 0.0, tol)
     if not (fit.noise.scale > table.rounding and null.noise.scale > table.rounding):
         return fit

@@ -144,7 +144,6 @@ def compare_with_null(problem: Problem, mixture: Fit, start: Start, tol: float) 
     if evidence.mixture_stands:
         return mixture
     start.noise = final
-    start.left_out = None
     start.other = mixture.model if evidence.is_rival else None
     return null
 

@@ -55,12 +55,10 @@ def _fit_table(
     remaining = np.empty(m)
     for i in range(m):
         remaining[i] = table.counts[i] * (1 - rows.left_out[i])
+    table = with_counts(table, remaining)
     if settings.tests_null:
-        fit = compare_with_null(table, remaining, fit, models)
-    for i in range(m if is_null(fit.noise) else 0):
-        remaining[i] = table.counts[i]
-        rows.left_out[i] = 0.0
-    return run_em(with_counts(table, remaining), fit.model, fit.noise, 0.0, settings.tol, settings.max_iter, path)
+        fit = compare_with_null(table, fit, models)
+    return run_em(table, fit.model, fit.noise, 0.0, settings.tol, settings.max_iter, path)
 
 
 @kernel

@@ -60,11 +60,12 @@ def read_start(sample: WhitenedSample) -> Start:
     if rows.left_out.any() and sample.is_whole:
         start.left_out = np.zeros_like(problem.y, bool)
         start.left_out[sample.rows[rows.left_out > 0]] = True
-    elif (
-        rows.left_out.any()
-    ):  # the same rule for all rows, of which there are enough to neglect a prediction's own error
-        is_outer = problem.rows.row_norms(core_frame(problem)) > 1
-        start.left_out = is_outer & (np.abs(problem.residuals(start.model)) > PREDICTED * noise.scale)
+    elif rows.left_out.any():
+        # The same rule for all rows, of which there are enough to neglect a prediction's own error.
+        sizes = np.abs(problem.residuals(start.model))
+        is_unpredicted = sizes > np.minimum(PREDICTED * noise.scale, np.abs(problem.y - facts.origin))
+        radius = table.distances[rows.left_out > 0].min()
+        start.left_out = is_unpredicted & (problem.rows.row_norms(core_frame(problem)) >= radius)
     return start
 
 

@@ -301,3 +301,16 @@ def test_a_step_that_only_a_mixture_of_labels_fits_justifies_no_cut():
     """Union membership jumps at 12 years of school. In a few samples that once cut off a third of the rows."""
     X, y, family = generalised.load(next(each for each in generalised.MODELS if each.split()[1] == "Males"))
     assert not any(robust_glm(X, y, family=family, rng=seed).outliers.any() for seed in range(24))
+
+
+def test_no_background_steepens_the_curve_once_its_mislabelled_ends_are_cut():
+    slopes = []
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        X = rng.standard_normal((2000, 5))
+        eta = 0.3 + 3 * X[:, 0]
+        y = eta + rng.logistic(size=2000) > 0
+        bad = np.argsort(-np.abs(eta))[:200]
+        y[bad] = eta[bad] < 0
+        slopes.append(robust_glm(X, y, family="binomial", contamination=0.4).coef[0])
+    assert_allclose(slopes, 3, atol=0.5)

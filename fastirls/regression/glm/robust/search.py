@@ -94,6 +94,9 @@ def _best_cut(core: CoreFit, regions: Iterable[Region], fewest: float, trimmed: 
         if first_gain < critical / 4 or len(factor_design(inner).columns) < len(factor_design(few).columns):
             continue
         found = compare(inner, fit.spec, trimmed)
+        if fit.spec.has_labels and not is_isolated:
+            # A background shows at the ends of the curve. With those cut, a few rows that the cut missed can feign one.
+            found = found._replace(penalty=2 * found.penalty)
         # A mixture of labels that the final choice would refuse must not justify a cut.
         own = with_entropy(inner, found) if fit.spec.has_labels else found
         if not _may_cut(few, excluded, own.best, is_isolated):
@@ -133,7 +136,7 @@ def _without_mislabelled_ends(problem: Problem, spec: MixtureSpec, outer: np.nda
         return
     present = present_rows(problem)
     n = len(present)
-    for _ in range(6):
+    for _ in range(10):
         model = linked_start(problem.without(outer), spec)
         scores = problem.product(model)
         low, high = np.sort(scores[present])[[n // 4, 3 * n // 4]]
