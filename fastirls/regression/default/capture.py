@@ -227,7 +227,8 @@ def _lies_beyond_a_gap(table: Table, residuals: np.ndarray, refused: np.ndarray)
     n_between = 0.0
     for i in range(len(refused)):
         n_between += table.counts[i] if max(typical / 4, 1.0) < table.distances[i] < typical / 2 else 0.0
-    return n_following < 0.75 * n_refused and n_between < n_refused / 2
+    has_gap = typical > 2 and n_between < n_refused / 2  # nearer rows leave no room for one
+    return bool(has_gap and n_following < 0.75 * n_refused)
 
 
 @helper
