@@ -64,6 +64,7 @@ class Flag(enum.IntFlag):
     LIST_INCOMPLETE = enum.auto()
     ON_BOUNDARY = enum.auto()
     NO_SPARSE_SOLUTION = enum.auto()
+    WEAK_INSTRUMENTS = enum.auto()
     OTHER = enum.auto()
 
 
@@ -278,7 +279,7 @@ ENDINGS = {
     Flag.LIGHT_ROWS_REJECTED: Entry(
         None,
         "",
-        "the fit takes sample_weight for counts of rows, and rejects {share:.0%} of the rows, mostly those of low "
+        "the fit takes sample_weight for numbers of rows, and rejects {share:.0%} of the rows, mostly those of low "
         "weight; if the weights are 1 / variance, pass weight_type='precision'",
     ),
     Flag.GROUP_CUT: Entry(
@@ -308,6 +309,12 @@ ENDINGS = {
         "",
         "no sparse solution was found: this one has a non-zero for each of the {rank} independent "
         "equations, as any b would give; {hint}use more equations, or raise tol if b has noise",
+    ),
+    Flag.WEAK_INSTRUMENTS: Entry(
+        None,
+        "",
+        "the instruments are weak: the first stage's F is {statistic:.3g} for {name!r}, which is under 10, so the "
+        "estimate leans towards least squares and its intervals may not cover",
     ),
     Flag.OTHER: Entry(None, "", ""),  # a warning that is not in this table, such as one about the input
 }

@@ -9,6 +9,7 @@ import sys
 from decimal import Decimal
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 
 from .._runtime.extras import require
@@ -18,31 +19,7 @@ from .._storage.dense import DenseRows
 from .._storage.resident import is_resident
 from .._storage.rows import Rows
 from .._storage.sparse import SparseRows
-
-
-def is_table(values: Any) -> bool:
-    """Whether this is a data frame of pandas, polars or Dask, or an Arrow table."""
-    if type(values) is np.ndarray:
-        return False
-    has_columns = hasattr(values, "columns") and hasattr(values, "dtypes")
-    return _is_arrow(values) or (has_columns and not hasattr(type(values), "to_frame"))  # Dask's series have columns
-
-
-def table_columns(table: Any) -> list[Any]:
-    """The keys of its columns, which need not be text."""
-    return list(table.column_names if _is_arrow(table) else table.columns)
-
-
-def column_labels(X: Any) -> tuple[str, ...] | None:
-    """The names that X gives its columns, if any."""
-    if type(X) is np.ndarray:
-        return None
-    if is_table(X):
-        return tuple(map(str, table_columns(X)))
-    if _is_sparse(X):
-        return getattr(X, "labels", None)  # a formula's has them
-    name = getattr(X, "name", None) if hasattr(X, "to_frame") else None
-    return None if name in (None, "") else (str(name),)
+from .frames import is_lazy, is_sparse, is_table, select_columns, table_columns, wrapped
 
 
 def describe_column(labels: tuple[str, ...] | None, j: int) -> str:
@@ -56,16 +33,10 @@ def describe_columns(labels: tuple[str, ...] | None, columns: np.ndarray) -> str
     return f"column{'s' * (len(names) > 1)} {', '.join(names)}{rest}"
 
 
-def select_columns(table: Any, positions: list[int] | int) -> Any:
-    if _is_arrow(table):
-        return table.select(positions) if isinstance(positions, list) else table.column(positions)
-    return getattr(table, "iloc", table)[:, positions]
-
-
 def as_rows(X: Any) -> Rows:
     """X behind the rows interface. Aligned float64 and float32 arrays are used in place."""
     matrix = as_matrix(X)
-    if _is_sparse(X):
+    if is_sparse(X):
         return SparseRows(matrix)
     if is_lazy(X):
         return DaskRows.of(matrix, as_rows)
@@ -91,7 +62,7 @@ def check_fitted_rows(rows: Rows, n: int) -> None:
 
 def as_matrix(X: Any, name: str = "X") -> Any:
     """X as a NumPy array of any real dtype, a CSR array or a Dask array. Nothing is copied without need."""
-    if _is_sparse(X):
+    if is_sparse(X):
         return _canonical_csr(X)
     if is_lazy(X):
         check_row_order(X, name)
@@ -101,13 +72,13 @@ def as_matrix(X: Any, name: str = "X") -> Any:
 
 def is_in_memory(values: Any) -> bool:
     """Whether the cells are all at hand: neither sparse nor lazy."""
-    return type(values) is np.ndarray or not (is_lazy(values) or _is_sparse(values))
+    return type(values) is np.ndarray or not (is_lazy(values) or is_sparse(values))
 
 
 def as_vector(values: Any, name: str, n: int, each: str = "row of X") -> np.ndarray:
     """n contiguous float64 numbers, from a vector or a single column."""
     values = computed(values, name)
-    if _is_sparse(values):
+    if is_sparse(values):
         values = values.toarray()
     vector = _table_values(values, name) if is_table(values) else real_values(values, name)
     _check_vector_shape(vector.shape, name, n, each)
@@ -126,10 +97,10 @@ def rows_for(X: Any, y: Any, resident: bool) -> Rows:
     return rows.with_resident_vectors() if resident and isinstance(rows, DaskRows) and is_lazy(y) else rows
 
 
-def row_vector(values: Any, name: str, rows: Rows) -> np.ndarray:
+def row_vector(values: Any, name: str, rows: Rows | int) -> np.ndarray:
     """`as_vector`, with an entry for each of these rows, and where their vectors live."""
     if not isinstance(rows, ResidentRows):
-        return as_vector(values, name, rows.n)
+        return as_vector(values, name, rows if isinstance(rows, int) else rows.n)
     if is_resident(values):
         return values
     if not is_lazy(values) or (hasattr(values, "chunks") and values.dtype.kind == "O"):  # objects need a look at each
@@ -158,33 +129,6 @@ def computed(values: Any, name: str) -> Any:
         return values
     check_row_order(values, name)
     return values.compute()
-
-
-def check_indexes(**arguments: Any) -> None:
-    """Refuse pandas objects whose rows would be paired by position against their labels."""
-    indexed = [(name, values.index) for name, values in arguments.items() if is_pandas(values)]
-    for name, index in indexed[1:]:
-        if not index.equals(indexed[0][1]):
-            raise ValueError(
-                f"the pandas indexes of {indexed[0][0]} and {name} disagree; align them, "
-                f"or pass {name}.to_numpy() to pair the rows by position"
-            )
-
-
-def _is_arrow(values: Any) -> bool:
-    return hasattr(type(values), "column_names") and hasattr(type(values), "num_rows")
-
-
-def is_pandas(values: Any) -> bool:
-    return hasattr(values, "iloc") and not is_lazy(values)
-
-
-def is_lazy(values: Any) -> bool:
-    return hasattr(values, "__dask_graph__") and values.__dask_graph__() is not None
-
-
-def _is_sparse(values: Any) -> bool:
-    return "scipy.sparse" in sys.modules and bool(sys.modules["scipy.sparse"].issparse(values))
 
 
 def _float_type(dtype: np.dtype) -> type:
@@ -218,7 +162,7 @@ def _known_chunks(X: Any, name: str = "X") -> Any:
 
 
 def _table_values(table: Any, name: str = "X") -> np.ndarray:
-    kinds = set() if _is_arrow(table) else {str(dtype).lower() for dtype in table.dtypes}
+    kinds = {str(dtype).lower() for dtype in getattr(table, "dtypes", ())}
     if kinds in ({"float64"}, {"float32"}) and (values := np.asarray(table)).dtype.kind == "f":
         return values
     values = np.empty(table.shape, order="F")
@@ -230,11 +174,12 @@ def _table_values(table: Any, name: str = "X") -> np.ndarray:
 def real_values(values: Any, name: str) -> np.ndarray:
     if type(values) is np.ndarray and values.dtype.kind == "f":  # the checks would take a fifth of a small fit
         return values
-    kind = str(getattr(values, "dtype", getattr(values, "type", ""))).lower()  # Arrow calls it `type`
-    if kind.startswith(("categor", "enum", "dictionary")):
+    series: Any = None if isinstance(getattr(values, "dtype", None), np.dtype) else wrapped(values)
+    is_series = isinstance(series, nw.Series)
+    if hasattr(values, "categories") or (is_series and series.dtype in (nw.Categorical, nw.Enum)):
         raise TypeError(f"{name} is categorical, not numeric; encode it as dummy columns, or use fit_formula")
-    if kind in ("int128", "uint128"):  # polars cannot hand these to NumPy
-        values = values.cast(float)
+    if is_series and series.dtype.is_numeric() and not series.dtype.is_float():  # NumPy lacks some of these types
+        values = series.cast(nw.Float64)
     try:
         array = np.asarray(values)
     except ValueError as error:

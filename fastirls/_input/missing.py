@@ -38,6 +38,13 @@ def refuse_incomplete(
             refuse_missing(as_rows(matrix), labels, start + int(is_complete.argmin()), **vectors)
 
 
-def describe_missing(name: str, value: float, row: int, column: str) -> str:
-    what = "a missing value (NaN, NA or masked)" if np.isnan(value) else f"a non-finite value ({value})"
+def describe_missing(name: str, value: float | None, row: int, column: str) -> str:
+    """None stands for a label."""
+    if value is None:
+        what = "a missing label"
+    elif np.isnan(value):
+        what = "a missing value (NaN, NA or masked)"
+    else:
+        cause = ", as the log of an exposure of 0 is" * bool(name == "offset" and value < 0)
+        what = f"a non-finite value ({value}{cause})"
     return f"{name} has {what} in row {row}{column}; fit with nan_policy='omit' to leave such rows out"

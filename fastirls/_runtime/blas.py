@@ -32,7 +32,11 @@ def _libraries() -> _Libraries:
 
 def _resize(sizes: Sizes) -> None:
     # From threadpoolctl 3.8 on, the thread that sets a limit is the only one that may, until it leaves a `with` block.
+    # A fit puts back the limit that it found, so it may take that right.
     if sizes:
+        for library, _ in sizes:
+            if hasattr(library, "clear_controlling_thread"):
+                library.clear_controlling_thread(force=True)
         with _libraries().nothing.limit():
             for library, size in sizes:
                 library.set_num_threads(size)

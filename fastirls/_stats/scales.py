@@ -15,6 +15,7 @@ from ..kernels._passes.squares import sum_squares
 from .selection import MANY_ROWS, magnitudes_at
 
 NORMAL_MAD = 0.6744897501960817  # the median magnitude of a standard Gaussian
+ROUNDING = 4 * float(np.finfo(np.float64).eps)  # of a residual, relative to the terms that make it up
 CUT = 3.75  # scales, beyond which a residual is an outlier: about one Gaussian row in 5,000 lies further out
 _STRETCH = 2**14  # rows whose derivatives stay in the cache
 

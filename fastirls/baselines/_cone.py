@@ -7,9 +7,9 @@ from scipy.linalg import orth
 from .._input.options import NanPolicy, check_flag, check_number
 from .._iterate.driver import Driver, Steps
 from .._runtime.settings import entry_point
-from .._stats.scales import weighted_norm
+from .._stats.scales import ROUNDING, weighted_norm
 from ..regression._inference.result import RegressionResult
-from ..regression._model.problem import ROUNDING, prepare
+from ..regression._model.problem import prepare
 from ._regression import as_result, present_rows
 
 _MOST_ROWS = 5000

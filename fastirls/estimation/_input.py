@@ -6,9 +6,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .._input.arrays import as_rows, as_vector, check_indexes, column_labels
+from .._input.alignment import align
+from .._input.arrays import as_rows
+from .._input.frames import column_labels
 from .._input.missing import incomplete_rows, refuse_missing
-from .._input.options import check_choice
 from .._input.sampling import draw_rows
 from .._runtime.threads import fold
 from .._stats.scales import middle_value
@@ -70,15 +71,15 @@ def prepare(
     most_columns: float = np.inf,
 ) -> Observations:
     """Check the input and find its rough centre, in one pass and one sample if no cell is missing."""
-    check_choice("nan_policy", nan_policy, ("raise", "omit"))
     rows = as_rows(X)
     labels = column_labels(X)
     if rows.n == 0 or rows.d == 0:
         raise ValueError(f"X has no {'rows' if rows.n == 0 else 'columns'}: its shape is {(rows.n, rows.d)}")
     if rows.d > most_columns:
         raise ValueError(f"X has {rows.d} columns, and the limit is {most_columns}; robust_pca has none")
-    given = None if sample_weight is None else _checked_weights(sample_weight, rows.n)
-    check_indexes(X=X, sample_weight=sample_weight)
+    given = align(X, rows, nan_policy, sample_weight=sample_weight).sample_weight
+    if given is not None and not given.any():
+        raise ValueError("sample_weight is zero in every row")
     table = survey(rows, np.ones(rows.n) if given is None else as_counts(given), contamination, rng)
     if not np.isfinite(table.radii[table.present]).all():
         incomplete = incomplete_rows(rows) & table.present
@@ -88,15 +89,6 @@ def prepare(
             raise ValueError("every row of X has a missing value, so nan_policy='omit' leaves no rows")
         table = survey(rows, as_counts(table.counts * ~incomplete), contamination, rng)
     return table._replace(labels=labels, sample_weight=given)
-
-
-def _checked_weights(sample_weight: Any, n: int) -> np.ndarray:
-    weights = as_vector(sample_weight, "sample_weight", n)
-    if len(bad := np.flatnonzero(~((weights >= 0) & (weights < 1e150)))):
-        raise ValueError(f"sample_weight must be from 0 to 1e150, but row {bad[0]} has {weights[bad[0]]}")
-    if not weights.any():
-        raise ValueError("sample_weight is zero in every row")
-    return weights
 
 
 def as_counts(weights: np.ndarray) -> np.ndarray:

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._ending import Status
-from .._input.arrays import as_new_rows, column_labels
-from .._input.columns import matched_columns
+from .._input.arrays import as_new_rows
+from .._input.frames import column_labels, matched_columns
 from .._input.missing import incomplete_rows, refuse_missing
 from .._runtime.settings import entry_point
 from .._runtime.stored import Stored

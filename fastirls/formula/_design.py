@@ -11,7 +11,7 @@ from .._runtime.warnings import warn
 from ._dependence import dependence, fingerprint
 from ._evaluate import ALL, Categories, Evaluator, Numbers, Values
 from ._expressions import analyse, is_name, label
-from ._matrix import Block, build, count_columns, full_rank_blocks, levels_of
+from ._matrix import Block, as_response, build, count_columns, full_rank_blocks, levels_of
 from ._mistakes import check_carets, check_names, check_spelling, check_text, lacking
 from ._parse import Parsed
 from ._rows import PerRow, as_options, complete_rows, evaluate_all, expressions_in, kept_rows, one_number
@@ -25,7 +25,7 @@ class Arrays(NamedTuple):
     """A table as a solver takes it. Rows that are left out keep their place, with NaN in X and y."""
 
     X: Any
-    y: np.ndarray | None
+    y: Any
     options: dict[str, Any]
 
 
@@ -43,6 +43,11 @@ class Design:
     state: dict[str, Any] = field(default_factory=dict)  # what transforms such as `center` have learnt
     sequential: set[str] = field(default_factory=set)  # expressions that depend on the order of the rows
     fingerprints: dict[str, str] = field(default_factory=dict)  # of those that hold for the fit's table alone
+    columns: dict[str, str] = field(default_factory=dict)  # the names given for the options that only intervals need
+
+    def factor_columns(self) -> list[int]:
+        """Those of the terms that hold a factor."""
+        return [j for term, columns in self.term_columns.items() if not term.isdisjoint(self.levels) for j in columns]
 
     def arrays(self, data: Any, nan_policy: str, among: np.ndarray | None = None) -> Arrays:
         """For new data. Rows outside the mask `among` are left out, so they may have any level."""
@@ -89,6 +94,7 @@ def learn(
     expressions = list(dict.fromkeys([parsed.response, *in_terms, *expressions_in(per_row)]))
     design = Design(*borrow(expressions, scope, source.positions))
     design.per_row = {option: terms for option, terms in per_row.items() if option in _OF_THE_MODEL}
+    design.columns = {name: label(per_row[name][0][0]) for name in ("trials", "sample_weight") if name in per_row}
     evaluate = _checked_evaluator(design, expressions, source)
     if removed := [name for name in parsed.mentioned if name not in source.positions and name not in design.objects]:
         warn(f"the formula removes terms that were never in it: {lacking(removed, source.positions)}")
@@ -96,11 +102,8 @@ def learn(
     needed = list(dict.fromkeys(in_terms + expressions_in(design.per_row)))
     rows, values = _first_values(design, evaluate, expressions, needed, nan_policy)
     response = values[parsed.response]
-    y: Any = (
-        response.cells.reset_index(drop=True)
-        if takes_labels and isinstance(response, Categories)
-        else one_number(values, parsed.response, "the response")
-    )
+    has_labels = takes_labels and isinstance(response, Categories)
+    y: Any = None if has_labels else one_number(values, parsed.response, "the response")
     kept = kept_rows(values, rows, evaluate.n, design.sequential, nan_policy)
     if not kept.any():
         raise ValueError("no rows are left to fit: each has a missing value in some term")
@@ -120,8 +123,10 @@ def learn(
         stop = max([start, *(next(stops) for _ in blocks)])
         design.term_columns[frozenset(term.expressions)] = list(range(start, stop))
         start = stop
-    if not kept.all():
-        y = np.where(kept, y, np.nan) if isinstance(y, np.ndarray) else y.where(kept)
+    if takes_labels and isinstance(response, Categories):
+        y = as_response(parsed.response, response, kept)
+    elif not kept.all():
+        y = np.where(kept, y, np.nan)
     return design, Arrays(X, y, as_options(per_row, values, kept))
 
 

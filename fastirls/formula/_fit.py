@@ -6,9 +6,7 @@ from collections import ChainMap
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
-
-from .._input.arrays import check_indexes
+from .._input.alignment import without_index
 from .._input.options import check_choice
 from .._runtime.extras import require
 from .._runtime.settings import entry_point, user_code
@@ -81,8 +79,7 @@ def _fit(formula: str, data: Any, solver: Callable[..., Any], options: dict[str,
 
     nan_policy = options.get("nan_policy", "raise")
     check_choice("nan_policy", nan_policy, ("raise", "omit"))
-    source = DataSource(data)
-    check_indexes(data=data, **options)
+    source = DataSource(data, **options)
     named = named_columns(options, source.positions)
     taken = {name for names in named.values() for name in names}
     parsed = parse(formula, [name for name in source.positions if name not in taken])
@@ -96,20 +93,16 @@ def _fit(formula: str, data: Any, solver: Callable[..., Any], options: dict[str,
     design, (X, y, evaluated) = learn(parsed, per_row, source, scope, nan_policy, most_columns, takes_labels)
 
     # X has lost the data's index, against which the options were checked above.
-    options = {name: _without_index(value) for name, value in options.items()} | evaluated
+    options = {name: without_index(value) for name, value in options.items()} | evaluated
     if "offset" in evaluated and not _takes(solver, "offset"):  # in a linear model it is a part of the response
         y = y - options.pop("offset")
     if (groups := options.pop("by", None)) is None:
         fit = user_code(solver)(X, y, fit_intercept=parsed.has_intercept, **options)
     else:
-        fit = fit_groups(X, np.asarray(y), groups, solver=solver, fit_intercept=parsed.has_intercept, **options)
+        fit = fit_groups(X, y, groups, solver=solver, fit_intercept=parsed.has_intercept, **options)
     return with_formula(fit, formula=formula, _design=vars(design), _response=label(parsed.response))
 
 
 def _takes(solver: Callable[..., Any], option: str) -> bool:
     parameters = inspect.signature(solver).parameters.values()
     return any(each.name == option or each.kind is each.VAR_KEYWORD for each in parameters)
-
-
-def _without_index(value: Any) -> Any:
-    return value.reset_index(drop=True) if hasattr(value, "reset_index") else value

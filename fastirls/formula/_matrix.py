@@ -12,11 +12,11 @@ from formulaic import ModelSpec
 from formulaic.transforms import C
 
 from .._input.dummies import SparseDesign
+from .._input.labels import find_levels
 from ._evaluate import Categories, Numbers, Values
 from ._expressions import label
 from ._mistakes import some
 from ._parse import Term
-from ._table import find_levels
 
 # A multiplier, and expressions whose columns are multiplied. One that is reduced leaves out what the intercept spans.
 Block = tuple[float, dict[str, bool]]
@@ -82,6 +82,15 @@ def levels_of(values: Categories, kept: np.ndarray) -> list[Any]:
     if values.encoder is not None:
         _encode(values, [], False, state)
     return state.get("categories") or pd.factorize(values.cells[kept], sort=True)[1].tolist()
+
+
+def as_response(expression: str, values: Categories, kept: np.ndarray) -> pd.Series:
+    """A categorical column whose first level is the baseline that the expression states, as a term's would be."""
+    levels = levels_of(values, kept)
+    codes = np.where(kept, _codes(expression, values.cells, levels, kept), -1)
+    is_coded = scipy.sparse.csr_array(_encode(values, levels, True, {}).__wrapped__).toarray().any(axis=1)
+    ordered = [levels[k] for k in np.argsort(is_coded, kind="stable")]
+    return pd.Series(pd.Categorical.from_codes(codes, levels).reorder_categories(ordered))
 
 
 def count_columns(block: Block, values: dict[str, Values], levels: dict[str, list[Any]]) -> int:

@@ -1,6 +1,7 @@
 """From the text of a formula to its terms."""
 
 import math
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -46,7 +47,8 @@ def parse(formula: str, columns: list[str]) -> Parsed:
         _check_powers(tree, context)
         sides: Any = parser.get_terms_from_ast(tree, context=context)
     except (FormulaicError, SyntaxError) as error:
-        raise ValueError(f"the formula cannot be read{hint_for_syntax(formula)}: {error}") from error
+        reason = re.sub(r"\x1b\[[0-9;]*m", "", str(error))  # formulaic colours the place for a terminal
+        raise ValueError(f"the formula cannot be read{hint_for_syntax(formula)}: {reason}") from None
 
     left = getattr(sides, "lhs", ())
     right = getattr(sides, "rhs", ())

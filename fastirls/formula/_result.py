@@ -18,9 +18,10 @@ from ..regression.quantile.process import QuantileProcessResult
 class FormulaResult(RegressionResult):
     """A `RegressionResult` whose methods take a table like the fit's `data` in place of X.
 
-    That table also gives the absorbed factors and the offset. `wald_test` takes the formula's terms, such as
-    ``"region"`` or ``"age:sex"``. Its pickle holds the levels, what the transforms have learnt, and the caller's
-    functions that the formula names.
+    That table also gives the absorbed factors, the offset and the trials. `wald_test` takes the formula's terms, such
+    as ``"region"`` or ``"age:sex"``. Its pickle holds the levels, what the transforms have learnt, and the caller's
+    functions that the formula names. A contrast of levels that the data cannot estimate has NaN for its error,
+    and for its estimate in `summary` and `to_frame`.
 
     Attributes
     ----------
@@ -31,6 +32,7 @@ class FormulaResult(RegressionResult):
 
     formula: str
     _design: dict[str, Any]  # the fields of a Design
+    _is_lost: np.ndarray | None = None  # a mask of the contrasts that the data cannot estimate
 
     def _read(self, X: Any, among: np.ndarray | None) -> tuple[Any, dict[str, Any]]:
         require("formulaic", "formula")
@@ -50,7 +52,16 @@ class FormulaResult(RegressionResult):
         return name, real_values(column, name).astype(np.float64)
 
     def _curve(self, x: np.ndarray) -> np.ndarray:
-        return self._mean(self._predicted(dict.fromkeys(self._design["roles"], x), None).fitted)
+        return self._mean(self._predicted(dict.fromkeys(self._design["roles"], x)).fitted)
+
+    def _estimates(self) -> np.ndarray:
+        return self.params if self._is_lost is None else np.where(self._is_lost, np.nan, self.params)
+
+    def _column_for(self, option: str, X: Any, values: Any) -> Any:
+        from ._table import DataSource
+
+        name = self._design.get("columns", {}).get(option)
+        return X[name] if values is None and name in DataSource(X).positions else values
 
     def _terms(self) -> dict[str, Sequence[int]]:
         require("formulaic", "formula")
@@ -76,6 +87,8 @@ class FormulaGLMResult(FormulaResult, GLMResult):
 class FormulaBatchResult(BatchResult):
     """A `BatchResult` whose `predict` takes a table like the fit's `data`, and reads each row's group from it.
 
+    A contrast with a level that a group lacks is NaN in `params`.
+
     Attributes
     ----------
     formula : str
@@ -86,13 +99,19 @@ class FormulaBatchResult(BatchResult):
     formula: str
     _design: dict[str, Any]
     _response: str | None = None
+    _params: np.ndarray | None = None  # one solution for each fit, if `params` has lost contrasts
 
-    def _read(self, X: Any, groups: Any) -> tuple[Any, Any, np.ndarray | float]:
+    def _read(self, X: Any) -> tuple[Any, dict[str, Any]]:
         require("formulaic", "formula")
         from ._design import Design
 
         arrays = Design(**self._design).arrays(X, self._nan_policy)
-        return arrays.X, arrays.options.get("by") if groups is None else groups, arrays.options.get("offset", 0.0)
+        if "by" in arrays.options:
+            arrays.options["groups"] = arrays.options.pop("by")
+        return arrays.X, arrays.options
+
+    def _solutions(self) -> np.ndarray:
+        return self.params if self._params is None else self._params
 
 
 # A kind of result with methods of its own needs a twin that inherits from FormulaResult too.
@@ -104,10 +123,37 @@ def with_formula(fit: Any, **fields: Any) -> Any:
     if isinstance(fit, list):
         return [with_formula(each, **fields) for each in fit]
     if isinstance(fit, BatchResult):
+        if fit._nulls:
+            is_lost = _lost_contrasts(fit._null_matrix(), fit.fit_intercept, fields["_design"])
+            fields |= {
+                name: np.where(is_lost, np.nan, getattr(fit, name)) for name in ("params", "_stderr", "_test_stderr")
+            }
+            fields["_params"] = fit.params
         return FormulaBatchResult(**vars(fit) | fields)
     if isinstance(fit, QuantileProcessResult):
         return replace(fit, fits=tuple(with_formula(each, **fields) for each in fit.fits))
     if not isinstance(fit, RegressionResult):
         raise TypeError(f"solver must return the result of a regression, not {type(fit).__name__}")
+    if fit._null is not None:
+        fields["_is_lost"] = is_lost = _lost_contrasts(fit._null[0], fit.fit_intercept, fields["_design"])
+        if not isinstance(fit._inference, str):
+            errors = {name: np.where(is_lost, np.nan, fit._inference[name]) for name in ("stderr", "test_stderr")}
+            fields["_inference"] = fit._inference | errors
     twin = next(_TWINS[kind] for kind in type(fit).__mro__ if kind in _TWINS)
     return twin(**vars(fit) | fields)
+
+
+def _lost_contrasts(nulls: np.ndarray, has_intercept: bool, design: dict[str, Any]) -> np.ndarray:
+    """Of each null vector's params, those of factors that it moves; and with any of them the intercept.
+
+    Where a numeric column is dropped, the others are those of the model without it, as in R. But the name of a
+    contrast states its baseline, which dropping a level would change.
+    """
+    from ._design import Design
+
+    is_lost = np.zeros(nulls.shape, bool)
+    columns = np.array(Design(**design).factor_columns(), np.intp) + has_intercept
+    is_lost[..., columns] = nulls[..., columns] != 0
+    if has_intercept:
+        is_lost[..., 0] = is_lost.any(axis=-1) & (nulls[..., 0] != 0)
+    return is_lost

@@ -3,10 +3,14 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
-from .._input.arrays import check_indexes, is_lazy, is_table, real_values, select_columns, table_columns
+from .._input.alignment import check_indexes
+from .._input.arrays import real_values
+from .._input.frames import is_lazy, is_table, select_columns, table_columns, wrapped
+from .._input.labels import factorise, find_levels
 from ._mistakes import MixedColumnError, lacking
 
 # A column at the fit: "integer", "number", "boolean" or "date"; or "text", "category" or "ordered", with levels.
@@ -16,10 +20,12 @@ Role = tuple[str, list[Any]]
 class DataSource:
     """The user's table. Only the columns that a formula needs are read."""
 
-    def __init__(self, data: Any) -> None:
+    def __init__(self, data: Any, **options: Any) -> None:
+        """The `options` that have an index must share the table's."""
         if not (is_table(data) or isinstance(data, Mapping)):
             raise TypeError(f"a formula needs a data frame or a dict of columns, not {type(data).__name__}")
         self._data = data
+        self._options = options
         self._keys = table_columns(data) if is_table(data) else list(data)
         self.positions: dict[str, list[int]] = {}
         for position, key in enumerate(self._keys):
@@ -34,10 +40,9 @@ class DataSource:
             raise ValueError(f"the column names {repeated} are repeated in the data")
         positions = [self.positions[name][0] for name in wanted]
         if is_lazy(self._data):  # in one evaluation, since another could order the rows otherwise
-            return DataSource(select_columns(self._data, positions).compute()).read(wanted)
+            return DataSource(select_columns(self._data, positions).compute(), **self._options).read(wanted)
         given = {name: self._data[self._keys[position]] for name, position in zip(wanted, positions, strict=True)}
-        if isinstance(self._data, Mapping):
-            check_indexes(**{f"column {name!r}": column for name, column in given.items()})
+        check_indexes(data=given if isinstance(self._data, Mapping) else self._data, **self._options)
         columns = {name: as_series(column, f"column {name!r}") for name, column in given.items()}
         lengths = {name: len(column) for name, column in columns.items()}
         if len(set(lengths.values())) != 1:
@@ -49,10 +54,8 @@ def as_series(column: Any, name: str) -> pd.Series:
     """Numbers as float64, int64 or bool, however they are held. The last two are nullable if a cell is missing."""
     if isinstance(getattr(column, "dtype", None), pd.ArrowDtype):
         column = column.array.__arrow_array__()
-    if hasattr(column, "null_count") and hasattr(column, "dtype"):
-        column = _from_polars(column)
-    elif hasattr(column, "null_count"):
-        column = column.to_pandas(integer_object_nulls=True, date_as_object=False)
+    if not hasattr(column, "iloc") and isinstance(series := wrapped(column), nw.Series):
+        column = _as_pandas(series)
     if not pd.api.types.is_list_like(column, allow_sets=False) or getattr(column, "ndim", 1) != 1:
         raise ValueError(f"{name} must be a vector with a cell for each row, not {column!r:.40}")
     if isinstance(column, np.ndarray) and not column.dtype.isnative:
@@ -81,16 +84,16 @@ def as_series(column: Any, name: str) -> pd.Series:
     return series
 
 
-def _from_polars(column: Any) -> Any:
-    """Its own `to_pandas` needs pyarrow."""
-    kind = str(column.dtype)
-    if kind.startswith("Enum"):  # the order of the levels names the baseline
-        return pd.Categorical(column.to_list(), column.dtype.categories.to_list())
-    if kind.startswith("Categorical"):
-        return pd.Categorical(column.to_list())
-    if column.dtype.is_integer() and (column.null_count() or kind.endswith("128")):
-        return np.array(column.to_list(), object)
-    return column.to_numpy()
+def _as_pandas(series: Any) -> Any:
+    """The cells of a narwhals series. Its own `to_pandas` needs pyarrow, and makes floats of integers beside a null."""
+    if series.dtype in (nw.Categorical, nw.Enum):
+        codes, levels, _ = factorise(series.to_native())
+        return pd.Categorical.from_codes(codes, levels, ordered=nw.is_ordered_categorical(series))
+    if series.dtype in (nw.Int128, nw.UInt128, nw.Decimal) or (series.dtype.is_integer() and series.null_count()):
+        return np.array(series.to_list(), object)
+    if zone := getattr(series.dtype, "time_zone", None):
+        return pd.to_datetime(series.to_numpy(), utc=True).tz_convert(zone)
+    return series.to_numpy()
 
 
 def is_missing(column: pd.Series) -> np.ndarray:
@@ -150,29 +153,3 @@ def _as_numbers(column: pd.Series, name: str) -> pd.Series:
         row = unread.argmax()
         raise MixedColumnError(f"column {name!r} held numbers at the fit, but has {column[row]!r:.40} in row {row}")
     return numbers
-
-
-def find_levels(cells: list[Any], levels: list[Any]) -> np.ndarray:
-    """Each cell's position among the levels, or -1. Between text and numbers, "2" and 2 are the same level."""
-    positions = {level: position for position, level in enumerate(levels)}
-    as_numbers: dict[float | None, int] = {}
-    if not all(cell in positions for cell in cells):
-        for position, number in enumerate(map(_number_in, levels)):
-            as_numbers[number] = -1 if number in as_numbers or number is None else position
-
-    def find(cell: Any) -> int:
-        if cell in positions:
-            return positions[cell]
-        position = as_numbers.get(_number_in(cell), -1)
-        return position if position >= 0 and isinstance(cell, str) != isinstance(levels[position], str) else -1
-
-    return np.array([find(cell) for cell in cells], np.intp)
-
-
-def _number_in(cell: Any) -> float | None:
-    for kind in (int, float) if isinstance(cell, str) else ():
-        try:
-            return kind(cell)
-        except ValueError:
-            continue
-    return cell if isinstance(cell, int | float) else None

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
-from .._input.arrays import check_indexes
+from .._input.alignment import check_indexes
 from .._input.options import check_count
 from .._input.sampling import draw_rows
 from .._runtime.settings import entry_point

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._input.arrays import as_vector, check_fitted_rows, check_indexes, column_labels
+from .._input.alignment import check_indexes
+from .._input.arrays import as_vector, check_fitted_rows
+from .._input.frames import column_labels
 from .._runtime.settings import entry_point
 from .._storage.rows import Frame
 from ..estimation._result import MeanResult

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._input.arrays import as_vector, check_indexes, column_labels, is_lazy
+from .._input.alignment import check_indexes
+from .._input.arrays import as_vector
+from .._input.frames import column_labels, is_lazy
 from .._runtime.settings import entry_point
 from ..regression._inference.result import Predicted, RegressionResult
 from ._canvas import axes, check_kind, labelled, scatter
@@ -83,7 +85,7 @@ def checked(result: Any) -> RegressionResult:
 
 def replay(result: RegressionResult, X: Any, absorb: Any) -> Predicted:
     """The fit at its own rows; NaN at those that it left out."""
-    return result._predicted(X, absorb, ~np.isnan(result.residuals))
+    return result._predicted(X, ~np.isnan(result.residuals), absorb=absorb)
 
 
 def curve(

@@ -1,6 +1,7 @@
 """What every estimator shares."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, dataclass_transform
 
@@ -8,7 +9,10 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .._input.arrays import check_indexes, is_table
+from .._ending import Flag, has_converged
+from .._input.alignment import align, check_indexes
+from .._input.frames import is_table
+from .._runtime.warnings import ConvergenceWarning, collected, warn
 
 _with_parameters = dataclass(eq=False, repr=False, kw_only=True)
 
@@ -22,10 +26,34 @@ def validated(estimator: Any, *arrays: Any, **options: Any) -> Any:
     return validate_data(estimator, *arrays, accept_sparse=["csr", "csc"], dtype=[np.float64, np.float32], **options)
 
 
-def check_pairing(X: Any, **per_row: Any) -> None:
-    """Refuse pandas indexes that disagree. A transformer numbers the rows of an array from 0, which says nothing."""
+def aligned(X: Any, n: int, y: Any = None, **per_row: Any) -> dict[str, Any]:
+    """The `per_row` options as vectors. A transformer numbers the rows of an array from 0, which says nothing."""
     is_renumbered = is_table(X) and np.array_equal(getattr(X, "index", ()), range(len(X)))
-    check_indexes(X=None if is_renumbered else X, **per_row)
+    check_indexes(X=None if is_renumbered else X, y=y, **per_row)
+    given = align(None, n, "raise", **per_row)
+    return {name: getattr(given, name) for name in per_row}
+
+
+@contextlib.contextmanager
+def allowing_one_hot(estimator: Any, X: Any) -> Iterator[None]:
+    """A pipeline's encoder keeps every level, so the dummy that the intercept makes redundant is no news."""
+    caught: list[tuple[int, str]] = []
+    try:
+        with collected() as caught:
+            yield
+    finally:
+        for flag, text in caught:
+            if not (flag == Flag.COLLINEAR and hasattr(estimator, "coef_") and _drops_only_dummies(estimator.coef_, X)):
+                warn(text, UserWarning if has_converged(flag) else ConvergenceWarning, flag)
+
+
+def _drops_only_dummies(coef: np.ndarray, X: Any) -> bool:
+    """Whether each column of coefficient 0 has two values, or is the zeros of a level that this fold lacks."""
+    for j in np.flatnonzero((np.atleast_2d(coef) == 0).all(axis=0)):
+        column = X[:, [j]].toarray() if hasattr(X, "toarray") else X[:, j]
+        if column.any() and len(np.unique(column)) != 2:
+            return False
+    return True
 
 
 @dataclass_transform(kw_only_default=True)
@@ -55,7 +83,6 @@ class Estimator(BaseEstimator):
 
     def _call(self, function: Callable[..., Any], given: Any, X: Any, *arguments: Any, **options: Any) -> Any:
         """Fit the validated X. A data frame is passed as `given`, so that its names reach warnings."""
-        options = {name: value.to_numpy() if hasattr(value, "iloc") else value for name, value in options.items()}
         options |= self.get_params(deep=False)
         options.pop("class_weight", None)  # the classifier applies it itself
         seed = options.pop("random_state")

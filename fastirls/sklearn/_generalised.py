@@ -1,24 +1,24 @@
 """Generalised linear models, and the classifier."""
 
 import itertools
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit, log_expit, softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.metrics import r2_score
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
 import fastirls
 
 from .._ending import Flag, has_converged
-from .._input.arrays import as_vector
 from .._runtime.warnings import ConvergenceWarning, collected, warn
 from ..regression.glm.families import FamilyName, LinkName
-from ..regression.glm.response import per_row
 from ..regression.glm.robust.fit import RobustFamily
-from ._base import Estimator, check_pairing, validated
+from ._base import Estimator, aligned, allowing_one_hot, validated
 
 _OF_REJECTIONS = Flag.OVER_CONTAMINATION | Flag.DISTINCT_GROUP | Flag.RIVAL_IF_CORRUPT  # `glm` repeats the others
 
@@ -30,6 +30,7 @@ class _Generalised(RegressorMixin, Estimator):
     l2: float = 0.0
     fit_intercept: bool = True
     tol: float | None = None
+    _has_trials = False
 
     def fit(
         self,
@@ -41,20 +42,42 @@ class _Generalised(RegressorMixin, Estimator):
         trials: ArrayLike | None = None,
     ) -> Self:
         """Set ``coef_``, ``intercept_``, ``dispersion_``, ``weights_``, ``outliers_``, ``n_iter_`` and ``result_``."""
-        check_pairing(X, y=y, sample_weight=sample_weight, offset=offset, trials=trials)
-        checked, y = validated(self, X, y, y_numeric=True, ensure_min_samples=2)
-        self._run(X, checked, y, sample_weight=sample_weight, offset=offset, trials=trials)
-        self.coef_ = self.result_.coef
+        checked, targets = validated(self, X, y, y_numeric=True, ensure_min_samples=2)
+        per_row = aligned(X, len(targets), y, sample_weight=sample_weight, offset=offset, trials=trials)
+        with allowing_one_hot(self, checked):
+            self._run(X, checked, targets, **per_row)
+            self.coef_ = self.result_.coef
         self.intercept_ = self.result_.intercept
         self.dispersion_ = self.result_.dispersion
+        self._has_trials = trials is not None
         return self
 
-    def predict(self, X: ArrayLike, *, offset: ArrayLike | None = None) -> np.ndarray:
-        """Return each row's mean. Without `offset` it is 0."""
-        check_pairing(X, offset=offset)
+    def predict(self, X: ArrayLike, *, offset: ArrayLike | None = None, trials: ArrayLike | None = None) -> np.ndarray:
+        """Return each row's mean, in the units of y. A fit with `offset` or `trials` needs those of the new rows."""
         checked = self._new_data(X)
-        offset = None if offset is None else per_row(offset, "offset", checked.shape[0])
-        return np.asarray(self.result_.predict(checked, offset=offset))
+        if trials is None and self._has_trials:
+            raise ValueError("the fit had trials, so it needs those of the new rows; trials=1 gives probabilities")
+        per_row = aligned(X, checked.shape[0], offset=offset, trials=trials)
+        # A fold may lack a level, and a scorer needs a number for its rows all the same.
+        return np.asarray(replace(self.result_, _null=None).predict(checked, **per_row))
+
+    def score(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        offset: ArrayLike | None = None,
+        trials: ArrayLike | None = None,
+    ) -> float:
+        """Return the R squared of `predict`."""
+        predicted = self.predict(X, offset=offset, trials=trials)
+        weights = aligned(X, len(predicted), y, sample_weight=sample_weight, offset=offset, trials=trials)[
+            "sample_weight"
+        ]
+        if self.result_.classes is not None:
+            y = np.asarray(y) == self.result_.classes[1]
+        return float(r2_score(y, predicted, sample_weight=weights))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -104,21 +127,23 @@ class RobustLogisticRegression(ClassifierMixin, Estimator):
 
         With more than two classes ``result_`` is a tuple of the weighted fits.
         """
-        check_pairing(X, y=y, sample_weight=sample_weight)
+        given = y
         checked, y = validated(self, X, y, ensure_min_samples=2)
+        sample_weight = aligned(X, len(y), given, sample_weight=sample_weight)["sample_weight"]
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError(f"y has one class, {self.classes_[0]!r}, but a classifier needs at least two")
-        counts = np.ones(len(y)) if sample_weight is None else as_vector(sample_weight, "sample_weight", len(y))
-        if len(self.classes_) == 2 and self.class_weight is None:
-            self._run(X, checked, codes, sample_weight=sample_weight, family="binomial")
-            fits = [self.result_]
-        else:
-            self._weigh_by_pairs(checked, codes, counts)
-            fits = self._fit_against_rest(checked, y, codes, counts * self.weights_)
-            self.result_ = fits[0] if len(fits) == 1 else tuple(fits)
-        self.coef_ = np.array([fit.coef for fit in fits])
+        counts = np.ones(len(y)) if sample_weight is None else np.asarray(sample_weight)
+        with allowing_one_hot(self, checked):
+            if len(self.classes_) == 2 and self.class_weight is None:
+                self._run(X, checked, codes, sample_weight=sample_weight, family="binomial")
+                fits = [self.result_]
+            else:
+                self._weigh_by_pairs(checked, codes, counts)
+                fits = self._fit_against_rest(checked, y, codes, counts * self.weights_)
+                self.result_ = fits[0] if len(fits) == 1 else tuple(fits)
+            self.coef_ = np.array([fit.coef for fit in fits])
         self.intercept_ = np.array([fit.intercept for fit in fits])
         self.n_iter_ = np.array([fit.n_iter for fit in fits])
         return self

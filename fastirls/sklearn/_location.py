@@ -15,7 +15,7 @@ import fastirls
 
 from .._input.options import check_flag, check_number
 from ..estimation._mean.spectral import MeanMethod
-from ._base import Estimator, check_pairing, stated_share, validated
+from ._base import Estimator, aligned, stated_share, validated
 
 _FARTHEST = 1e300  # stands for an infinite squared distance, which scikit-learn's metrics refuse
 
@@ -25,8 +25,8 @@ class _Locator(Estimator):
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Set ``location_``, ``weights_``, ``outliers_``, ``n_iter_`` and ``result_``. `y` is ignored."""
-        check_pairing(X, sample_weight=sample_weight)
-        self._run(X, validated(self, X, ensure_min_samples=2), sample_weight=sample_weight)
+        checked = validated(self, X, ensure_min_samples=2)
+        self._run(X, checked, **aligned(X, checked.shape[0], sample_weight=sample_weight))
         self.location_ = self.result_.mean
         return self
 

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_array, check_is_fitted
 import fastirls
 
 from .._input.options import check_flag
-from ._base import Estimator, check_pairing, stated_share, validated
+from ._base import Estimator, aligned, stated_share, validated
 
 
 def _pca(X: Any, *, whiten: bool = False, contamination: Any = "auto", **options: Any) -> fastirls.PCAResult:
@@ -33,8 +33,8 @@ class RobustPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Set ``components_``, ``explained_variance_``, ``explained_variance_ratio_``, ``mean_`` and ``outliers_``."""
-        check_pairing(X, sample_weight=sample_weight)
-        self._run(X, validated(self, X, ensure_min_samples=2), sample_weight=sample_weight)
+        checked = validated(self, X, ensure_min_samples=2)
+        self._run(X, checked, **aligned(X, checked.shape[0], sample_weight=sample_weight))
         self.mean_ = self.result_.mean
         self.components_ = self.result_.components
         self.explained_variance_ = self.result_.explained_variance

@@ -8,7 +8,7 @@ from sklearn.base import RegressorMixin
 
 import fastirls
 
-from ._base import Estimator, check_pairing, validated
+from ._base import Estimator, aligned, allowing_one_hot, validated
 
 
 class _Regressor(RegressorMixin, Estimator):
@@ -20,19 +20,21 @@ class _Regressor(RegressorMixin, Estimator):
         A y with several columns is fitted by `fastirls.fit_columns`. ``coef_`` then has a row for each target,
         ``outliers_`` is shaped like y, and ``weights_`` is None.
         """
-        check_pairing(X, y=y, sample_weight=sample_weight)
         shape = np.shape(y) if hasattr(y, "shape") else np.asarray(y).shape
         is_several = len(shape) == 2 and shape[1] > 1
-        checked, y = validated(self, X, y, y_numeric=True, multi_output=is_several, ensure_min_samples=2)
-        if is_several:
-            options = {"solver": type(self)._function, "sample_weight": sample_weight}
-            self.result_ = self._call(fastirls.fit_columns, X, checked, y, **options)
-            self.weights_ = None
-            self.outliers_ = self.result_.outliers
-            self.n_iter_ = self.result_.n_iter
-        else:
-            self._run(X, checked, y, sample_weight=sample_weight)
-        self.coef_ = self.result_.coef
+        checked, targets = validated(self, X, y, y_numeric=True, multi_output=is_several, ensure_min_samples=2)
+        per_row = aligned(X, len(targets), y, sample_weight=sample_weight)
+        with allowing_one_hot(self, checked):
+            if is_several:
+                self.result_ = self._call(
+                    fastirls.fit_columns, X, checked, targets, solver=type(self)._function, **per_row
+                )
+                self.weights_ = None
+                self.outliers_ = self.result_.outliers
+                self.n_iter_ = self.result_.n_iter
+            else:
+                self._run(X, checked, targets, **per_row)
+            self.coef_ = self.result_.coef
         self.intercept_ = self.result_.intercept
         self.scale_ = self.result_.scale
         return self

@@ -116,3 +116,16 @@ def test_a_transformers_fresh_index_is_no_disagreement():
     assert_allclose(model.predict(np.eye(3)), TRUTH[0] + TRUTH[1:], atol=0.05)
     with pytest.raises(ValueError, match="indexes of X and y disagree"):
         model.fit(pd.DataFrame(X, index=np.arange(1, 201)), y)
+
+
+@pytest.mark.parametrize("name", ["RobustRegressor", "MRegressor", "GLM", "RobustLogisticRegression"])
+def test_a_one_hot_encoding_with_all_its_levels_draws_no_warning(name):
+    rng = np.random.default_rng(0)
+    levels = rng.integers(0, 3, 300)
+    X = np.c_[rng.standard_normal(300), np.eye(4)[levels]]  # the last level is not in this fold
+    y = X[:, 0] + levels / 2 + rng.standard_normal(300)
+    y = y > 0 if "Logistic" in name else y
+    model = getattr(fastirls.sklearn, name)()
+    assert model.fit(X, y).score(X, y) > 0.4 and np.isfinite(model.predict(np.eye(5))).all()
+    with pytest.warns(UserWarning, match="collinear"):
+        model.fit(np.c_[X, 2 * X[:, 0]], y)

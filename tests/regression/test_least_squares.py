@@ -26,7 +26,7 @@ def test_equals_numpy_with_weights():
     weights = 1 + np.random.default_rng(0).random(5000)
     fit = least_squares(X, y, sample_weight=weights)
     assert_allclose(fit.params, ordinary_fit(X, y, weights), rtol=1e-12)
-    assert fit.scale == pytest.approx(np.sqrt(weights @ fit.residuals**2 / (weights.sum() - 4)))
+    assert fit.scale == pytest.approx(np.sqrt(weights @ fit.residuals**2 / weights.mean() / (5000 - 4)))
     assert not fit.outliers.any()
 
 

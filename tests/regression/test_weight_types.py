@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import Lasso, Ridge
 
 import fastirls
-from fastirls import least_squares, m_regression, mm_regression
+from fastirls import least_squares, m_regression, mm_regression, robust_regression
 
 from ..helpers import planted
 
@@ -47,8 +47,19 @@ def test_an_outlier_is_judged_against_its_own_error_bar(name):
     assert_array_equal(np.flatnonzero(fit.outliers), [0, 2, 4, 6, 8])
 
 
-@pytest.mark.parametrize("weights", [WEIGHTS, np.rint(1000 * WEIGHTS)], ids=["fractions", "large"])
-def test_errors_from_weights_that_do_not_look_like_counts_draw_a_warning(weights):
+@pytest.mark.parametrize("solver", [least_squares, mm_regression, robust_regression])
+@pytest.mark.parametrize("unit", [0.01, 1, 500])
+def test_untyped_fractions_are_sampling_weights(solver, unit):
+    fit, expected = (
+        solver(X, y, sample_weight=unit * WEIGHTS),
+        solver(X, y, sample_weight=WEIGHTS, weight_type="sampling"),
+    )
+    assert_allclose([fit.params, fit.stderr], [expected.params, expected.stderr], rtol=1e-5)
+    assert fit.n_obs == len(y) and fit.cov_type == expected.cov_type and "taken for sampling" in str(fit.summary())
+
+
+def test_errors_from_weights_that_do_not_look_like_counts_draw_a_warning():
+    weights = np.rint(1000 * WEIGHTS)
     fit = least_squares(X, y, sample_weight=weights)
     with pytest.warns(UserWarning, match="weight_type='sampling'"):
         assert_array_equal(fit.stderr, least_squares(X, y, sample_weight=weights, weight_type="frequency").stderr)

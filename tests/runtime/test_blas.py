@@ -70,3 +70,18 @@ def test_nested_holds_are_lifted_together(two_threads):
             assert sizes() == {2}
         assert sizes() == {1}
     assert sizes() == {2}
+
+
+def test_the_limit_holds_when_another_thread_set_the_last_one():
+    seen = []
+
+    def fit():
+        with serial_blas():
+            seen.append(sizes())
+
+    with threadpool_limits(2, "blas"):
+        before = sizes()
+        thread = threading.Thread(target=fit)
+        thread.start()
+        thread.join()
+        assert seen == [{1}] and sizes() == before

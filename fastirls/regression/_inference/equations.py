@@ -62,6 +62,7 @@ class Equations(NamedTuple):
     nuisance: Nuisance | None = None
     shift: np.ndarray | None = None  # towards a fit that might have been chosen; its outer product adds to the errors
     refit: Callable[[Problem], np.ndarray] | None = None  # the model for other counts, from this one: a bootstrap
+    is_trimmed: bool = False  # then an HC sandwich runs low, and tests take the classical error where that is larger
     standardised: np.ndarray | None = None  # the sample's residuals, if a robust fit has one scale for all rows
 
     def with_errors(self, errors: ErrorModel, design: Factor | None = None) -> "Equations":

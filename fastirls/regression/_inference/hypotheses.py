@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..._input.arrays import real_values
+from .estimability import NullVector
+from .intervals import Inference
 
 Hypothesis = str | Sequence[str] | ArrayLike
 
@@ -17,7 +19,8 @@ def contrasts_of(
     value: ArrayLike,
     names: tuple[str, ...],
     terms: dict[str, Sequence[int]],
-    collinear: np.ndarray,
+    inference: Inference,
+    null: NullVector | None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The contrasts, and the value of each. A group of names is tested without those that are collinear."""
     items = np.atleast_1d(np.array(hypothesis, object))
@@ -34,7 +37,10 @@ def contrasts_of(
     values = real_values(value, "value")
     if values.shape not in ((), (len(contrasts),)) or not np.isfinite(values).all():
         raise ValueError(f"value must be a finite number, or one for each of the {len(contrasts)} restrictions")
+    collinear = ~inference.root.any(axis=1) if is_named and len(contrasts) > 1 else np.isnan(inference.stderr)
     is_lost = contrasts[:, collinear].any(axis=1)
+    if null is not None and not is_named:
+        is_lost &= ~null.is_estimable(contrasts)
     if is_lost.all() or (is_lost.any() and not is_named):
         lost = [names[k] for k in np.flatnonzero(collinear & contrasts.any(axis=0))]
         raise ValueError(f"the columns {lost} are collinear, so their coefficients cannot be tested")

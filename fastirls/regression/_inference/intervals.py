@@ -61,7 +61,7 @@ class Inference(NamedTuple):
 
     def wald_test(self, contrasts: np.ndarray, gaps: np.ndarray) -> WaldTest:
         """That the gaps, ``contrasts @ params`` less what the hypothesis says, are noise."""
-        contrasts, gaps = _independent(contrasts, gaps, np.nan_to_num(self.stderr))
+        contrasts, gaps = _independent(contrasts, gaps, np.nan_to_num(self.noise * row_norms(self.root)))
         q = len(gaps)
         statistics = []
         for root in self.roots:

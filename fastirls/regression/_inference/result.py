@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..._ending import CONVERGED, EXACT_FIT, Status
-from ..._input.arrays import as_new_rows, as_vector, check_fitted_rows, column_labels, is_lazy, is_table, select_columns
-from ..._input.columns import matched_columns
-from ..._input.labels import Labels, encode
+from ..._input.alignment import Aligned
+from ..._input.arrays import as_new_rows, check_fitted_rows
+from ..._input.frames import column_labels, is_lazy, is_table, matched_columns, select_columns
+from ..._input.labels import Labels, matched_factors
 from ..._input.missing import incomplete_rows, refuse_missing
 from ..._input.options import check_number
 from ..._runtime.extras import require
@@ -18,9 +19,10 @@ from ..._runtime.settings import entry_point
 from ..._runtime.stored import Stored
 from ..._runtime.warnings import ConvergenceWarning, warn
 from ..._storage.rows import Frame, Rows
-from .effects import add_effects, in_order
+from .estimability import NullVector, blank_inestimable
 from .hypotheses import Hypothesis, contrasts_of
 from .intervals import Inference, WaldTest
+from .new_rows import align_new_rows, known_positions, precision_roots
 from .summary import Summary, summarise
 
 _LIKELY_ALPHA = 0.2  # a level up to this is more likely a test's size
@@ -30,6 +32,7 @@ class Predicted(NamedTuple):
     rows: Rows
     fitted: np.ndarray
     factors: list[Labels]  # absorbed, in the fit's order
+    given: Aligned
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -99,8 +102,9 @@ class RegressionResult(Stored):
     _response: str | None = None
     _n_omitted: int = 0  # rows, for a missing value
     _n_singletons: int = 0
-    _weight_type: str | None = None  # also "doubtful": untyped weights that do not look like counts
+    _weight_type: str | None = None  # untyped ones may be "fractional", or "doubtful" as counts
     _error_bars: np.ndarray | None = None  # under precision weights: each row's noise, over `scale`
+    _null: tuple[Any, ...] | None = None  # the fields of a NullVector, if the design has one
 
     @property
     def coef(self) -> np.ndarray:
@@ -124,9 +128,10 @@ class RegressionResult(Stored):
         """Return ``intercept + X @ coef``, plus the effects of the levels in `absorb` if the fit absorbed any.
 
         If both the fit's X and this one are data frames, columns are matched by name and others are
-        ignored. A missing cell is an error, or gives NaN if the fit had ``nan_policy="omit"``.
+        ignored. A missing cell is an error, or gives NaN if the fit had ``nan_policy="omit"``. A row that the data
+        cannot estimate, such as one with a level that no fitted row had, gives NaN and a warning.
         """
-        return self._predicted(X, absorb).fitted
+        return self._predicted(X, absorb=absorb).fitted
 
     @property
     def stderr(self) -> np.ndarray:
@@ -164,7 +169,8 @@ class RegressionResult(Stored):
             The F `statistic`, its two degrees of freedom `df`, and the `pvalue`. For one name that is in `pvalues`.
         """
         inference = self._joint_uncertainty()
-        contrasts, values = contrasts_of(hypothesis, value, self.names, self._terms(), np.isnan(inference.stderr))
+        null = None if self._null is None else NullVector(*self._null)
+        contrasts, values = contrasts_of(hypothesis, value, self.names, self._terms(), inference, null)
         return inference.wald_test(contrasts, contrasts @ self.params - values)
 
     @entry_point
@@ -172,7 +178,7 @@ class RegressionResult(Stored):
         """Return, as two columns, a confidence interval for the fit at each row. X is read as in `predict`."""
         inference = self._joint_uncertainty()
         level = check_level(level)
-        rows, fitted = self._fitted_without_effects(X, "mean_interval")
+        rows, fitted, _, _ = self._without_effects(X, "mean_interval")
         return np.asarray(fitted[:, None] + inference.mean_offsets(rows, level))
 
     @entry_point
@@ -187,8 +193,8 @@ class RegressionResult(Stored):
         """
         inference = self._uncertainty()
         level = check_level(level)
-        rows, fitted = self._fitted_without_effects(X, "predict_interval")
-        roots = self._precision_roots(sample_weight, rows.n)
+        rows, fitted, _, given = self._without_effects(X, "predict_interval", **self._precisions(X, sample_weight))
+        roots = precision_roots(given)
         return np.asarray(fitted[:, None] + inference.prediction_offsets(rows, fitted, self.residuals, level, roots))
 
     def summary(self, level: float = 0.95) -> Summary:
@@ -210,7 +216,7 @@ class RegressionResult(Stored):
             frame["estimate"] = self.params
             frame.attrs["note"] = f"no standard errors: {self._inference}"
         else:
-            frame[:] = self._uncertainty().table(self.params, level)
+            frame[:] = self._uncertainty().table(self._estimates(), level)
         return frame
 
     def _uncertainty(self) -> Inference:
@@ -257,44 +263,52 @@ class RegressionResult(Stored):
         """Names for groups of params, with their positions."""
         return {}
 
-    def _precision_roots(self, sample_weight: ArrayLike | None, n: int) -> np.ndarray | float:
+    def _estimates(self) -> np.ndarray:
+        """For tables: `params`, with NaN for any whose name promises what the data cannot show."""
+        return self.params
+
+    def _column_for(self, option: str, X: Any, values: Any) -> Any:
+        """These values of an option; or if there are none, the column of X from which the fit took them."""
+        return values
+
+    def _precisions(self, X: Any, sample_weight: Any) -> dict[str, Any]:
+        """Those of new rows, as options for `_predicted`."""
+        sample_weight = (
+            self._column_for("sample_weight", X, sample_weight) if self._error_bars is not None else sample_weight
+        )
         if (sample_weight is None) == (self._weight_type == "precision"):
             raise ValueError(
                 "predict_interval takes sample_weight if, and only if, the fit had weight_type='precision'"
             )
-        if sample_weight is None:
-            return 1.0
-        weights = as_vector(
-            np.full(n, sample_weight) if np.isscalar(sample_weight) else sample_weight, "sample_weight", n
-        )
-        if not (weights > 0).all():
-            raise ValueError(f"sample_weight must be positive, but row {np.argmin(weights > 0)} is not")
-        return np.asarray(np.sqrt(weights))
+        return {"sample_weight": sample_weight}
 
-    def _fitted_without_effects(self, X: Any, method: str) -> tuple[Rows, np.ndarray]:
+    def _without_effects(self, X: Any, method: str, **per_row: Any) -> Predicted:
         if self.effects:
             raise ValueError(
                 f"{method} needs the errors of the effects, which absorb does not keep; fit them as dummies"
             )
-        return self._predicted(X, None)[:2]
+        return self._predicted(X, **per_row)
 
-    def _predicted(self, X: Any, absorb: Any, among: np.ndarray | None = None) -> Predicted:
-        """The linear predictor, with its effects and any offset that X holds. It is NaN outside the mask `among`."""
-        X, held = self._read(X, among)
+    def _predicted(self, X: Any, among: np.ndarray | None = None, **per_row: Any) -> Predicted:
+        """The linear predictor, with its effects and any offset. It is NaN outside the mask `among` of fitted rows."""
+        cells, held = self._read(X, among)
         nan_policy = self._nan_policy if among is None else "omit"
-        rows, fitted = self._fitted(X, nan_policy)
+        rows, fitted = self._fitted(cells, nan_policy)
         if among is not None:
             check_fitted_rows(rows, len(among))
-        absorb = held.get("absorb") if absorb is None else absorb
-        factors = [] if absorb is None else encode(absorb, "absorb", rows.n)
-        factors = in_order(factors, self._factors)
+        given = align_new_rows(X, rows.n, nan_policy, held, per_row)
+        factors = matched_factors(given.labels.get("absorb", []), self._factors, "absorb")
         if among is not None:
             fitted[~among] = np.nan
             factors = [labels.among(among) for labels in factors]
-        add_effects(fitted, self.effects, factors, nan_policy)
-        if "offset" in held:
-            fitted += held["offset"]
-        return Predicted(rows, fitted, factors)
+        positions = [known_positions(labels, known) for labels, known in zip(factors, self.effects, strict=True)]
+        for known, at in zip(self.effects, positions, strict=True):
+            fitted += np.array([*known.values(), np.nan])[at]
+        if given.offset is not None:
+            fitted += given.offset
+        if self._null is not None and among is None:
+            blank_inestimable(fitted, NullVector(*self._null).estimable_rows(rows, positions))
+        return Predicted(rows, fitted, factors, given)
 
     def _read(self, X: Any, among: np.ndarray | None) -> tuple[Any, dict[str, Any]]:
         """New data as the fit's columns, and the options that they hold by name. Every method reads X by this."""

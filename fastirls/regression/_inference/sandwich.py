@@ -15,6 +15,7 @@ from ..._stats.scales import weighted_norm
 from ..._storage.resident import is_resident
 from .._linalg.weighted_solve import Factor
 from .._model.problem import Problem
+from .._model.study import default_cov_type
 from .._sample.sandwich import LONE, ON_FIT, huber_spread
 from .basis import as_models, factor_weighted, params_root, rotated_gram, square_root, where_present
 from .bootstrap import bootstrap_root
@@ -67,7 +68,8 @@ def infer(problem: Problem, equations: Equations) -> Inference | str:
     if root is None:
         sandwich = _Sandwich(problem, equations, n_kept)
         root = sandwich.classical_root() if kind == "classical" else sandwich.root(kind)
-        second_root = sandwich.classical_root() if kind == "sandwich" else None
+        runs_low = kind == "sandwich" or (equations.is_trimmed and kind.startswith("HC"))
+        second_root = sandwich.classical_root() if runs_low else None
     if equations.shift is not None and kind != "classical" and root.ndim == 2:
         root = np.column_stack([root, problem.coordinates.to_params(equations.shift)])
     if not all(np.isfinite(each).all() for each in (root, second_root) if each is not None):
@@ -97,9 +99,7 @@ def _kind(problem: Problem, equations: Equations) -> str:
         return "bootstrap"
     if study.clusters or study.lags is not None:
         return "cluster" if study.clusters else "HAC"
-    if study.cov_type is None and study.weight_type == "sampling" and not equations.default_cov_type.startswith("HC"):
-        return "HC1"
-    return study.cov_type or equations.default_cov_type
+    return study.cov_type or default_cov_type(equations.default_cov_type, study.is_survey)
 
 
 def _detail(problem: Problem, kind: str, is_sampled: bool) -> str:

@@ -73,10 +73,11 @@ def _table(result: Any, inference: Inference, level: float) -> list[list[str]]:
     tail = 50 * (1 - level)
     letter = "z" if inference.freedom == np.inf else "t"
     table = [["", "estimate", "std error", letter, "p-value", f"{tail:.6g}%", f"{100 - tail:.6g}%"]]
-    for name, row in zip(map(_printable, result.names), inference.table(result.params, level), strict=True):
+    for name, row in zip(map(_printable, result.names), inference.table(result._estimates(), level), strict=True):
         estimate, stderr, statistic, pvalue, low, high = row
         if np.isnan(stderr):
-            table.append([name, f"{estimate:.5g}", "collinear", "", "", "", ""])
+            reason = "not estimable" if np.isnan(estimate) else "collinear"
+            table.append([name, f"{estimate:.5g}", reason, "", "", "", ""])
             continue
         table.append(
             [
@@ -115,7 +116,8 @@ def _notes_on_fit(result: Any) -> list[str]:
         sizes = [_count(len(effects), "level") for effects in result.effects]
         notes.append(f"Absorbed: {', '.join(f'{name} ({size})' for name, size in zip(names, sizes, strict=True))}.")
     if result._weight_type is not None:
-        notes.append(f"Weights: {result._weight_type.replace('doubtful', 'taken for frequencies')}.")
+        taken = {"doubtful": "taken for frequencies", "fractional": "fractions, taken for sampling weights"}
+        notes.append(f"Weights: {taken.get(result._weight_type, result._weight_type)}.")
     if result._n_omitted:
         notes.append(f"{_count(result._n_omitted, 'row')} omitted for a missing value.")
     if result._n_singletons:

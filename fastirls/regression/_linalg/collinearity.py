@@ -51,7 +51,9 @@ def drop_collinear(problem: Problem, factor: Factor, quietly: bool = False) -> P
         announce(Flag.COLLINEAR, columns=columns, others=others, cause=cause)
     free = problem.free.copy()
     free[lost] = False
-    return replace(problem, free=free)
+    return replace(
+        problem, free=free, collinear=lost if problem.collinear is None else np.union1d(problem.collinear, lost)
+    )
 
 
 def undetermined(problem: Problem, factor: Factor) -> np.ndarray:

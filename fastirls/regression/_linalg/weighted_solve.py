@@ -10,12 +10,12 @@ import numpy as np
 from scipy.linalg import lapack, solve_triangular
 from scipy.linalg.blas import dnrm2
 
-from ..._stats.scales import weighted_norm
+from ..._stats.scales import ROUNDING, weighted_norm
 from ..._storage.rows import Sweep
 from ...kernels._passes.dense import Depth
 from ...kernels._passes.row_terms import GIVEN, RowTerm
 from .._model.effects import Effects
-from .._model.problem import MOST_COLUMNS, ROUNDING, Problem
+from .._model.problem import MOST_COLUMNS, Problem
 from .elastic_net import NO_PENALTY, ElasticNet, Penalty
 from .within import Within
 

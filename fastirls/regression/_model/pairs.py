@@ -7,9 +7,9 @@ import numpy as np
 
 from ..._input.sampling import draw_rows
 from ..._stats.gaussian_core import GaussianCore, fit_core
-from ..._stats.scales import magnitude_at
+from ..._stats.scales import ROUNDING, magnitude_at
 from .effects import Effects
-from .problem import ROUNDING, Problem, search_size
+from .problem import Problem, search_size
 
 _PAIRS_PER_ROW = 3
 _MOST_PAIRS = 20_000

@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ..._input.arrays import as_rows, as_vector, check_indexes, column_labels, describe_columns, row_vector
+from ..._input.alignment import align
+from ..._input.arrays import as_rows, as_vector, describe_columns
+from ..._input.frames import column_labels
 from ..._input.missing import incomplete_rows, refuse_missing
-from ..._input.options import as_generator, check_choice, check_flag
+from ..._input.options import as_generator, check_flag
 from ..._input.sampling import draw_rows
 from ..._runtime.threads import collect, row_blocks
 from ..._stats.halves import majority
-from ..._stats.scales import magnitude_at
+from ..._stats.scales import ROUNDING, magnitude_at
 from ..._storage.dense import DenseRows
 from ..._storage.rows import Frame, Response, Rows, Survey
 from ..._storage.sparse import SparseRows
@@ -27,7 +29,6 @@ _GLANCE_CELLS = 2**17  # in the sample of a solver that does not search
 _MOST_DENSE_CELLS = 2**21  # in the sample of a sparse X
 _FEW_TIES = 0.1  # of a sample of 2,000 rows or more: 11 standard errors under the fifth that makes a column discrete
 THIN = 1 / 8  # a sparse column with a smaller share of cells is left out of a search
-ROUNDING = 4 * float(np.finfo(np.float64).eps)  # of a residual, relative to the terms that make it up
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class Problem:
     weight_unit: float = 1.0  # the user's weights are the counts times this
     study: StudyDesign = PLAIN
     effects: Effects | None = None  # absorbed factors; their effects follow a model's d + 1 entries
+    collinear: np.ndarray | None = None  # the entries that are fixed at 0 since earlier ones span their columns
     unsurveyed: Rows | None = None  # the user's X, if only its sample was surveyed; a sweep then finds missing cells
 
     @property
@@ -124,6 +126,18 @@ class Problem:
         """The user's parameters for an iterate, whose first field is its model."""
         return self.coordinates.to_params(iterate[0])
 
+    def effects_of(self, model: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The user's effects for each absorbed factor. The first has the intercept, and the others start at 0."""
+        assert self.effects is not None
+        values = model[len(self.free) :].copy()
+        origin = self.frame.centre if self.study.scaling is None else self.study.scaling.origin
+        first, *others = self.effects.spans
+        values[first] -= self.coordinates.to_params(model) @ origin
+        for span in others:
+            values[first] += values[span.start]
+            values[span] -= values[span.start]
+        return tuple(values[span] for span in self.effects.spans)
+
     def counted(self, weights: np.ndarray) -> np.ndarray:
         return weights if self.counts is None else weights * self.counts
 
@@ -137,6 +151,12 @@ class Problem:
             return self
         counts = self.counted(1.0 - left_out)
         return replace(self, counts=counts, total=float(counts.sum()))
+
+    def lacking(self, missing: np.ndarray | None) -> "Problem":
+        """With these absent rows noted as incomplete too."""
+        if missing is None:
+            return self
+        return replace(self, incomplete=missing if self.incomplete is None else missing | self.incomplete)
 
     def with_counts(self, counts: np.ndarray, rng: np.random.Generator) -> "Problem":
         """The same problem, in the same coordinates, with other counts and a sample that is drawn by them."""
@@ -255,22 +275,14 @@ def prepare(
     fit_intercept: bool,
     nan_policy: str,
     rng: Any = 0,
-    *,
-    rows: Rows | None = None,
     **needs: Any,
 ) -> Problem:
     """Check the input, and choose coordinates from a sample of it. `prepare_rows` has the needs."""
-    fit_intercept = check_flag("fit_intercept", fit_intercept)
-    generator = as_generator(rng)
-    check_choice("nan_policy", nan_policy, ("raise", "omit"))
-    rows = as_rows(X) if rows is None else rows
+    rows = as_rows(X)
+    given = align(X, rows, nan_policy, y=y, sample_weight=sample_weight)
     labels = column_labels(X)
-    if rows.n == 0:
-        raise ValueError("X has no rows")
-    responses = row_vector(y, "y", rows)
-    counts = None if sample_weight is None else as_counts(sample_weight, rows)
-    check_indexes(X=X, y=y, sample_weight=sample_weight)
-    return prepare_rows(rows, responses, counts, labels, fit_intercept, nan_policy, generator, **needs)
+    problem = prepare_rows(rows, given.y, given.counts(), labels, fit_intercept, nan_policy, as_generator(rng), **needs)
+    return problem.lacking(given.missing)
 
 
 def prepare_rows(
@@ -294,6 +306,7 @@ def prepare_rows(
     than d x d. One that is `matrix_free` takes any number of columns. One that `resists_leverage` need not know of
     far cells that the sample misses, so its first sweep may take the survey's place.
     """
+    fit_intercept = check_flag("fit_intercept", fit_intercept)
     _check_shape(rows, fit_intercept, 0 if matrix_free else min(rows.n, rows.d) if penalised else rows.d)
     size = (
         search_size(rows.d, rows.n)
@@ -342,6 +355,8 @@ def _is_continuous(ordered: np.ndarray, centre: np.ndarray) -> bool:
 
 def _check_shape(rows: Rows, fit_intercept: bool, height: int) -> None:
     """`height` is that of the dense matrix with d columns that the solver will hold."""
+    if rows.n == 0:
+        raise ValueError("X has no rows")
     if rows.d == 0 and not fit_intercept:
         raise ValueError("X has no columns and fit_intercept is False, so there is nothing to fit")
     if height * rows.d > MOST_COLUMNS**2:
@@ -349,19 +364,6 @@ def _check_shape(rows: Rows, fit_intercept: bool, height: int) -> None:
             f"X has {rows.d} columns, so this solver would form a {height} x {rows.d} matrix, and its limit is "
             f"{MOST_COLUMNS} x {MOST_COLUMNS} cells; use gradient_irls, which needs no such matrix"
         )
-
-
-def as_counts(sample_weight: Any, rows: Rows) -> np.ndarray:
-    return checked_counts(row_vector(sample_weight, "sample_weight", rows))
-
-
-def checked_counts(counts: np.ndarray) -> np.ndarray:
-    if not (counts.min() >= 0 and counts.sum() < 1e150):
-        row = int(np.argmax(np.where(counts >= 0, counts, np.inf)))
-        raise ValueError(
-            f"sample_weight must be finite, not negative and sum to under 1e150, but row {row} has {counts[row]}"
-        )
-    return counts
 
 
 def _normalised(counts: np.ndarray | None, n: int, are_copies: bool) -> tuple[np.ndarray | None, float]:

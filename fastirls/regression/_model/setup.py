@@ -1,14 +1,15 @@
 """From the options that solvers share to a problem with its kind of weights, its clusters and its effects."""
 
-import functools
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._input.arrays import check_indexes, column_labels, is_lazy, row_vector, rows_for
-from ..._input.labels import Labels, encode, refuse_unlabelled
-from ..._input.options import as_generator, check_choice, check_flag
+from ..._input.alignment import Aligned, align
+from ..._input.arrays import rows_for
+from ..._input.frames import column_labels, is_lazy
+from ..._input.labels import Labels
+from ..._input.options import check_flag
 from ..._storage.mapped import scaled_rows
 from ..._storage.rows import Rows
 from ..._storage.sparse import SparseRows
@@ -16,63 +17,65 @@ from ...kernels._passes.levels import peel_singletons
 from .coordinates import choose_centre, choose_coordinates
 from .effects import Effects
 from .level_solver import MOST_FACTORISED, LevelSolver
-from .problem import Problem, as_counts, prepare, prepare_rows
+from .problem import Problem, prepare_rows
 from .study import Options, Scaling, StudyDesign
 
 _LARGEST_USUAL_COUNT = 100  # on average; a survey's weights are mostly larger
 
 
+class Inputs(NamedTuple):
+    """What a solver was given, read and checked."""
+
+    rows: Rows
+    names: tuple[str, ...] | None  # of X's columns
+    nan_policy: str
+    given: Aligned
+    study: StudyDesign  # so far without what depends on the rows that are present
+
+
+def read_inputs(X: Any, y: Any, nan_policy: str, options: Options, resident: bool = False, **per_row: Any) -> Inputs:
+    """A solver that can do with `resident` vectors leaves a Dask y on the workers, unless an option needs all rows."""
+    options.check()
+    if per_row.get("sample_weight") is None and options.weight_type is not None:
+        raise ValueError(f"weight_type={options.weight_type!r} says what sample_weight means, but there is none")
+    rows = rows_for(X, y, resident and options.treats_rows_alone)
+    given = align(X, rows, nan_policy, y=y, **per_row, **options.labels)
+    study = StudyDesign(options.cov_type, (), options.lags, options.n_boot, options.weight_type)
+    study = study._replace(response=(column_labels(y) or (None,))[0], is_lazy=resident and is_lazy(y))
+    return Inputs(rows, column_labels(X), nan_policy, given, study)
+
+
 def prepare_study(
-    X: Any,
-    y: Any,
-    sample_weight: Any,
+    inputs: Inputs,
     fit_intercept: bool,
-    nan_policy: str,
-    rng: Any,
-    options: Options,
+    rng: np.random.Generator,
     *,
     scales_rows: bool = True,
-    resident: bool = False,
-    rows: Rows | None = None,
     **needs: bool,
 ) -> Problem:
     """`prepare`, with the shared options.
 
     Precision weights multiply each row by their root. A solver for which that is the same as weighing the rows
-    can do without `scales_rows`, and gets them as counts. One that can do with `resident` vectors leaves a Dask y on
-    the workers, unless an option needs all rows' labels or order. `rows` is X, if that is read already.
+    can do without `scales_rows`, and gets them as counts.
     """
-    options.check()
-    generator = as_generator(rng)
-    response = (column_labels(y) or (None,))[0]
-    study = StudyDesign(options.cov_type, (), options.lags, options.n_boot, options.weight_type, None, False, response)
-    study = study._replace(rng=generator, is_lazy=resident and is_lazy(y))
-    rows = rows_for(X, y, resident and options.treats_rows_alone) if rows is None else rows
-    if sample_weight is None and options.weight_type is not None:
-        raise ValueError(f"weight_type={options.weight_type!r} says what sample_weight means, but there is none")
-    if sample_weight is None and options.clusters is None and options.absorb is None and options.lags is None:
-        return prepare(X, y, None, fit_intercept, nan_policy, generator, rows=rows, study=study, **needs)
-
-    check_choice("nan_policy", nan_policy, ("raise", "omit"))
-    has_intercept = check_flag("fit_intercept", fit_intercept) or options.absorb is not None
-    if rows.n == 0:
-        raise ValueError("X has no rows")
-    responses = row_vector(y, "y", rows)
-    weights = None if sample_weight is None else as_counts(sample_weight, rows)
-    clusters = [] if options.clusters is None else encode(options.clusters, "clusters", rows.n)
-    factors = [] if options.absorb is None else encode(options.absorb, "absorb", rows.n)
-    check_indexes(X=X, y=y, sample_weight=sample_weight, **_parts(clusters=options.clusters, absorb=options.absorb))
-    unlabelled = _unlabelled(weights, nan_policy, clusters=clusters, absorb=factors)
-    is_scaled = scales_rows and options.weight_type == "precision"
+    rows, names, nan_policy, given, study = inputs
+    study = study._replace(rng=rng)
+    responses = given.y
+    weights = given.sample_weight
+    if study.weight_type is None and weights is not None and has_fractions(weights):
+        study = study._replace(weight_type="fractional")
+    clusters = given.labels.get("clusters", [])
+    factors = given.labels.get("absorb", [])
+    has_intercept = check_flag("fit_intercept", fit_intercept) or bool(factors)
+    is_scaled = scales_rows and study.weight_type == "precision"
     if is_scaled and needs.get("penalised"):
         raise ValueError("only least_squares and glm take a penalty (l1, l2) with weight_type='precision'")
 
     def described(rows: Any, y: Any, counts: Any, labels: Any, intercept: bool) -> Problem:
-        return prepare_rows(rows, y, counts, labels, intercept, nan_policy, generator, study=study, **needs)
+        return prepare_rows(rows, y, counts, labels, intercept, nan_policy, rng, study=study, **needs)
 
-    counts = weights if unlabelled is None else np.where(unlabelled, 0.0, 1.0 if weights is None else weights)
-    problem = described(rows, responses, counts, column_labels(X), has_intercept)
-    missing = [mask for mask in (problem.incomplete, unlabelled) if mask is not None]
+    problem = described(rows, responses, given.counts(), names, has_intercept).lacking(given.missing)
+    incomplete = problem.incomplete
     present = None if problem.counts is None else problem.counts > 0
     roots = np.sqrt(np.where(present, weights, 1.0)) if is_scaled else None  # type: ignore[arg-type]
     effects = Effects.of([factor.among(present) for factor in factors], roots) if factors else None
@@ -85,32 +88,11 @@ def prepare_study(
         problem, study = _scaled(problem, study, roots, effects is not None, described)
     if effects is not None:
         problem = _absorbing(problem, effects, study)
-    if options.weight_type is None and weights is not None:
-        study = study._replace(is_doubtful=is_doubtful(weights[present]))
+    if study.weight_type is None and weights is not None:
+        study = study._replace(is_doubtful=is_doubtful(weights if present is None else weights[present]))
     study = study._replace(clusters=_checked_clusters(clusters, present, study))
     _check_lags(problem, study)
-    return replace(problem, study=study, incomplete=functools.reduce(np.logical_or, missing) if missing else None)
-
-
-def _parts(**arguments: Any) -> dict[str, Any]:
-    """The arguments, and those that are lists of vectors one by one."""
-    parts = dict(arguments)
-    for name, value in arguments.items():
-        if isinstance(value, list | tuple | dict) and len(value) < 10:
-            parts |= {f"{name}[{k!r}]": value[k] for k in (value if isinstance(value, dict) else range(len(value)))}
-    return parts
-
-
-def _unlabelled(weights: np.ndarray | None, nan_policy: str, **arguments: list[Labels]) -> np.ndarray | None:
-    """A mask of the rows that lack a label, if any do."""
-    found = None
-    for name, columns in arguments.items():
-        for labels in (labels for labels in columns if labels.codes.min(initial=0) < 0):
-            missing = labels.codes < 0
-            if nan_policy == "raise":
-                refuse_unlabelled(name, labels, missing if weights is None else missing & (weights > 0))
-            found = missing if found is None else found | missing
-    return found
+    return replace(problem, study=study, incomplete=incomplete, offset=given.offset, trials=given.trials)
 
 
 def _without_singletons(effects: Effects, problem: Problem, study: StudyDesign) -> tuple[Effects, np.ndarray | None]:
@@ -158,8 +140,12 @@ def _absorbing(problem: Problem, effects: Effects, study: StudyDesign) -> Proble
     return replace(problem, coordinates=coordinates, free=free, effects=replace(effects, rank=levels.rank()))
 
 
+def has_fractions(weights: np.ndarray) -> bool:
+    return bool((weights != np.rint(weights)).any())
+
+
 def is_doubtful(weights: np.ndarray) -> bool:
-    return bool(weights.mean() > _LARGEST_USUAL_COUNT or not np.array_equal(weights, np.rint(weights)))
+    return bool(weights.mean() > _LARGEST_USUAL_COUNT) and not has_fractions(weights)
 
 
 def _checked_clusters(clusters: list[Labels], present: np.ndarray | None, study: StudyDesign) -> tuple[Labels, ...]:

@@ -23,6 +23,11 @@ class Options(NamedTuple):
     absorb: Any = None
 
     @property
+    def labels(self) -> dict[str, Any]:
+        """Those that have a label for each row."""
+        return {"clusters": self.clusters, "absorb": self.absorb}
+
+    @property
     def treats_rows_alone(self) -> bool:
         """Whether nothing needs all rows' labels or their order, so that vectors may stay on Dask's workers."""
         return self.clusters is None and self.absorb is None and self.lags is None and self.cov_type != "bootstrap"
@@ -59,6 +64,11 @@ class Options(NamedTuple):
             raise ValueError(f"cov_type={kind!r} does not go with lags; use 'HC0', 'HC1' or None")
 
 
+def default_cov_type(own: str, is_survey: bool) -> str:
+    """A solver's `own` kind of error, unless that does not allow for a survey's weights."""
+    return "HC1" if is_survey and not own.startswith("HC") else own
+
+
 class Scaling(NamedTuple):
     """Precision weights, applied: the problem's rows are ``roots * [1, X - origin]``, and its y is ``roots * y``."""
 
@@ -75,12 +85,16 @@ class StudyDesign(NamedTuple):
     clusters: tuple[Labels, ...] = ()  # no code is missing: absent rows have any
     lags: int | None = None
     n_boot: int = 200
-    weight_type: WeightType | None = None
+    weight_type: WeightType | Literal["fractional"] | None = None  # the last is untyped, and not whole
     scaling: Scaling | None = None
-    is_doubtful: bool = False  # whether the weights are taken for counts, but do not look like them
+    is_doubtful: bool = False  # whether the weights are taken for counts, but are as large as a survey's
     response: str | None = None  # y's name
     rng: np.random.Generator | None = None  # for the bootstrap
     is_lazy: bool = False  # whether the result's vectors are to be Dask arrays, as y was
+
+    @property
+    def is_survey(self) -> bool:
+        return self.weight_type in ("sampling", "fractional")
 
     @property
     def counts_are_copies(self) -> bool:

@@ -5,12 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._ending import ending
-from ..._input.arrays import as_doubles, column_labels
+from ..._input.arrays import as_doubles
+from ..._input.frames import column_labels
 from ..._runtime.jit import frozen
 from ..._storage.dense import optional
 from .._inference.caveats import unequal_noise
 from .._inference.intervals import Inference
 from .._inference.result import RegressionResult
+from .._model.study import Options, default_cov_type
+from .._report.facts import warn_if_weights_reject
 from .._sample.conclude import Estimates, conclude
 from .._sample.load import load
 from .._sample.sandwich import Kind
@@ -28,7 +31,7 @@ class Fitted(NamedTuple):
 def fit_block(
     method: Method,
     context: Context,
-    cov_type: str | None,
+    options: Options,
     X: np.ndarray,
     y: np.ndarray,
     counts: np.ndarray | None,
@@ -36,20 +39,30 @@ def fit_block(
     fit_intercept: bool,
     is_watched: bool = False,
 ) -> Fitted:
-    """Fit the tables that `spans` names, as `load` reads them. The last is the longest.
+    """Fit the tables that `spans` names, as `load` reads them.
 
     If a single fit `is_watched`, its iterates are kept.
     """
     n_params = X.shape[1] + fit_intercept
     max_iter = min(context.max_iter, method.most_steps)
-    block = Block.empty(len(spans), int(spans[-1, 2]), n_params, method.n_nuisances, max_iter * is_watched)
+    block = Block.empty(len(spans), int(spans[:, 2].max()), n_params, method.n_nuisances, max_iter * is_watched)
     precision = 2.0**-23 if X.dtype.kind == "f" and X.dtype.itemsize <= 4 else 2.0**-52
     cells = frozen(as_doubles(X))
-    load(cells, frozen(y), optional(counts), spans, method.needs.searches, precision, block)
+    load(
+        cells, frozen(y), optional(counts), spans, method.needs.searches, options.weight_type is None, precision, block
+    )
     method.fit_sample(block, context._replace(max_iter=max_iter))
     fitted = Fitted(block, Estimates.empty(len(spans), n_params), np.zeros(len(y), np.bool_))
-    kind = Kind.__members__.get(cov_type or method.default_cov_type, Kind.classical).value  # other kinds come later
-    conclude(block, kind, method.can_lose_levels, context.max_iter > max_iter, fitted.estimates, fitted.outliers)
+    names = (options.cov_type or default_cov_type(method.default_cov_type, is_survey) for is_survey in (False, True))
+    kind, survey_kind = (Kind.__members__.get(name, Kind.classical).value for name in names)  # other kinds come later
+    conclude(
+        block,
+        (kind, survey_kind),
+        method.can_lose_levels,
+        context.max_iter > max_iter,
+        fitted.estimates,
+        fitted.outliers,
+    )
     return fitted
 
 
@@ -77,7 +90,9 @@ def table_result(
         weights = np.bincount(present, rows.trust, len(y))
 
     labels = column_labels(data.X)
-    cov_type = data.options.cov_type or method.default_cov_type
+    cov_type = data.options.cov_type or default_cov_type(method.default_cov_type, facts.has_fractions)
+    if facts.has_fractions:
+        warn_if_weights_reject(fitted.outliers[present], table.counts)
     inference = Inference(
         method=method.title,
         n_rows=facts.total,
@@ -87,7 +102,7 @@ def table_result(
         noise=facts.noise * facts.spread,
         noise_freedom=max(facts.noise_freedom, min(facts.freedom, 1.0)),
         root=roots[0].T,
-        second_root=roots[1].T if cov_type == "sandwich" else None,
+        second_root=roots[1].T if roots[1].any() else None,
         cov_type=cov_type,
         caveat=unequal_noise(X[present], labels, rows.residuals / facts.scale, table.counts)
         if method.has_one_scale
@@ -110,5 +125,6 @@ def table_result(
         _inference=inference,
         _response=(column_labels(data.y) or (None,))[0],
         _n_omitted=n_omitted,
+        _weight_type="fractional" if facts.has_fractions else None,
         **ending(facts.findings),
     )

@@ -7,13 +7,14 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from ..._input.arrays import as_matrix, as_vector, check_indexes, is_in_memory
+from ..._input.alignment import align
+from ..._input.arrays import as_matrix, is_in_memory
 from ..._input.options import as_generator, check_choice, check_flag
 from ..._runtime.settings import entry_point
 from .._linalg.collinearity import Screened, factor_design, screen
 from .._linalg.weighted_solve import Factor
-from .._model.problem import WHOLE_ROWS, Problem, checked_counts
-from .._model.setup import prepare_study
+from .._model.problem import WHOLE_ROWS, Problem
+from .._model.setup import prepare_study, read_inputs
 from .._model.study import Options
 from .._starts.leverage import announced_sentinels, far_rows
 
@@ -23,7 +24,7 @@ MOST_PARAMS = 32  # of a table that compiled code loads; LAPACK is faster for mo
 
 
 class Needs(NamedTuple):
-    """What a solver asks of the preparation. `prepare_study` and `prepare_rows` explain the fields."""
+    """What a solver asks of the preparation. `read_inputs`, `prepare_study` and `prepare_rows` explain the fields."""
 
     solver: str
     resident: bool = False
@@ -72,12 +73,11 @@ class Data:
         matrix = as_matrix(X)
         if not 0 < matrix.shape[1] + self.fit_intercept <= MOST_PARAMS:
             return None
-        y = as_vector(self.y, "y", len(matrix))
-        counts = self.sample_weight
-        if counts is not None:
-            with np.errstate(all="ignore"):
-                counts = checked_counts(as_vector(counts, "sample_weight", len(y)))
-        check_indexes(X=X, y=self.y, sample_weight=self.sample_weight)
+        given = align(X, len(matrix), self.nan_policy, y=self.y, sample_weight=self.sample_weight)
+        if given.missing is not None:
+            return None
+        y = given.y
+        counts = given.sample_weight
         if self.options.clusters is not None or self.options.weight_type is not None:  # these may change the counts
             if self.problem.study.scaling is not None:
                 return None
@@ -95,9 +95,9 @@ class Data:
         needs = self.needs._asdict()
         needs["resists_leverage"] &= self.options.absorb is None
         del needs["solver"]
-        return prepare_study(
-            self.X, self.y, self.sample_weight, self.fit_intercept, self.nan_policy, self.rng, self.options, **needs
-        )
+        resident = needs.pop("resident")
+        inputs = read_inputs(self.X, self.y, self.nan_policy, self.options, resident, sample_weight=self.sample_weight)
+        return prepare_study(inputs, self.fit_intercept, self.rng, **needs)
 
     @_Lazy
     def screened(self) -> Screened:

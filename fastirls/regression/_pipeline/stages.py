@@ -33,9 +33,7 @@ def fit_regression(method: Method, data: Data, driver: Driver) -> RegressionResu
     X, y, counts = small
     context = Context(data.seed, driver.max_iter)
     spans = np.array([[0, 0, len(y)]])
-    fitted = fit_block(
-        method, context, data.options.cov_type, X, y, counts, spans, data.fit_intercept, driver.is_watched
-    )
+    fitted = fit_block(method, context, data.options, X, y, counts, spans, data.fit_intercept, driver.is_watched)
     facts = fitted.block.facts_of(0)
     is_done = not (facts.needs or facts.findings or driver.is_watched) and data.options.is_plain and facts.noise > 0
     if is_done and (counts is None or not is_doubtful(counts[counts > 0])):

@@ -18,7 +18,7 @@ from .._model.effects import Effects
 from .._model.problem import Problem
 from .._sample.conclude import r_squared as from_sums
 
-# a share of the rows, and a number.
+# Heuristics: a share of the rows, and a number.
 _MANY_REJECTED = 0.1
 _FEWEST_REJECTED = 5
 
@@ -74,34 +74,27 @@ def _explained(y: np.ndarray, residuals: np.ndarray, weights: np.ndarray, origin
 
 def named_effects(problem: Problem, effects: Effects, fit: Fit) -> tuple[dict[Any, float], ...]:
     """Each factor's effects by level, in the user's terms. It also fits the singletons, and mends the residuals."""
-    slopes = fit.model[: len(problem.free)]
-    values = fit.model[len(problem.free) :].copy()
+    model = fit.model.copy()
     if effects.singletons is not None:
         rows = effects.singletons[0]
         changes = np.zeros(effects.size)
         misses = fit.residuals[rows] / effects.take(rows).loaded(np.ones(len(rows)))
         fit_singletons(effects.codes, effects.singletons, misses, changes)
-        values += changes
+        model[len(problem.free) :] += changes
         effects.add_product(-changes, fit.residuals)
         fit.weights[rows] = 1.0
     for labels in effects.factors if problem.counts is not None else ():
         fit.residuals[labels.codes < 0] = np.nan  # no row of their level was fitted
-    scaling = problem.study.scaling
-    origin = problem.frame.centre if scaling is None else scaling.origin
-    first, *others = effects.spans
-    values[first] -= problem.coordinates.to_params(slopes) @ origin
-    for span in others:
-        values[first] += values[span.start]
-        values[span] -= values[span.start]
     return tuple(
-        dict(zip(labels.levels, values[span].tolist(), strict=True))
-        for labels, span in zip(effects.factors, effects.spans, strict=True)
+        dict(zip(labels.levels, values.tolist(), strict=True))
+        for labels, values in zip(effects.factors, problem.effects_of(model), strict=True)
     )
 
 
-def warn_if_weights_reject(problem: Problem, outliers: np.ndarray) -> None:
+def warn_if_weights_reject(outliers: np.ndarray, counts: np.ndarray) -> None:
     """Precisions that are taken for counts condemn the rows of low weight, whose noise is rightly larger."""
-    share = np.count_nonzero(outliers) / problem.n_present
-    is_many = share > max(_MANY_REJECTED, (_FEWEST_REJECTED - 0.5) / problem.n_present)
-    if is_many and share > 2 * problem.counted(outliers).sum() / problem.total:
+    n_present = np.count_nonzero(counts)
+    share = np.count_nonzero(outliers) / n_present
+    is_many = share > max(_MANY_REJECTED, (_FEWEST_REJECTED - 0.5) / n_present)
+    if is_many and share > 2 * (counts * outliers).sum() / counts.sum():
         announce(Flag.LIGHT_ROWS_REJECTED, share=share)

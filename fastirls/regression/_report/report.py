@@ -4,6 +4,7 @@ import numpy as np
 
 from ..._ending import ENDINGS, Flag, announce, ending
 from .._engine.fit import Fit
+from .._inference.estimability import null_vector
 from .._inference.intervals import Inference
 from .._inference.result import RegressionResult
 from .._linalg.collinearity import undetermined
@@ -45,8 +46,8 @@ def report(
     effects = () if problem.effects is None else named_effects(problem, problem.effects, fit)
     if problem.study.scaling is not None:
         fit.residuals[:] /= problem.study.scaling.roots
-    if problem.study.is_doubtful:
-        warn_if_weights_reject(problem, outliers)
+    if problem.study.is_doubtful or problem.study.weight_type == "fractional":
+        warn_if_weights_reject(outliers, problem.counted(np.ones_like(problem.y)))
     if problem.incomplete is not None:
         fit.residuals[problem.incomplete] = np.nan
     flags |= Flag.OUT_OF_STEPS * (not converged) | Flag.EXACT * (fit.scale == 0)
@@ -56,6 +57,7 @@ def report(
         announce(Flag.COLLINEAR_IN_KEPT_ROWS, columns=problem.describe(lost))
     if fit.ties:
         announce(Flag.RIVAL_LEVELS, levels=", ".join(fit.ties[:10]))
+    null = null_vector(problem, fit.weights)
     return RegressionResult(
         params=params,
         scale=float(fit.scale),
@@ -65,6 +67,7 @@ def report(
         n_iter=n_iter,
         r_squared=r_squared(problem, fit.residuals, fit.weights) if explained is None else explained,
         effects=effects,
+        _null=None if null is None else tuple(null),
         _inference=inference if isinstance(inference, str) else inference._asdict(),
         **ending(flags),
         **study_facts(problem),

@@ -6,9 +6,9 @@ import numpy as np
 
 from ..._ending import Flag
 from ..._runtime.jit import borrowing, helper, kernel
+from ..._stats.scales import ROUNDING
 from ...kernels._linalg import cholesky, copy, dot, factorise, fill_gram, total_of
 from ...kernels._passes.squares import explained_sums
-from .._model.problem import ROUNDING
 from .sandwich import Kind, classical_root, sandwich_root
 from .table import Block, ErrorModel, Models, Record, RowFit, Stage, Table, record_errors, refit, unpack
 
@@ -107,8 +107,8 @@ def _infer(
     """Returns False if the errors need the general sandwich."""
     p = len(lower)
     root = np.zeros((p + 1, p))
-    if kind == Kind.classical or kind == Kind.sandwich:
-        out = roots[int(kind == Kind.sandwich)]
+    if kind == Kind.classical or kind == Kind.sandwich or facts.is_trimmed:
+        out = roots[int(kind != Kind.classical)]
         if not (classical_root(table, rows, facts, lower, root) and _to_params(root, facts, basis, out, test_stderr)):
             return False
     if kind == Kind.classical:
@@ -124,11 +124,17 @@ def _infer(
 
 @kernel
 def conclude(
-    block: Block, kind: int, can_lose_levels: bool, may_go_on: bool, estimates: Estimates, outliers: np.ndarray
+    block: Block,
+    kinds: tuple[int, int],
+    can_lose_levels: bool,
+    may_go_on: bool,
+    estimates: Estimates,
+    outliers: np.ndarray,
 ) -> None:
     """Fill the estimates, and mark the `outliers` among the responses. Or else say which stage a table still needs.
 
-    With `may_go_on`, the fits that ran out of steps are to be refined.
+    With `may_go_on`, the fits that ran out of steps are to be refined. `kinds` are those of the errors for counts,
+    and for fractional weights.
     """
     for k in range(len(block.facts) - 1, -1, -1):  # so that among windows, a row is judged by the first that has it
         facts = block.facts[k]
@@ -161,10 +167,11 @@ def conclude(
         if not facts.has_own_r_squared:
             sums = explained_sums(table.y, rows.residuals, counted, 0.0, 1.0, 0, m)
             facts.r_squared = r_squared(sums, table.has_constant)
+        kind = kinds[int(facts.has_fractions)] if facts.scale else Kind.classical.value
         if not (facts.n_kept > p and facts.noise > 0):
             facts.noise = np.nan
         elif not _infer(
-            table, rows, models, facts, kind if facts.scale else Kind.classical.value, lower, basis,
+            table, rows, models, facts, kind, lower, basis,
             estimates.roots[k], estimates.stderr[k], estimates.test_stderr[k],
         ):  # fmt: skip
             facts.needs = Stage.INFER.value

@@ -5,9 +5,9 @@ import numpy as np
 from ..._ending import Flag
 from ..._runtime.jit import borrowing, helper, kernel
 from ..._stats.halves import SHORTEST_HALF, UPPER_HALF, order_statistic, shortest_half
+from ..._stats.scales import ROUNDING
 from ...kernels._linalg import copy, dot, project, subtract_fitted, total_of
 from ...kernels._order import argsort
-from .._model.problem import ROUNDING
 from .table import N_VECTORS, Block, Record, Stage, Table, unpack
 
 FAR_GAP = 10.0  # a cell this many times further out than those before it may be garbage; a heuristic
@@ -261,15 +261,19 @@ def load(
     weights: np.ndarray,
     spans: np.ndarray,
     is_robust: bool,
+    is_untyped: bool,
     precision: float,
     block: Block,
 ) -> None:
     """Fill the block. A row of `spans` has a table's first row of X, its first response, and its length.
 
     `weights` lie beside the responses, or are empty. Rows of weight 0, or with a cell that is not finite, are left
-    out. Only a method that `is_robust` needs the distances, and has its far cells looked for.
+    out. Only a method that `is_robust` needs the distances, and has its far cells looked for. Where
+    the weights' meaning `is_untyped`, fractions are not copies of rows.
     """
-    most_rows = spans[-1, 2]
+    most_rows = 0
+    for k in range(len(spans)):
+        most_rows = max(most_rows, spans[k, 2])
     n_params = block.models.shape[2]
     present = np.empty(most_rows, np.int64)
     counts = np.empty(most_rows)
@@ -309,10 +313,13 @@ def load(
             total = total_of(counts[:m])
             facts.n_rows = m
             facts.rank = n_params
-            facts.total = max(total, m)
+            for i in range(m if is_untyped else 0):
+                facts.has_fractions |= counts[i] != np.rint(counts[i])
+            are_copies = total >= m and not facts.has_fractions
+            facts.total = total if are_copies else m
             table, rows, _ = unpack(block, k)
-            for i in range(m):  # weights that average under 1 cannot be copies
-                table.counts[i] = counts[i] if total >= m else counts[i] / total * m
+            for i in range(m):
+                table.counts[i] = counts[i] if are_copies else counts[i] / total * m
             _load_design(X, present[:m], is_robust, precision, table, facts, block.bases[k], scratch)
         for i in range(m):
             table.y[i] = y[present[i] + offset]

@@ -71,6 +71,8 @@ def sandwich_root(
 ) -> bool:
     """The same for the sandwich. Returns False where only the general one has a remedy."""
     p, m = table.Z.shape
+    if facts.has_fractions and facts.nuisance_variance:
+        return False
     unit = np.sqrt(_mean_square(table, rows.scores))
     has_power = Kind.HC2 <= kind <= Kind.HC3
     n_suspects = 0
@@ -83,11 +85,12 @@ def sandwich_root(
     n_lone = 0
     factor = facts.n_kept / (facts.n_kept - p) if kind == Kind.HC1 else 1.0
     for i in range(m):
-        leverage = rows.weights[i] * min(table.counts[i], 1.0) * terms[i]
+        leverage = rows.weights[i] * (table.counts[i] if facts.has_fractions else min(table.counts[i], 1.0)) * terms[i]
         n_lone += leverage > LONE
         rest = 1 - leverage if has_power and leverage <= LONE else 1.0
         score = (facts.deviation if facts.deviation else rows.scores[i]) * (1 / unit)
-        terms[i] = table.counts[i] * score * score * factor / (rest * rest if kind == Kind.HC3 else rest)
+        count = table.counts[i] ** 2 if facts.has_fractions else table.counts[i]
+        terms[i] = count * score * score * factor / (rest * rest if kind == Kind.HC3 else rest)
     meat = np.empty((p, p))
     fill_gram(table.Z, terms, meat)
     jacobian = models.nuisance_jacobian

@@ -66,6 +66,7 @@ class Facts(NamedTuple):
     rank: int
     total: float
     has_constant: bool
+    has_fractions: bool  # whether its counts are a survey's weights, which multiply the scores
     has_levels: bool  # whether some column has one value in a fifth of the rows
     least_pivot: float  # the least share of a column's length that the earlier ones leave
     origin: float  # the user's y is origin + spread * y

@@ -1,32 +1,24 @@
 """The public functions."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._input.arrays import (
-    as_matrix,
-    as_vector,
-    check_indexes,
-    column_labels,
-    computed,
-    is_lazy,
-    is_pandas,
-    is_table,
-    table_columns,
-)
+from ..._input.alignment import Aligned, Classes, align, check_indexes
+from ..._input.arrays import as_matrix, computed
+from ..._input.frames import column_labels, is_lazy, is_pandas, is_table, table_columns
+from ..._input.labels import crossed
 from ..._input.missing import refuse_incomplete
 from ..._input.options import NanPolicy, check_choice, check_count, check_flag
 from ..._runtime.extras import require
 from ..._runtime.settings import entry_point
-from .._model.problem import checked_counts
+from .._inference.estimability import tolerance_of
 from .._model.setup import is_doubtful
 from ..default.fit import robust_regression
 from ..glm.result import GLMResult
-from .groups import as_labels, encode_groups
 from .job import Job, Solver
 from .layouts import Columns, Groups, Windows
 from .outcomes import Outcomes
@@ -88,12 +80,13 @@ def fit_columns(
     """
     call = _Call(X, solver, nan_policy, progress, options)
     responses, labels = _read_columns(Y, call.n)
-    weights = None if sample_weight is None else _column_weights(sample_weight, responses.shape)
+    weights = None if sample_weight is None else _column_weights(sample_weight, responses.shape, nan_policy)
     check_indexes(X=X, Y=Y, sample_weight=sample_weight, **options)
+    given = call.job.read_rows(X, nan_policy, sample_weight=None if weights is None else weights.max(axis=1))
     names = column_labels(sample_weight) if is_table(Y) and is_table(sample_weight) else None
     if names is not None and len(names) > 1 and names != column_labels(Y):
         raise ValueError("the columns of Y and sample_weight disagree; give them the same names and order")
-    call.check_rows(None if weights is None else weights.max(axis=1))
+    call.check_rows(given.sample_weight)
     checked = labels if nan_policy == "raise" else None
     with call.bar(len(labels)) as advance:
         if is_lazy(responses):
@@ -133,7 +126,7 @@ def fit_groups(
     Returns
     -------
     BatchResult
-        Its `labels` are the groups, sorted.
+        Its `labels` are the groups: in the order of their categories, or else sorted.
 
     Examples
     --------
@@ -146,14 +139,18 @@ def fit_groups(
     array([5., 2.])
     """
     call = _Call(X, solver, nan_policy, progress, options)
-    responses, weights = call.vectors(y, sample_weight, groups=groups)
-    codes, labels, names = encode_groups(groups, call.n, nan_policy)
+    given = call.vectors(y, sample_weight, groups=groups)
+    if groups is None:
+        raise ValueError("groups must be a vector of labels or a table of them, not None")
+    codes, levels, _ = crossed(given.labels["groups"])
+    labels = as_labels(levels)
     if not len(labels):
         raise ValueError("groups has no labels, so there is nothing to fit")
-    layout = Groups(responses, weights, codes, len(labels))
+    layout = Groups(given.y, given.sample_weight, codes, len(labels))
     with call.bar(len(labels)) as advance:
         outcomes = call.job.run(layout, advance)
-    return call.result(outcomes, layout.outliers, labels, names, weights)
+    names = tuple(factor.name for factor in given.labels["groups"])
+    return call.result(outcomes, layout.outliers, labels, names, given.sample_weight)
 
 
 @entry_point
@@ -202,8 +199,9 @@ def fit_rolling(
     call = _Call(X, solver, nan_policy, progress, options)
     if (window := check_count("window", window)) > call.n:
         raise ValueError(f"window is {window}, but there are only {call.n} rows")
-    responses, weights = call.vectors(y, sample_weight)
-    layout = Windows(responses, weights, window)
+    given = call.vectors(y, sample_weight)
+    weights = given.sample_weight
+    layout = Windows(given.y, weights, window)
     with call.bar(layout.n_fits) as advance:
         outcomes = call.job.run(layout, advance)
     indexed: Any = y if is_pandas(y) else X
@@ -222,20 +220,19 @@ class _Call:
         self._given = X
         self._columns = column_labels(X)
         self._nan_policy = nan_policy
-        self._options = options
+        self._classes: Classes = None
         self._X = as_matrix(computed(X, "X"))
         self.n = self._X.shape[0]
         if self.n == 0:
             raise ValueError("X has no rows")
         self.job = Job(solver, options, self._X, nan_policy)
 
-    def vectors(self, y: Any, sample_weight: Any, **others: Any) -> tuple[np.ndarray, np.ndarray | None]:
+    def vectors(self, y: Any, sample_weight: Any, **others: Any) -> Aligned:
         """One response and weight for each row."""
-        responses = as_vector(y, "y", self.n)
-        weights = None if sample_weight is None else checked_counts(as_vector(sample_weight, "sample_weight", self.n))
-        check_indexes(X=self._given, y=y, sample_weight=sample_weight, **others, **self._options)
-        self.check_rows(weights, y=responses)
-        return responses, weights
+        given = self.job.read_rows(self._given, self._nan_policy, y=y, sample_weight=sample_weight, **others)
+        self.check_rows(given.sample_weight, y=given.y)
+        self._classes = given.classes
+        return given
 
     def check_rows(self, weights: np.ndarray | None, **vectors: np.ndarray) -> None:
         if self._nan_policy == "raise":
@@ -280,6 +277,10 @@ class _Call:
             _label_names=label_names,
             _nan_policy=self._nan_policy,
             _is_doubtful=len(counts) > 0 and is_doubtful(counts),
+            classes=self._classes,
+            _nulls=outcomes.nulls,
+            _tolerance=tolerance_of(np.finfo(self._X.dtype if self._X.dtype.kind == "f" else float).eps),
+            _has_offset=self.job.has_offset,
             _has_effects=example is not None and bool(example.effects),
             _likelihood=(example.family, example.link, example._power) if isinstance(example, GLMResult) else None,
         )
@@ -300,12 +301,19 @@ def _read_columns(Y: Any, n: int) -> tuple[Any, np.ndarray]:
     return matrix, np.arange(matrix.shape[1]) if names is None else as_labels(names)
 
 
-def _column_weights(sample_weight: Any, shape: tuple[int, int]) -> np.ndarray:
+def _column_weights(sample_weight: Any, shape: tuple[int, int], nan_policy: str) -> np.ndarray:
     """With one column, or with one for each fit."""
     weights = as_matrix(computed(sample_weight, "sample_weight"), "sample_weight")
     if weights.shape not in (shape, (shape[0], 1)):
         raise ValueError(f"sample_weight needs an entry for each row or cell of Y, {shape}, but it has {weights.shape}")
-    if not (weights.min() >= 0 and weights.max() < 1e150 / shape[0]):
-        column = np.where(weights >= 0, weights, np.inf).max(axis=0).argmax()
-        checked_counts(weights[:, column].astype(np.float64))
-    return np.asarray(weights)
+    if weights.min() >= 0:
+        return np.asarray(weights)
+    columns: list[Any] = [align(None, shape[0], nan_policy, sample_weight=each).sample_weight for each in weights.T]
+    return np.column_stack(columns)
+
+
+def as_labels(levels: Sequence[Any]) -> np.ndarray:
+    """A vector. NumPy alone would make rows of tuples, and text of numbers that stand among texts."""
+    kinds = set(map(type, levels))
+    is_plain = kinds in ({float}, {bool}) or (kinds == {int} and max(map(abs, levels)) < 2**63)
+    return np.array(levels) if is_plain else np.fromiter(levels, object, len(levels))

@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._input.arrays import as_vector
-from ..._input.labels import encode
+from ..._ending import Flag
+from ..._input.alignment import LABELS, NUMBERS, Aligned, align
+from ..._input.labels import Labels
 from ..._input.options import OptionError
 from ..._iterate.driver import Driver
 from ..._runtime.settings import user_code
 from ..._runtime.threads import in_order
 from ..._runtime.warnings import collected
+from .._inference.estimability import null_params
 from .._inference.result import RegressionResult
 from .._model.problem import WHOLE_ROWS
 from .._model.study import Options
@@ -24,7 +26,7 @@ from .._pipeline.data import MOST_PARAMS, Data, draw_seed
 from .._pipeline.method import Context, Method
 from .._pipeline.stages import finish
 from .._sample.conclude import Estimates
-from .._sample.table import unpack
+from .._sample.table import Block, unpack
 from ..classical.least_squares import LeastSquares, least_squares
 from ..classical.lts import TrimmedSquares, lts_regression
 from ..classical.m import MEstimator, m_regression
@@ -36,8 +38,6 @@ from .outcomes import Outcomes
 
 Solver = Callable[..., RegressionResult]
 
-_NUMBERS_PER_ROW = "offset", "trials"
-_LABELS_PER_ROW = "clusters", "absorb"
 _SELECTING = ("l1", "l2", "n_nonzero")  # options under which a solver takes fewer rows than parameters
 
 _METHODS: dict[Solver, Callable[..., Method]] = {
@@ -74,7 +74,8 @@ class Job:
         self._solver = solver
         self._X = X
         self._options = dict(options)
-        self._per_row = _take_per_row(self._options, X.shape[0])
+        self.has_offset = False
+        self._per_row: dict[str, np.ndarray] = {}
         if nan_policy != "raise":
             self._options["nan_policy"] = nan_policy
         if "rng" in options and type(options["rng"]) is not int:  # or a fit would depend on those before it
@@ -86,7 +87,23 @@ class Job:
         self.d = X.shape[1]
         if self.d == 0 and not self.fit_intercept:
             raise ValueError("X has no columns and fit_intercept is False, so there is nothing to fit")
+
+    def read_rows(self, X: Any, nan_policy: str, **given: Any) -> Aligned:
+        """Align these arguments and the options that have a value for each row, from which each fit picks its own.
+
+        X is the user's. Two labels in y are coded here, so that they mean the same in every fit.
+        """
+        per_row = {name: self._options.pop(name) for name in (*NUMBERS, *LABELS) if name in self._options}
+        is_binary = "y" in given and self._options.get("family") == "binomial" and per_row.get("trials") is None
+        aligned = align(X, self._X.shape[0], nan_policy, is_binary=is_binary, **given, **per_row)
+        for name in (name for name, values in per_row.items() if values is not None):
+            if name in NUMBERS:
+                self._per_row[name] = getattr(aligned, name)
+            else:
+                self._per_row[name] = _as_cells(aligned.labels[name])
+        self.has_offset = aligned.offset is not None
         self._plan()  # a bad option fails before any work is done
+        return aligned
 
     def _plan(self) -> Plan | None:
         """None unless the compiled stages can do the work. A user's wrapper of a solver may do anything."""
@@ -139,9 +156,12 @@ class Job:
             cells = X if isinstance(X, np.ndarray) else X.toarray()
             context = Context(plan.data.seed, plan.driver.max_iter, True, are_windows)
             tables = cells, piece.y, piece.weights, piece.spans[:n_small]
-            fitted = fit_block(plan.method, context, plan.data.options.cov_type, *tables, self.fit_intercept)
+            fitted = fit_block(plan.method, context, plan.data.options, *tables, self.fit_intercept)
             outliers = fitted.outliers
             deferred = outcomes.add_block(piece.fits[:n_small], fitted)
+            facts = fitted.block.facts
+            for k in np.flatnonzero((facts["findings"] & Flag.COLLINEAR.value > 0) & (facts["needs"] == 0)):
+                outcomes.add_null(piece.fits[k], _null_of_table(fitted.block, int(k), cells, piece.spans[k]))
             waiting = np.append(deferred, waiting[n_small:])
         for k in waiting:
             first, start, length = piece.spans[k]
@@ -205,14 +225,14 @@ def _go_on(
     return finish(copy.copy(plan.method), replace(plan.data, X=X, y=y, sample_weight=sample_weight), plan.driver, table)
 
 
-def _take_per_row(options: dict[str, Any], n: int) -> dict[str, np.ndarray]:
-    """Remove the options that have a value for each row, and return them as arrays from which to pick rows."""
-    per_row = {}
-    for name in _NUMBERS_PER_ROW:
-        if options.get(name) is not None and not np.isscalar(options[name]):
-            per_row[name] = as_vector(options.pop(name), name, n)
-    for name in _LABELS_PER_ROW:
-        if options.get(name) is not None:
-            codes = np.column_stack([labels.codes for labels in encode(options.pop(name), name, n)])
-            per_row[name] = np.where(codes < 0, np.nan, codes)
-    return per_row
+def _null_of_table(block: Block, k: int, X: np.ndarray, span: np.ndarray) -> np.ndarray:
+    table, rows, _ = unpack(block, k)
+    basis = block.bases[k]
+    design = np.ones((len(table.y), basis.shape[1]))
+    design[:, basis.shape[1] - X.shape[1] :] = X[rows.positions.astype(np.intp) + span[0] - span[1]]
+    return null_params(design, basis[-1] == 0, table.Z, table.counts, basis[:-1, : len(table.Z)])
+
+
+def _as_cells(factors: list[Labels]) -> np.ndarray:
+    """A matrix of the labels themselves, with None for the missing ones."""
+    return np.column_stack([np.fromiter([*labels.levels, None], object)[labels.codes] for labels in factors])

@@ -20,7 +20,7 @@ class Piece(NamedTuple):
     rows: np.ndarray | slice  # of the user's X
     y: np.ndarray  # flat, and float64
     weights: np.ndarray | None  # beside y
-    spans: np.ndarray  # for each fit, its first entry of `rows`, its first of y, and its length; the longest is last
+    spans: np.ndarray  # for each fit, its first entry of `rows`, its first of y, and its length
 
 
 class Layout(ABC):

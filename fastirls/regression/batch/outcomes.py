@@ -21,6 +21,7 @@ class Outcomes:
         self.n_iter = np.zeros(n_fits, np.int64)
         self.flags = np.full(n_fits, Flag.TOO_FEW_ROWS.value)
         self.texts: dict[int, tuple[int, str]] = {}  # for a flag, the first fit that has it and its message
+        self.nulls: dict[int, np.ndarray] = {}  # for each fit with collinear columns, the params of its NullVector
         self.example: RegressionResult | None = None  # any fit that is not from a block
 
     def add_block(self, fits: np.ndarray, fitted: Fitted) -> np.ndarray:
@@ -49,6 +50,8 @@ class Outcomes:
             self.stderr[k, columns] = inference.stderr
             self.test_stderr[k, columns] = inference.test_stderr
             self.freedom[k] = inference.freedom
+        if fit._null is not None:
+            self.add_null(k, fit._null[0])
         self.scale[k] = fit.scale
         self.r_squared[k] = fit.r_squared
         self.n_obs[k] = fit.n_obs
@@ -61,6 +64,9 @@ class Outcomes:
                 (flag for flag, entry in ENDINGS.items() if entry.status == fit.status and entry.summary), 0
             )
 
+    def add_null(self, k: int, params: np.ndarray) -> None:
+        self.nulls[int(k)] = params
+
     def add_refusal(self, k: int, error: ValueError) -> None:
         self.flags[k] = 0
         self._note(k, Flag.REFUSED, str(error))
@@ -72,6 +78,7 @@ class Outcomes:
                 getattr(self, name)[start : start + len(values)] = values
         for flag, (k, text) in part.texts.items():
             self._note(start + k, flag, text)
+        self.nulls |= {start + k: params for k, params in part.nulls.items()}
         self.example = self.example or part.example
 
     def _note(self, k: int, flag: int, text: str) -> None:
@@ -99,7 +106,7 @@ class Outcomes:
         if kinds:
             heading = f"some of the {len(labels):,} fits need a look; `status` says how each ended"
             lines = [f"{_count(self.flags & flags > 0, labels)}: {text}" for text, flags in kinds.items()]
-            warn("\n  ".join([heading, *lines]), UserWarning if has_converged(seen) else ConvergenceWarning)
+            warn("\n  ".join([heading, *lines]), UserWarning if has_converged(seen) else ConvergenceWarning, seen)
 
 
 def _count(mask: np.ndarray, labels: np.ndarray) -> str:

@@ -7,15 +7,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import stdtr, stdtrit
 
-from ..._input.arrays import as_matrix, check_indexes, column_labels
-from ..._input.columns import matched_columns
+from ..._input.arrays import as_matrix, computed
+from ..._input.frames import column_labels, matched_columns
+from ..._input.labels import Labels, as_levels, crossed, find_levels, matched_factors
 from ..._input.missing import refuse_incomplete
 from ..._runtime.extras import require
 from ..._runtime.settings import entry_point
 from ..._runtime.stored import Stored
+from .._inference.estimability import blank_inestimable, cancels
+from .._inference.new_rows import align_new_rows, require_offset
 from .._inference.result import check_level, warn_of_doubtful_weights
 from ..glm.families import Family
-from .groups import encode_groups
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -39,6 +41,8 @@ class BatchResult(Stored):
     outliers : array of bool
         Shaped like the responses. Among windows, a row is judged by the first that has it: the one that it ends.
     fit_intercept : bool
+    classes : tuple or None
+        As in `GLMResult`, and the same for all groups or windows.
     """
 
     __module__ = "fastirls"  # pickles name the public path, which outlives any layout
@@ -62,6 +66,10 @@ class BatchResult(Stored):
     _is_doubtful: bool  # whether the weights are taken for counts, but do not look like them
     _has_effects: bool
     _likelihood: tuple[str, str, float] | None  # a generalised model's family, link and power
+    classes: tuple[Any, Any] | None = None
+    _has_offset: bool = False
+    _nulls: dict[int, np.ndarray] | None = None  # the params of each collinear fit's NullVector
+    _tolerance: float = 0.0  # of those
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -96,34 +104,40 @@ class BatchResult(Stored):
         return np.stack([self.params - margins, self.params + margins], axis=-1)
 
     @entry_point
-    def predict(self, X: ArrayLike, groups: Any = None) -> np.ndarray:
+    def predict(
+        self, X: ArrayLike, groups: Any = None, *, offset: ArrayLike | None = None, trials: ArrayLike | None = None
+    ) -> np.ndarray:
         """Return every fit's prediction for every row of X, with a column for each fit.
 
         With `groups`, one of `labels` for each row, return only that fit's prediction for each row. X is read as
-        in `RegressionResult.predict`. After a generalised model these are means, for an `offset` of 0.
+        in `RegressionResult.predict`, and `offset` and `trials` as in `GLMResult.predict`.
         """
         if self._has_effects:
             raise ValueError("predict needs each fit's absorbed effects, which are not kept; fit them as dummies")
-        check_indexes(X=X, groups=groups)
-        cells, groups, offset = self._read(X, groups)
-        matrix = as_matrix(cells)
-        d = self.coef.shape[1]
-        if matrix.shape[1] != d:
-            raise ValueError(f"X has {matrix.shape[1]} column{'s' * (matrix.shape[1] != 1)}, but the fits have {d}")
+        if trials is not None and (self._likelihood or (None,))[0] != "binomial":
+            raise ValueError("trials belongs to the binomial family")
+        cells, held = self._read(X)
+        matrix = as_matrix(computed(cells, "X"))
+        n, d = matrix.shape
+        if d != self.coef.shape[1]:
+            raise ValueError(f"X has {d} column{'s' * (d != 1)}, but the fits have {self.coef.shape[1]}")
         if self._nan_policy == "raise":
             refuse_incomplete(matrix, column_labels(cells))
-        offset = offset + matrix @ np.zeros(d)  # NaN in incomplete rows
-        if groups is None:
-            fitted = matrix @ self.coef.T
-            fitted += self.intercept
-            fitted += offset[:, None]
-        else:
-            fits = self._positions(groups, matrix.shape[0])
-            fitted = np.where(fits < 0, np.nan, (matrix * self.coef[fits]).sum(axis=1) + self.intercept[fits] + offset)
+        given = align_new_rows(X, n, self._nan_policy, held, {"groups": groups, "offset": offset, "trials": trials})
+        if self._has_offset:
+            require_offset(given)
+        fits = self._positions(given.labels["groups"]) if "groups" in given.labels else None
+        fitted = self._products(matrix, self._solutions(), fits)
+        by_row = fitted.T  # a view, against which a vector over the rows broadcasts
+        by_row += matrix @ np.zeros(d) + (0.0 if given.offset is None else given.offset)  # NaN in incomplete rows
+        if self._nulls:
+            nulls = self._null_matrix()
+            sums = self._products(matrix, nulls, fits)
+            blank_inestimable(fitted, cancels(sums, self._products(abs(matrix), np.abs(nulls), fits), self._tolerance))
         if self._likelihood is not None:
-            means = Family.checked(*self._likelihood).link.to_mean(fitted.ravel())
-            return np.where(np.isnan(fitted), np.nan, np.reshape(means, fitted.shape))
-        return np.asarray(fitted)
+            means = np.reshape(Family.checked(*self._likelihood).link.to_mean(fitted.ravel()), fitted.shape)
+            fitted = np.where(np.isnan(fitted), np.nan, (means.T * (1.0 if given.trials is None else given.trials)).T)
+        return fitted
 
     def to_frame(self) -> Any:
         """Return a pandas data frame with a row for each of `labels`.
@@ -144,19 +158,45 @@ class BatchResult(Stored):
             return pandas.DataFrame(columns, pandas.MultiIndex.from_tuples(self.labels, names=self._label_names))
         return pandas.DataFrame(columns, pandas.Index(self.labels, name=self._label_names[0], tupleize_cols=False))
 
-    def _read(self, X: Any, groups: Any) -> tuple[Any, Any, np.ndarray | float]:
-        """New data as the fits' columns, their groups, and an offset."""
-        return matched_columns(X, self._columns), groups, 0.0
+    def _read(self, X: Any) -> tuple[Any, dict[str, Any]]:
+        """New data as the fits' columns, and the options that they hold."""
+        return matched_columns(X, self._columns), {}
 
-    def _positions(self, groups: Any, n: int) -> np.ndarray:
+    def _solutions(self) -> np.ndarray:
+        """The params to predict with."""
+        return self.params
+
+    def _null_matrix(self) -> np.ndarray:
+        nulls = np.zeros_like(self.params)
+        for k, params in (self._nulls or {}).items():
+            nulls[k] = params
+        return nulls
+
+    def _products(self, matrix: Any, params: np.ndarray, fits: np.ndarray | None) -> np.ndarray:
+        """Of each row with all rows of `params`, or with the one that `fits` names; NaN where that is -1."""
+        coef = params[:, int(self.fit_intercept) :]
+        intercepts = params[:, 0] if self.fit_intercept else np.zeros(len(self))
+        if fits is None:
+            return np.asarray(matrix @ coef.T + intercepts)
+        return np.where(fits < 0, np.nan, (matrix * coef[fits]).sum(axis=1) + intercepts[fits])
+
+    def _positions(self, groups: list[Labels]) -> np.ndarray:
         """The fit for each of these labels; -1 for a missing one."""
-        codes, levels, _ = encode_groups(groups, n, self._nan_policy)
-        labels = self.labels.astype("datetime64[us]") if self.labels.dtype.kind == "M" else self.labels
-        levels = levels.astype("datetime64[us]") if levels.dtype.kind == "M" else levels
-        known = {label: k for k, label in enumerate(labels.tolist())}
-        if unseen := [level for level in levels.tolist() if level not in known]:
-            raise ValueError(f"groups has the label {unseen[0]!r}, for which there is no fit")
-        return np.array([*(known[level] for level in levels.tolist()), -1])[codes]
+        is_split = len(groups) > 1 or len(self._label_names) == 1  # or else one column holds the tuples
+        codes, levels, _ = crossed(matched_factors(groups, self._label_names, "groups") if is_split else groups)
+        return np.asarray(np.append(self._find(levels), -1)[codes])
+
+    def _find(self, labels: list[Any]) -> np.ndarray:
+        known = as_levels(self.labels)
+        positions = find_levels(labels, known)
+        if (positions < 0).any():
+            raise ValueError(f"groups has the label {labels[positions.argmin()]!r}, for which there is no fit")
+        if len(shared := np.flatnonzero(find_levels(labels, known[::-1]) != len(known) - 1 - positions)):
+            raise ValueError(
+                f"several fits have the label {labels[shared[0]]!r}; fit on a unique index, or on arrays, whose "
+                "labels are positions"
+            )
+        return positions
 
     def _trusted(self, errors: np.ndarray) -> np.ndarray:
         if self._is_doubtful:

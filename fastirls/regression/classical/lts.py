@@ -117,6 +117,7 @@ def lts_regression(
 
 class TrimmedSquares(Method):
     title = "Least trimmed squares, reweighted"
+    default_cov_type = "HC3"
     needs = Needs("lts_regression", resists_leverage=True)
     can_lose_levels = True
     has_one_scale = True
@@ -193,7 +194,10 @@ class TrimmedSquares(Method):
             fit.model,
             row_scores,
             fit.scale,
+            "HC3",
             factor=fit.factor,
+            rough_factor=fit.factor,
+            is_trimmed=True,
             refit=lambda drawn: settle(self._descend(drawn, fit.model, REFIT_TOLERANCE, None)),
             standardised=fit.residuals[problem.sample.indices] / fit.scale,
         )

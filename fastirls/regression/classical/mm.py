@@ -183,7 +183,7 @@ class MMEstimator(Method):
         scores, slopes = np.empty((2, problem.rows.n))
         vectors = problem.residuals(s_estimate), fit.residuals, optional(problem.counts)
         variance = np.full((1, 1), scale_equation(*vectors, float(fit.scale), self._loss.c, scores, slopes))
-        is_survey = problem.study.weight_type == "sampling"
+        is_survey = problem.study.is_survey
         return Nuisance(column_sums(problem, slopes)[:, None], scores[None], variance=None if is_survey else variance)
 
 

@@ -224,11 +224,13 @@ def _lies_beyond_a_gap(table: Table, residuals: np.ndarray, refused: np.ndarray)
         n_following += refused[i] if table.y[i] * (table.y[i] - residuals[i]) > 0 else 0.0
         log_distances += refused[i] * np.log(table.distances[i]) if refused[i] > 0 else 0.0
     typical = np.exp(log_distances / n_refused)
+    # The gap must span a factor of 1.5 at least, so that of near rows reaches into the core.
+    high = max(typical / 2, min(0.75 * typical, 1.5))
+    low = min(max(typical / 4, 1.0), high / 1.5)
     n_between = 0.0
     for i in range(len(refused)):
-        n_between += table.counts[i] if max(typical / 4, 1.0) < table.distances[i] < typical / 2 else 0.0
-    has_gap = typical > 2 and n_between < n_refused / 2  # nearer rows leave no room for one
-    return bool(has_gap and n_following < 0.75 * n_refused)
+        n_between += table.counts[i] if low < table.distances[i] < high else 0.0
+    return n_following < 0.75 * n_refused and n_between < n_refused / (2 if typical > 2 else 5)
 
 
 @helper

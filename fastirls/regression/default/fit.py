@@ -69,8 +69,8 @@ def robust_regression(
         At most 5,000 columns. float64 and float32 arrays are read in place, in any layout.
     y : (n,) or (n, 1) array
     sample_weight : (n,) array, optional
-        Counts rows: 3 means three copies, and 0 means absent. Error bars and a survey's weights need a
-        `weight_type`. Counts that average under 1 are scaled up to that, but a penalty meets them as given.
+        Counts rows: 3 means three copies, and 0 means absent. Fractions are taken for a survey's weights,
+        and error bars need a `weight_type`. A penalty always meets the weights as given.
     fit_intercept : bool
     contamination : float, optional
         States that up to this share of the rows, under 0.5, is corrupt. Outliers are then rejected even where a heavy

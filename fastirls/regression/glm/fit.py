@@ -72,7 +72,8 @@ def glm(
     offset : (n,) array or float, optional
         Added to the linear predictor: for a rate, the log of the exposure.
     trials : (n,) array or float, optional
-        With these, a binomial y counts successes.
+        With these, a binomial y counts successes. As in R, proportions with whole numbers in `sample_weight` mean the
+        same, unless `weight_type` is "frequency" or "sampling".
     power : float
         The Tweedie family's variance is proportional to ``mean**power``.
     l1, l2, cov_type, clusters, lags, n_boot, weight_type, absorb, rng

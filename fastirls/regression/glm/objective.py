@@ -2,13 +2,14 @@
 
 import numpy as np
 
+from ..._stats.scales import ROUNDING
 from ...kernels._passes.row_terms import RowTerm
 from .._engine.fit import Descent, Fit
 from .._engine.irls import reweight
 from .._engine.objective import Objective
 from .._linalg.collinearity import factor_design, undetermined
 from .._linalg.weighted_solve import Factor, Step, WeightedSolve
-from .._model.problem import ROUNDING, Problem
+from .._model.problem import Problem
 from .families import Family
 from .rows import last_totals
 from .terms.records import Totals

@@ -5,19 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from ..._input.arrays import as_vector, check_indexes, column_labels, computed, is_lazy, row_vector, rows_for
-from ..._input.labels import encode
-from ..._input.options import check_choice
+from ..._input.alignment import Classes
 from ..._runtime.warnings import warn
-from ..._storage.resident import least_distinct
-from ..._storage.rows import Rows
 from .._model.effects import Effects
-from .._model.problem import Problem, as_counts
-from .._model.setup import prepare_study
+from .._model.problem import Problem
+from .._model.setup import has_fractions, prepare_study, read_inputs
 from .._model.study import Options
 from .families import Family
-
-Classes = tuple[Any, Any] | None  # the labels that stand for 0 and 1
 
 
 def prepare_glm(
@@ -29,40 +23,33 @@ def prepare_glm(
     sample_weight: Any,
     fit_intercept: bool,
     nan_policy: str,
-    rng: Any,
+    rng: np.random.Generator,
     options: Options,
     resident: bool = False,
     **needs: bool,
 ) -> tuple[Problem, Classes]:
     """A binomial y becomes a proportion. Rows without trials are absent, as are levels without a finite effect."""
-    check_choice("nan_policy", nan_policy, ("raise", "omit"))
-    check_indexes(X=X, y=y, sample_weight=sample_weight, offset=offset, trials=trials)
     if trials is not None and not family.is_binomial:
         raise ValueError(f"trials belongs to the binomial family, not to {family.name!r}; exposure goes in offset")
-    name = (column_labels(y) or (None,))[0]
-    rows = rows_for(X, y, resident and options.treats_rows_alone)
-    values, classes = _as_numbers(y, rows, family.is_binomial and trials is None)
-    weights = None if sample_weight is None else as_counts(sample_weight, rows)
-    extras = {
-        key: np.full_like(values, per_row(given, key, 1)[0]) if np.isscalar(given) else row_vector(given, key, rows)
-        for key, given in {"offset": offset, "trials": trials}.items()
-        if given is not None
-    }
-    for key, vector in extras.items():
-        values = _blank_where_missing(values, key, vector, weights, nan_policy)
-    if trials is not None:
-        values = _proportions(values, extras["trials"], weights)
-        weights = _without(weights, extras["trials"] == 0)
-    elif family.is_binomial and classes is None:
-        values, classes = _from_two_numbers(values, weights)
-    _check_range(values, family, weights)
+    per_row = {"sample_weight": sample_weight, "offset": offset, "trials": trials}
+    inputs = read_inputs(
+        X, y, nan_policy, options, resident, is_binary=family.is_binomial and trials is None, **per_row
+    )
+    given = inputs.given
+    weights = given.counts()
+    if given.trials is not None:
+        given.y = _proportions(given.y, given.trials, weights)
+        weights = _without(weights, given.trials == 0)
+    _check_range(given.y, family, weights)
+    is_proportion = family.is_binomial and trials is None and options.weight_type in (None, "precision")
+    if is_proportion and weights is not None and _are_trials(weights, given.y):
+        given.trials = weights
+        weights = _without(None, weights == 0)
+        inputs = inputs._replace(study=inputs.study._replace(weight_type=None))
 
     def prepared(weights: np.ndarray | None) -> Problem:
-        problem = prepare_study(
-            X, values, weights, fit_intercept, nan_policy, rng, options, scales_rows=False, rows=rows, **needs
-        )
-        study = problem.study._replace(response=name, is_lazy=resident and is_lazy(y))
-        return replace(problem, offset=extras.get("offset"), trials=extras.get("trials"), study=study)
+        weighted = inputs._replace(given=replace(given, sample_weight=weights))
+        return prepare_study(weighted, fit_intercept, rng, scales_rows=False, **needs)
 
     problem = prepared(weights)
     n_dropped = 0
@@ -75,43 +62,12 @@ def prepare_glm(
     if n_dropped:
         outcome = "the same outcome" if family.is_binomial else "only zeros"
         warn(f"{n_dropped} rows are left out: their levels of absorb have {outcome} in y, and so infinite effects")
-    return problem, classes
+    return problem, given.classes
 
 
-def per_row(values: Any, name: str, n: int) -> np.ndarray:
-    """One number stands for every row."""
-    return as_vector(np.full(n, values) if np.isscalar(values) else values, name, n)
-
-
-def _as_numbers(y: Any, rows: Rows, may_be_labels: bool) -> tuple[np.ndarray, Classes]:
-    shape = np.shape(y)
-    if not shape:
-        raise ValueError(f"y must be a vector or a single column, not {y!r:.40}")
-    if len(shape) == 2 and shape[1] == 2 and may_be_labels:
-        raise ValueError("y has two columns; pass the successes as y, and their sum with the failures as trials")
-    try:
-        return row_vector(y, "y", rows), None
-    except TypeError:
-        if not may_be_labels:
-            raise
-    y = computed(y, "y")  # Dask may not know the categories before
-    labels = encode(y, "y", rows.n)[0]
-    if len(labels.levels) != 2:
-        raise ValueError(f"y must have two labels for the binomial family, but has {list(labels.levels)[:10]}")
-    order = list(getattr(getattr(y, "dtype", None), "categories", labels.levels))  # a factor's own, as in R
-    failure, success = sorted(labels.levels, key=order.index)
-    values = np.where(labels.codes < 0, np.nan, labels.codes == labels.levels.index(success))
-    return row_vector(values, "y", rows), (failure, success)
-
-
-def _from_two_numbers(y: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, Classes]:
-    """Labels such as -1 and 1, or 1 and 2. Numbers from 0 to 1 stay as they are."""
-    if not len(y) or (y.min() >= 0 and y.max() <= 1):
-        return y, None
-    found = least_distinct(y[_present(np.isfinite(y), weights)], 3)
-    if len(found) != 2 or 0 <= found[0] < found[1] <= 1:
-        return y, None
-    return np.where(np.isfinite(y), y == found[1], y), (float(found[0]), float(found[1]))
+def _are_trials(weights: np.ndarray, y: np.ndarray) -> bool:
+    """As in R, whole weights beside proportions are the numbers of trials."""
+    return bool(((y > 0) & (y < 1) & (weights > 0)).any() and not has_fractions(weights))
 
 
 def _present(mask: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
@@ -120,18 +76,6 @@ def _present(mask: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
 
 def _without(weights: np.ndarray | None, left_out: np.ndarray) -> Any:
     return np.where(left_out, 0.0, 1.0 if weights is None else weights) if left_out.any() else weights
-
-
-def _blank_where_missing(
-    y: np.ndarray, name: str, vector: np.ndarray, weights: np.ndarray | None, nan_policy: str
-) -> np.ndarray:
-    missing = ~np.isfinite(vector)
-    if nan_policy == "raise" and (refused := _present(missing, weights)).any():
-        row = int(refused.argmax())
-        cause = ", as the log of an exposure of 0 is" * bool(vector[row] == -np.inf)
-        what = "a missing value" if np.isnan(vector[row]) else f"a non-finite value ({vector[row]}{cause})"
-        raise ValueError(f"{name} has {what} in row {row}; fit with nan_policy='omit' to leave such rows out")
-    return np.where(missing, np.nan, y) if missing.any() else y
 
 
 def _proportions(y: np.ndarray, trials: np.ndarray, weights: np.ndarray | None) -> np.ndarray:

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._input.arrays import check_indexes, is_lazy
+from ..._input.frames import is_lazy
 from ..._runtime.settings import entry_point
+from .._inference.new_rows import precision_roots, require_offset
 from .._inference.result import Predicted, RegressionResult, check_level
 from .._inference.summary import Summary, _printable
 from .families import Family
 from .prediction import response_quantiles
-from .response import per_row
 from .rows import describe
 
 
@@ -113,24 +113,34 @@ class GLMResult(RegressionResult):
 
     @entry_point
     def predict(
-        self, X: ArrayLike, *, offset: ArrayLike | None = None, absorb: Any = None, linear: bool = False
+        self,
+        X: ArrayLike,
+        *,
+        offset: ArrayLike | None = None,
+        trials: ArrayLike | None = None,
+        absorb: Any = None,
+        linear: bool = False,
     ) -> np.ndarray:
         """Return each row's mean, which for the binomial is a probability; or its `linear` predictor.
 
-        Without `offset` it is 0, which gives a Poisson model's rate for one unit of exposure. X and `absorb` are
-        read as in `RegressionResult.predict`.
+        A fit with an `offset` needs that of the new rows: 0 gives a Poisson model's rate for a unit of exposure. With
+        `trials` it returns the expected successes. X and `absorb` are read as in `RegressionResult.predict`.
         """
-        eta = self._with_offset(X, self._predicted(X, absorb), offset)
-        return eta if linear else self._mean(eta)
+        if linear and trials is not None:
+            raise ValueError("the linear predictor does not depend on trials; leave out one of the two")
+        _, eta, _, given = self._predicted(X, absorb=absorb, offset=offset, trials=trials)
+        return eta if linear else self._mean(eta) * (1.0 if given.trials is None else given.trials)
 
     @entry_point
-    def mean_interval(self, X: ArrayLike, level: float = 0.95, *, offset: ArrayLike | None = None) -> np.ndarray:
-        """Return, as two columns, a confidence interval for each row's mean: that of its linear predictor, mapped."""
+    def mean_interval(
+        self, X: ArrayLike, level: float = 0.95, *, offset: ArrayLike | None = None, trials: ArrayLike | None = None
+    ) -> np.ndarray:
+        """Return, as two columns, a confidence interval for what `predict` gives: the linear predictor's, mapped."""
         inference = self._joint_uncertainty()
         level = check_level(level)
-        predicted = Predicted(*self._fitted_without_effects(X, "mean_interval"), [])
-        ends = self._with_offset(X, predicted, offset)[:, None] + inference.mean_offsets(predicted.rows, level)
-        return np.sort(self._family.nearest_mean(ends), axis=1)
+        rows, eta, _, given = self._without_effects(X, "mean_interval", offset=offset, trials=trials)
+        ends = np.sort(self._family.nearest_mean(eta[:, None] + inference.mean_offsets(rows, level)), axis=1)
+        return np.where(np.isnan(eta)[:, None], np.nan, ends if given.trials is None else ends * given.trials[:, None])
 
     @entry_point
     def predict_interval(
@@ -151,16 +161,15 @@ class GLMResult(RegressionResult):
         inference = self._uncertainty()
         level = check_level(level)
         family = self._family
-        if trials is not None and not family.is_binomial:
-            raise ValueError(f"trials belongs to the binomial family, not to {self.family!r}")
+        trials = self._column_for("trials", X, trials)
         if trials is None and self._trials is not None:
             raise ValueError("the fit had trials, so predict_interval needs those of the new rows")
-        predicted = Predicted(*self._fitted_without_effects(X, "predict_interval"), [])
-        n = predicted.rows.n
-        eta = self._with_offset(X, predicted, offset)
-        errors = inference.mean_errors(predicted.rows)
-        dispersions = np.full(n, self.scale**2) / self._precision_roots(sample_weight, n) ** 2
-        sizes = per_row(1.0 if trials is None else trials, "trials", n)
+        per_row = {"offset": offset, "trials": trials, **self._precisions(X, sample_weight)}
+        rows, eta, _, given = self._without_effects(X, "predict_interval", **per_row)
+        errors = inference.mean_errors(rows)
+        dispersions = np.full(rows.n, self.scale**2) / precision_roots(given) ** 2
+        sizes = np.ones(rows.n) if given.trials is None else given.trials
+        eta = np.where(np.isnan(sizes + dispersions), np.nan, eta)
         alpha = self.dispersion if family.is_negative_binomial else self._noise_alpha or 0.0
         return response_quantiles(family, eta, errors, dispersions, alpha, sizes, level, inference.noise_freedom)
 
@@ -191,10 +200,16 @@ class GLMResult(RegressionResult):
     def _mean(self, linear: np.ndarray) -> np.ndarray:
         return np.array(self._family.link.to_mean(linear))
 
-    def _predicted(self, X: Any, absorb: Any, among: np.ndarray | None = None) -> Predicted:
+    def _predicted(self, X: Any, among: np.ndarray | None = None, **per_row: Any) -> Predicted:
         """Only the fit's own rows come with `among`, and their offset is known."""
-        predicted = super()._predicted(X, absorb, among)
-        return predicted if among is None else predicted._replace(fitted=self.linear_predictor)
+        if per_row.get("trials") is not None and not self._family.is_binomial:
+            raise ValueError(f"trials belongs to the binomial family, not to {self.family!r}")
+        predicted = super()._predicted(X, among, **per_row)
+        if among is not None:
+            return predicted._replace(fitted=self.linear_predictor)
+        if self._has_offset:
+            require_offset(predicted.given)
+        return predicted
 
     def _variable(self, X: Any, predicted: Predicted) -> tuple[str, np.ndarray] | None:
         return None if self._has_offset else super()._variable(X, predicted)
@@ -203,17 +218,6 @@ class GLMResult(RegressionResult):
         is_widened = self._noise_alpha is not None and self.family in ("poisson", "binomial")
         spread = self.dispersion**0.5 if is_widened else self.scale
         return self.deviance_residuals / (spread or 1.0) / (1.0 if self._error_bars is None else self._error_bars)
-
-    def _with_offset(self, X: Any, predicted: Predicted, offset: ArrayLike | None) -> np.ndarray:
-        if offset is None:
-            return predicted.fitted
-        if "offset" in getattr(self, "_design", {}).get("per_row", ()):
-            raise TypeError("this fit reads its offset from the table, so it takes no other")
-        check_indexes(X=X, offset=offset)
-        values = per_row(offset, "offset", predicted.rows.n)
-        if self._nan_policy == "raise" and np.isnan(values).any():
-            raise ValueError(f"offset has a missing value in row {np.isnan(values).argmax()}")
-        return np.asarray(predicted.fitted + values)
 
     def _described(self, *fields: str) -> tuple[np.ndarray, ...]:
         family = self._family

@@ -21,7 +21,7 @@ from .._inference.sandwich import infer
 from .._linalg.collinearity import screen
 from .._linalg.weighted_solve import Factor, WeightedSolve
 from .._model.problem import Problem
-from .._model.setup import prepare_study
+from .._model.setup import prepare_study, read_inputs
 from .._model.study import CovType, Options
 from .._report.report import report
 from .._starts.leverage import far_rows
@@ -97,7 +97,8 @@ def list_regression(
     min_share = check_min_share(min_share)
     effort = check_number("effort", effort, 0, 1e6, open_low=True)
     tol = check_number("tol", tol, 0, np.inf)
-    problem = prepare_study(X, y, sample_weight, fit_intercept, nan_policy, generator, Options(cov_type, clusters))
+    inputs = read_inputs(X, y, nan_policy, Options(cov_type, clusters), sample_weight=sample_weight)
+    problem = prepare_study(inputs, fit_intercept, generator)
     problem = _screened(problem, min_share)
 
     sample = search_sample(problem, min_share, generator)

@@ -7,9 +7,9 @@ import numpy as np
 
 from ..._input.sampling import draw_rows
 from ..._stats.peaks import LISTED, SOUGHT, dithered, first_summit, is_rounded, ladder, peak_evidence, usual_copies
-from ..._stats.scales import NORMAL_MAD, magnitude_at, weighted_norm
+from ..._stats.scales import NORMAL_MAD, ROUNDING, magnitude_at, weighted_norm
 from .._linalg.collinearity import factor_design
-from .._model.problem import ROUNDING, Problem
+from .._model.problem import Problem
 from .._sample.consensus import least_quantiles
 from .._sample.search import search
 from .._sample.table import Table

@@ -14,9 +14,10 @@ from ..._iterate.driver import Callback, Driver
 from ..._runtime.extras import require
 from ..._runtime.settings import entry_point
 from ..._runtime.stored import Stored
+from ..._stats.scales import ROUNDING
 from .._engine.fit import Fit
 from .._inference.result import RegressionResult
-from .._model.problem import ROUNDING, Problem
+from .._model.problem import Problem
 from .._model.study import CovType, Options, WeightType
 from .._pipeline.data import Data, Needs
 from .._pipeline.stages import fit_regression

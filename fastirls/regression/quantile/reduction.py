@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..._stats.scales import magnitude_at
+from ..._stats.scales import ROUNDING, magnitude_at
 from ..._storage.dense import DenseRows
 from ..._storage.rows import Frame
 from ...kernels._passes.row_terms import CHECK, RowTerm
 from .._inference.basis import factor_weighted
 from .._linalg.collinearity import Screened
 from .._linalg.weighted_solve import Factor, WeightedSolve, factor_gram
-from .._model.problem import ROUNDING, Problem
+from .._model.problem import Problem
 from .._starts.start import plain_start
 from .interior_point import Descent, central_path, minimise, present_part, to_vertex, typical_size
 

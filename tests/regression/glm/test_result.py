@@ -17,7 +17,7 @@ from .common import TRUTH, draw, table
 
 def test_the_interval_of_a_rate():
     fit = glm(np.empty((4, 0)), [20, 30, 10, 40], family="poisson", offset=np.log(5))
-    assert_allclose(fit.predict(np.empty((1, 0))), 5)
+    assert_allclose(fit.predict(np.empty((1, 0)), offset=0), 5)
     assert_allclose(fit.predict(np.empty((1, 0)), offset=1.0, linear=True), np.log(5) + 1)
     assert_allclose(fit.mean_interval(np.empty((1, 0)), offset=np.log(2))[0], 10 * np.exp([-0.196, 0.196]), rtol=1e-5)
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ...._ending import Flag, announce
+from ...._input.alignment import Classes
 from ...._input.options import NanPolicy, Seed, as_generator, check_number
 from ...._iterate.driver import Callback, Driver
 from ...._runtime.settings import entry_point
@@ -22,7 +23,7 @@ from ..._starts.leverage import far_rows
 from ..ending import report_glm
 from ..families import Family, LinkName
 from ..maximum import Maximum, maximise, score_equations
-from ..response import Classes, prepare_glm
+from ..response import prepare_glm
 from ..result import GLMResult
 from .errors import robust_inference
 from .mixture import mixture_spec
@@ -78,7 +79,7 @@ def robust_glm(
     Parameters
     ----------
     X, y, link, offset, trials, fit_intercept, l1, l2, max_iter, tol, callback, progress, nan_policy
-        As in `glm`. Counts should be whole numbers, and proportions need `trials`.
+        As in `glm`. Counts should be whole numbers, and proportions need their trials.
     family : {"binomial", "poisson", "negative_binomial", "gamma"}
     contamination : float, optional
         Says that rows are corrupt, and gives an upper bound on their share, under 0.5. A background may then overlap
@@ -110,8 +111,6 @@ def robust_glm(
     """
     if isinstance(family, str) and family in _INSTEAD:
         raise ValueError(f"robust_glm does not cover the {family} family; {_INSTEAD[family]}")
-    if weight_type == "precision":
-        raise ValueError("robust_glm takes no precision weights; give totals as y, with their trials or offset")
     checked = Family.checked(family, link)
     penalty = Penalty.checked(l1, l2)
     driver = Driver(max_iter, callback, "raise max_iter or tol", progress)
@@ -123,6 +122,8 @@ def robust_glm(
         X, y, checked, offset, trials, sample_weight, fit_intercept, nan_policy, generator, options,
         penalised=bool(penalty),
     )  # fmt: skip
+    if problem.study.weight_type == "precision":
+        raise ValueError("robust_glm takes no precision weights; give totals as y, with their trials or offset")
     problem = _with_whole_counts(problem, checked)
     evidence = _as_evidence(problem, generator)
     evidence = strongest_columns(evidence, generator) if penalty else evidence
