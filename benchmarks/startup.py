@@ -11,19 +11,20 @@ import os, tempfile
 cache = tempfile.TemporaryDirectory()
 os.environ["NUMBA_CACHE_DIR"] = cache.name
 """
+NO_BUNDLE = """
+import fastirls._runtime.bundle
+fastirls._runtime.bundle.FOLDERS.clear()
+"""
 
 
 class Startup:
     timeout, rounds, repeat, number = 300, 1, 3, 1
 
-    def setup(self):
-        exec(FIRST_FIT, {})  # fills the cache
-
     def timeraw_bare_numba(self):
         return BARE
 
-    def timeraw_warm_cache(self):
-        return FIRST_FIT
-
-    def timeraw_empty_cache(self):
+    def timeraw_from_the_bundle(self):
         return FIRST_FIT, EMPTY_CACHE
+
+    def timeraw_without_the_bundle(self):
+        return NO_BUNDLE + FIRST_FIT, EMPTY_CACHE

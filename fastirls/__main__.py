@@ -1,33 +1,17 @@
-"""The demonstration, `python -m fastirls`, and its option to fill the cache instead."""
+"""The demonstration, `python -m fastirls`, and its option to compile every kernel instead."""
 
 import argparse
 import time
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from numba.core import event
 
 from . import _stackloss, least_squares, robust_regression
-from ._precompile import precompile
+from ._precompile.build import build
 
 _ROWS = 1_000_000
 _COLUMNS = 10
 _CORRUPTED = 0.45
-
-
-class _CompileNotice(event.Listener):
-    """Numba reports a compilation only after a miss in the disk cache."""
-
-    said = False
-
-    def on_start(self, _: Any) -> None:
-        if not self.said:
-            print("(Compiling kernels for this machine. They are cached, so only the first run waits.)", flush=True)
-        self.said = True
-
-    def on_end(self, _: Any) -> None:
-        pass
 
 
 def _show_stackloss() -> None:
@@ -68,11 +52,11 @@ def _show_race() -> None:
 def main() -> None:
     description = "Fit the stackloss table, then race np.linalg.lstsq on a million corrupted rows."
     parser = argparse.ArgumentParser(prog="python -m fastirls", description=description)
-    parser.add_argument("--precompile", action="store_true", help="fill the kernel cache for every dtype and layout")
+    parser.add_argument("--precompile", action="store_true", help="compile every kernel, for every dtype and layout")
     if parser.parse_args().precompile:
-        precompile()
-        return
-    with event.install_listener("numba:compile", _CompileNotice()):
+        print("Compiling the kernels that are missing, which can take some minutes.", flush=True)
+        print(f"All {len(build(is_complete=True))} signatures are compiled.")
+    else:
         _show_stackloss()
         _show_race()
 

@@ -180,8 +180,8 @@ def process_time(code):
 
 
 def startup_table():
-    programs = {"Bare Numba": startup.BARE, "First fit, warm cache": startup.FIRST_FIT}
-    programs["First fit, empty cache"] = startup.EMPTY_CACHE + startup.FIRST_FIT
+    programs = {"Bare Numba": startup.BARE, "First fit": startup.EMPTY_CACHE + startup.FIRST_FIT}
+    programs["First fit without the bundle"] = startup.EMPTY_CACHE + startup.NO_BUNDLE + startup.FIRST_FIT
     times = {name: process_time(code) for name, code in programs.items()}
     rows = [[name, f"{seconds:.2f} s", f"{seconds / times['Bare Numba']:.1f}"] for name, seconds in times.items()]
     return [["New process", "Time", "Ratio"], *rows]

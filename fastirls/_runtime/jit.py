@@ -4,13 +4,17 @@ import contextlib
 import functools
 import gc
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar, cast
+from typing import Annotated, Any, TypeVar, cast
 
 import numba
 import numpy as np
 from numba.extending import intrinsic, overload, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+# A kernel is compiled once for all the arrays that such a parameter takes, apart from their dtypes.
+ReadOnly = Annotated[np.ndarray, {"readonly": True}]
+AnyLayout = Annotated[np.ndarray, {"readonly": True, "layout": "A"}]
 
 # These flags allow vectorised sums; full fastmath would also drop the NaN checks.
 FLAGS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
@@ -34,6 +38,10 @@ def _compiler(is_helper: bool) -> dict[str, Any]:
     return {}
 
 
+# For `overload` and `register_jitable` too. Without these, each level of calls optimises all those below it again.
+HELPER_FLAGS = FLAGS | _if_known("no_cpython_wrapper", "no_cfunc_wrapper") | _compiler(True)
+
+
 @contextlib.contextmanager
 def _collecting_rarely() -> Iterator[None]:
     """The compiler makes millions of objects, and searching them for garbage takes a tenth of its time."""
@@ -49,9 +57,13 @@ def _collecting_rarely() -> Iterator[None]:
 
 
 def kernel(function: Function) -> Function:
-    """Compile a function that Python calls: serial, without the GIL, cached on disk."""
+    """A function that Python calls: serial, without the GIL, and from the bundle or the disk cache if it is there."""
     compiled = numba.njit(**_if_known("no_cfunc_wrapper", "_nrt"), **_compiler(False), **FLAGS)(function)
     if not numba.config.DISABLE_JIT:
+        with contextlib.suppress(Exception):  # no source, or Numba's dispatcher has changed
+            from .dispatcher import Kernel
+
+            compiled = Kernel(function, targetoptions=compiled.targetoptions, **_compiler(False))
         with contextlib.suppress(Exception):  # nowhere to write, no source, or Numba's cache classes have changed
             from .cache import ForgivingCache
 
@@ -62,7 +74,7 @@ def kernel(function: Function) -> Function:
 
 def helper(function: Function) -> Function:
     """Compile a function that only kernels call. It is cached as a part of them."""
-    return _for_linking(function, _if_known("_nrt"))
+    return cast(Function, numba.njit(**HELPER_FLAGS, **_if_known("_nrt"))(function))
 
 
 def borrowing(function: Function) -> Function:
@@ -70,12 +82,7 @@ def borrowing(function: Function) -> Function:
 
     It counts no references. Those counts are atomic, and would take a quarter of a fit to a small table.
     """
-    return _for_linking(function, dict.fromkeys(_if_known("_nrt"), False))
-
-
-def _for_linking(function: Function, options: dict[str, Any]) -> Function:
-    options |= _if_known("no_cpython_wrapper", "no_cfunc_wrapper") | _compiler(True)
-    return cast(Function, numba.njit(**options, **FLAGS)(function))
+    return cast(Function, numba.njit(**HELPER_FLAGS, **dict.fromkeys(_if_known("_nrt"), False))(function))
 
 
 def specialised(compile_: Callable[[Any], Any]) -> Callable[[Function], Function]:
@@ -90,7 +97,7 @@ def specialised(compile_: Callable[[Any], Any]) -> Callable[[Function], Function
             function = factory(*helpers)
             # Machine code is linked and cached by name.
             function.__name__ = function.__qualname__ = "_".join(each.__name__ for each in (function, *helpers))
-            function.callees = [each.__module__ for each in helpers]
+            function.parts = factory, *helpers
             return compile_(function)
 
         return cast(Function, build)

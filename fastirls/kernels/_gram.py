@@ -9,7 +9,7 @@ from numba import types
 from numba.extending import overload, register_jitable
 from numpy.typing import ArrayLike
 
-from .._runtime.jit import FLAGS, helper, kernel
+from .._runtime.jit import HELPER_FLAGS, AnyLayout, ReadOnly, helper, kernel
 from .._runtime.threads import fold, in_order
 from ._arguments import real_array, real_vector, require_real
 from ._simd.host import NARROW, PANEL
@@ -93,7 +93,7 @@ def _is_narrow(X: np.ndarray) -> bool:
 
 
 @kernel
-def _narrow_gram(X: np.ndarray, weights: np.ndarray, start: int, stop: int) -> np.ndarray:
+def _narrow_gram(X: ReadOnly, weights: ReadOnly, start: int, stop: int) -> np.ndarray:
     """With so few columns, packing a tile would cost more than its products. So X is read where it lies."""
     d = X.shape[1]
     by_columns = X.strides[0] == X.itemsize
@@ -113,7 +113,7 @@ def _narrow_gram(X: np.ndarray, weights: np.ndarray, start: int, stop: int) -> n
 
 
 @kernel
-def gram_panels(X: np.ndarray, weights: np.ndarray, start: int, stop: int, n_skipped: int, d: int) -> np.ndarray:
+def gram_panels(X: AnyLayout, weights: ReadOnly, start: int, stop: int, n_skipped: int, d: int) -> np.ndarray:
     """The weighted Gram matrix of a range of rows and the first d columns, without the first `n_skipped`'s panels."""
     tile = new_tile(d, TILE_ROWS)
     scratch = new_tile(0, TILE_ROWS)
@@ -153,7 +153,7 @@ def _serial_gram(X: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return unfold(gram_panels(X, weights, 0, n, 0, d), d)
 
 
-@overload(weighted_gram, jit_options=FLAGS, strict=False)
+@overload(weighted_gram, jit_options=HELPER_FLAGS, strict=False)
 def _inside_njit(X: Any, weights: Any) -> Any:
     require_real(X, "X", 2)
     require_real(weights, "weights", 1)

@@ -12,7 +12,7 @@ from numba import TypingError, types
 from numba.extending import overload
 from numpy.typing import ArrayLike
 
-from .._runtime.jit import FLAGS, helper, kernel
+from .._runtime.jit import HELPER_FLAGS, helper, kernel
 from .._runtime.threads import collect, row_blocks
 from ._arguments import real_vector, require_real
 from ._order import select, select_weighted
@@ -170,7 +170,7 @@ def _serial_threshold(residuals: np.ndarray, count: int) -> np.ndarray:
     return mask
 
 
-@overload(hard_threshold, jit_options=FLAGS, strict=False)
+@overload(hard_threshold, jit_options=HELPER_FLAGS, strict=False)
 def _inside_njit(residuals: Any, k: Any) -> Any:
     require_real(residuals, "residuals", 1)
     if not isinstance(k, types.Integer):

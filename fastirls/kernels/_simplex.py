@@ -13,7 +13,7 @@ from numba import TypingError, types
 from numba.extending import overload, register_jitable
 from numpy.typing import ArrayLike
 
-from .._runtime.jit import FLAGS, frozen, kernel
+from .._runtime.jit import HELPER_FLAGS, ReadOnly, kernel
 from .._runtime.threads import fold, row_blocks
 from ._arguments import real_vector, require_real
 from ._order import select
@@ -55,7 +55,7 @@ def project_capped_simplex(v: ArrayLike, cap: float) -> np.ndarray:
         return np.asarray(_project(values, float(cap)))
 
 
-@register_jitable(**FLAGS)
+@register_jitable(**HELPER_FLAGS)
 def _project(v: np.ndarray, cap: float) -> np.ndarray:
     n = len(v)
     cap = 1.0 if cap > 1.0 else cap
@@ -71,7 +71,7 @@ def _project(v: np.ndarray, cap: float) -> np.ndarray:
     return out
 
 
-@register_jitable(**FLAGS)
+@register_jitable(**HELPER_FLAGS)
 def _find_shift(
     v: np.ndarray, cap: float, shift: float, low: float, high: float, n_passes: int, out: np.ndarray
 ) -> bool:
@@ -106,16 +106,16 @@ def _find_shift(
 
 def _tallied(v: np.ndarray, shift: float, cap: float, out: np.ndarray) -> np.ndarray:
     parts = [slice(*block) for block in row_blocks(len(v), 2)]
-    return fold(lambda part: _tally(frozen(v[part]), shift, cap, out[part]), parts, operator.iadd)
+    return fold(lambda part: _tally(v[part], shift, cap, out[part]), parts, operator.iadd)
 
 
-@overload(_tallied, jit_options=FLAGS, strict=False)
+@overload(_tallied, jit_options=HELPER_FLAGS, strict=False)
 def _serial_tallied(v: Any, shift: Any, cap: Any, out: Any) -> Any:
     return lambda v, shift, cap, out: _tally(v, shift, cap, out)
 
 
 @kernel
-def _tally(v: np.ndarray, shift: float, cap: float, out: np.ndarray) -> np.ndarray:
+def _tally(v: ReadOnly, shift: float, cap: float, out: np.ndarray) -> np.ndarray:
     """The sum of clip(v - shift, 0, cap), how many terms are not clipped, and 0 unless some are not finite.
 
     It writes the terms to `out`, unless that is empty.
@@ -143,7 +143,7 @@ def _tally(v: np.ndarray, shift: float, cap: float, out: np.ndarray) -> np.ndarr
 
 
 @kernel
-def _guess_shift(v: np.ndarray, cap: float) -> float:
+def _guess_shift(v: ReadOnly, cap: float) -> float:
     """Roughly the shift that suits a sample, by bisection."""
     sample = np.empty(min(len(v), _SAMPLE))
     low = np.inf
@@ -162,12 +162,12 @@ def _guess_shift(v: np.ndarray, cap: float) -> float:
 
 
 @kernel
-def _kth_largest(v: np.ndarray, k: int) -> float:
+def _kth_largest(v: ReadOnly, k: int) -> float:
     """Counted from 1."""
     return select(v, len(v) - k, np.empty(2 * len(v)))
 
 
-@overload(project_capped_simplex, jit_options=FLAGS, strict=False)
+@overload(project_capped_simplex, jit_options=HELPER_FLAGS, strict=False)
 def _inside_njit(v: Any, cap: Any) -> Any:
     require_real(v, "v", 1)
     if not isinstance(cap, types.Float | types.Integer):

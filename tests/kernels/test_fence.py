@@ -77,6 +77,7 @@ import logging, sys, numba
 logging.basicConfig(stream=sys.stdout)
 {breakage}
 import numpy as np, fastirls
+fastirls._runtime.bundle.FOLDERS.clear()
 X = np.random.default_rng(0).standard_normal((301, 13))
 np.testing.assert_allclose(fastirls.kernels.weighted_gram(X, X[:, 0].copy()), (X.T * X[:, 0]) @ X, atol=1e-10)
 """

@@ -1,29 +1,16 @@
-"""The disk cache, tried on a copy of its modules beside two tiny kernels."""
+"""The disk cache, tried on the toy package."""
 
 import gc
 import shutil
 
 import pytest
 
-from fastirls._runtime import cache, jit
+from fastirls._runtime import jit
 
 from ..helpers import run_python
+from .toy import INNER
 
 CALL = "from toy.outer import outer; print(outer(1), sum(outer.stats.cache_hits.values()))"
-INNER = "from .jit import helper\n@helper\ndef inner(x):\n    return x + {}\n"
-OUTER = "from .jit import kernel\nfrom .inner import inner\n@kernel\ndef outer(x):\n    return inner(x)\n"
-
-
-@pytest.fixture
-def toy(tmp_path):
-    folder = tmp_path / "toy"
-    folder.mkdir()
-    shutil.copy(jit.__file__, folder)
-    shutil.copy(cache.__file__, folder)
-    (folder / "__init__.py").touch()
-    (folder / "inner.py").write_text(INNER.format(1))
-    (folder / "outer.py").write_text(OUTER)
-    return folder
 
 
 def value_and_hits(toy, prelude="", **environment):
@@ -53,27 +40,6 @@ def test_nowhere_to_write_is_a_miss(toy):
     blocker.touch()
     places = dict.fromkeys(("NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "HOME"), str(blocker / "below"))
     assert value_and_hits(toy, **places) == (2, 0)
-
-
-READ_ONLY = """
-import os, tempfile
-allowed, make = {!r}, tempfile.TemporaryFile
-def checked(dir):
-    if not dir.startswith(allowed):
-        raise OSError(30, 'Read-only file system')
-    return make(dir=dir)
-tempfile.TemporaryFile, os.access = checked, lambda path, mode: str(path).startswith(allowed)
-"""  # permissions would not stop the superuser
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("is_in_tree", [True, False])
-def test_a_warmed_cache_is_read_where_it_cannot_be_written(toy, is_in_tree):
-    home = str(toy.parent / "home")
-    places = {"XDG_CACHE_HOME": home, "HOME": home} | ({"NUMBA_CACHE_DIR": ""} if is_in_tree else {})
-    assert value_and_hits(toy, **places) == (2, 0)
-    for writable in (home,), ():
-        assert value_and_hits(toy, READ_ONLY.format(writable), **places) == (2, 1)
 
 
 @pytest.mark.slow

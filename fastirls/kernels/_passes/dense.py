@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..._runtime.jit import kernel, specialised
+from ..._runtime.jit import AnyLayout, kernel, specialised
 from .._simd.host import MAGNITUDE_BITS
 from .._simd.register_blocks import PANEL, prefetch
 from .._simd.streams import add_gradient, subtract_product
@@ -34,7 +34,7 @@ def sweep_with(evaluate: Callable[..., None]) -> Callable[..., np.ndarray]:
     """The fused pass, for the row terms that this function evaluates."""
 
     def sweep(
-        X: np.ndarray,
+        X: AnyLayout,
         centre: np.ndarray,
         factor: np.ndarray,
         y: np.ndarray,
@@ -104,7 +104,7 @@ def sweep_with(evaluate: Callable[..., None]) -> Callable[..., np.ndarray]:
 
 @kernel
 def transposed_product(
-    X: np.ndarray, centre: np.ndarray, factor: np.ndarray, values: np.ndarray, start: int, stop: int
+    X: AnyLayout, centre: np.ndarray, factor: np.ndarray, values: np.ndarray, start: int, stop: int
 ) -> np.ndarray:
     """design' values"""
     sums = np.zeros(X.shape[1] + 1)
@@ -119,7 +119,7 @@ def transposed_product(
 
 
 @kernel
-def survey(X: np.ndarray, centre: np.ndarray, counts: np.ndarray, start: int, stop: int) -> np.ndarray:
+def survey(X: AnyLayout, centre: np.ndarray, counts: np.ndarray, start: int, stop: int) -> np.ndarray:
     """For each column of X - centre, the bits of its largest magnitude, and how many cells are not 0."""
     d = X.shape[1]
     tile = new_tile(d, TILE_ROWS)
@@ -147,7 +147,7 @@ def survey(X: np.ndarray, centre: np.ndarray, counts: np.ndarray, start: int, st
 
 
 @kernel
-def add_magnitudes(X: np.ndarray, coef: np.ndarray, start: int, stop: int, out: np.ndarray) -> None:
+def add_magnitudes(X: AnyLayout, coef: np.ndarray, start: int, stop: int, out: np.ndarray) -> None:
     """out += abs(X) @ abs(coef)"""
     d = X.shape[1]
     tile = new_tile(d, TILE_ROWS)
@@ -162,7 +162,7 @@ def add_magnitudes(X: np.ndarray, coef: np.ndarray, start: int, stop: int, out: 
 
 @kernel
 def column_squares(
-    X: np.ndarray, centre: np.ndarray, factor: np.ndarray, weights: np.ndarray, start: int, stop: int
+    X: AnyLayout, centre: np.ndarray, factor: np.ndarray, weights: np.ndarray, start: int, stop: int
 ) -> np.ndarray:
     """The diagonal of design' W design."""
     d = X.shape[1]

@@ -7,7 +7,7 @@ import operator
 
 import numpy as np
 
-from ..._runtime.jit import helper, kernel
+from ..._runtime.jit import AnyLayout, ReadOnly, helper, kernel
 from ..._runtime.threads import fold, row_blocks
 from .._simd.host import LANES
 from .._simd.register_blocks import BLOCK, add_block
@@ -62,10 +62,10 @@ def _weigh(values: np.ndarray, weights: np.ndarray, tile: np.ndarray) -> None:
 
 @kernel
 def block_products(
-    X: np.ndarray,
+    X: AnyLayout,
     centre: np.ndarray,
     factor: np.ndarray,
-    weights: np.ndarray,
+    weights: ReadOnly,
     models: np.ndarray,
     start: int,
     stop: int,
@@ -145,7 +145,7 @@ def _careful_norm(tile: np.ndarray, d: int, i: int) -> float:
 
 
 @kernel
-def row_norms(X: np.ndarray, centre: np.ndarray, factor: np.ndarray, start: int, stop: int, out: np.ndarray) -> None:
+def row_norms(X: AnyLayout, centre: np.ndarray, factor: np.ndarray, start: int, stop: int, out: np.ndarray) -> None:
     """The length of each row of (X - centre) * factor, without overflow or underflow in its squares."""
     d = X.shape[1]
     height = tile_height(d)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._runtime.jit import borrowing, helper, kernel
+from ..._runtime.jit import ReadOnly, borrowing, helper, kernel
 
 UNIT, GIVEN, TRIMMED, POWER, HUBER, BISQUARE, HAMPEL, CAUCHY, WELSCH, CHECK = range(10)
 FAMILY = 100  # kinds from here on are given minus the linear predictor in place of the residual
@@ -101,7 +101,7 @@ def weigh(kind: int, constants: np.ndarray, residuals: np.ndarray, weights: np.n
 
 @kernel
 def derivatives(
-    kind: int, constants: np.ndarray, residuals: np.ndarray, weights: np.ndarray, rho: np.ndarray, slopes: np.ndarray
+    kind: int, constants: np.ndarray, residuals: ReadOnly, weights: np.ndarray, rho: np.ndarray, slopes: np.ndarray
 ) -> None:
     """Fill each row's weight, its loss `rho`, and its curvature: the slope of psi.
 
@@ -148,7 +148,7 @@ def derivatives(
 
 @kernel
 def moments(
-    c: float, residuals: np.ndarray, counts: np.ndarray, weights: np.ndarray, rho: np.ndarray, slopes: np.ndarray
+    c: float, residuals: ReadOnly, counts: ReadOnly, weights: np.ndarray, rho: np.ndarray, slopes: np.ndarray
 ) -> Moments:
     """From what `derivatives` has filled. An empty `counts` stands for ones, and a row of count 0 may hold anything."""
     loss = weight = psi_times_t = psi_squared = slope = slope_squared = 0.0

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ..._runtime.jit import kernel
+from ..._runtime.jit import ReadOnly, kernel
 
 
 @kernel
 def explained_sums(
-    y: np.ndarray, residuals: np.ndarray, weights: np.ndarray, origin: float, unit: float, start: int, stop: int
+    y: ReadOnly, residuals: ReadOnly, weights: ReadOnly, origin: float, unit: float, start: int, stop: int
 ) -> np.ndarray:
     """The weighted sums of 1, z, z**2 and (residuals / unit)**2, for z = (y - origin) / unit.
 

@@ -1,31 +1,9 @@
 """The vector registers of the CPU that Numba compiles for, and the block sizes that follow from them."""
 
-import platform
+from ..._runtime.target import HOST, IS_ARM
 
-import numba
-
-
-def _features() -> list[str]:
-    try:
-        from numba.core.codegen import get_host_cpu_features
-
-        chosen = numba.config.CPU_FEATURES
-        return (get_host_cpu_features() if chosen is None else chosen).split(",")
-    except Exception:  # the names are private to Numba; the narrowest vectors are right on any CPU
-        return []
-
-
-def _register_file() -> tuple[int, int]:
-    """Doubles per vector register, and how many registers."""
-    features = _features()
-    if "+avx512f" in features:
-        return 8, 32
-    if "+avx" in features:
-        return 4, 16
-    return 2, 32 if platform.machine().lower() in ("aarch64", "arm64") else 16
-
-
-LANES, REGISTERS = _register_file()
+LANES = HOST.lanes  # doubles in a vector register
+REGISTERS = 32 if LANES == 8 or IS_ARM else 16
 
 PANEL = 4  # the register block is PANEL x BREADTH vectors of sums, plus BREADTH + 1 operands
 BREADTH = (REGISTERS - 1) // (PANEL + 1)

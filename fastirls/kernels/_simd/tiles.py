@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._runtime.jit import helper, kernel
+from ..._runtime.jit import borrowed, helper, kernel
 from ..._runtime.threads import row_blocks
 from .host import BREADTH, LANES, PANEL, PATCH
 from .register_blocks import add_products, pack_patch, prefetch
@@ -94,8 +94,14 @@ def pack(X: np.ndarray, start: int, n_rows: int, centre: np.ndarray, factor: np.
             shift = centre[j]
             scale = factor[j]
             # Unsigned indices spare Numba's test for negative ones, which would stop vectorisation.
-            for i in range(np.uint64(done), np.uint64(n_rows)):
-                tile[j, i] = (X[np.uint64(start) + i, j] - shift) * scale
+            rest = range(np.uint64(done), np.uint64(n_rows))
+            if X.strides[0] == X.itemsize:
+                column_cells = borrowed(X[start:, j])  # its type says that it is contiguous, so the loop vectorises
+                for i in rest:
+                    tile[j, i] = (column_cells[i] - shift) * scale
+            else:
+                for i in rest:
+                    tile[j, i] = (X[np.uint64(start) + i, j] - shift) * scale
 
 
 @helper

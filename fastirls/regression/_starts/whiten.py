@@ -95,4 +95,4 @@ def core_frame(problem: Problem) -> Frame:
     """Robust z-scores, scaled so that the core of X lies within a distance of 1."""
     ordered = problem.sample.ordered
     factors = 1 / np.array([robust_deviation(column, np.empty(0)) for column in ordered])
-    return Frame(ordered[:, ordered.shape[1] // 2], factors / core_radius(int(np.count_nonzero(factors))))
+    return Frame(ordered[:, ordered.shape[1] // 2].copy(), factors / core_radius(int(np.count_nonzero(factors))))

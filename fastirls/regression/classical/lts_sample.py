@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._runtime.jit import borrowing, helper, kernel
+from ..._runtime.jit import ReadOnly, borrowing, helper, kernel
 from ..._stats.halves import majority, order_statistic
 from ..._stats.scales import CUT
 from ...kernels._linalg import copy, dot, factorise, whiten
@@ -90,7 +90,7 @@ def error_model(scale: float, n_inside: float, n_kept: float, n: float, p: int) 
 def fill_scores(
     residuals: np.ndarray,
     weights: np.ndarray,
-    counts: np.ndarray,
+    counts: ReadOnly,
     scale: float,
     scores: np.ndarray,
     curvatures: np.ndarray,

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._runtime.jit import borrowing, kernel
+from ..._runtime.jit import ReadOnly, borrowing, kernel
 from ...kernels._linalg import copy, project
 from ...kernels._passes.row_terms import BISQUARE, weigh
 from .._sample.groups import tie_flags
@@ -24,7 +24,7 @@ S_TUNING = 1.54764  # the bisquare's constant at which rho, scaled to a maximum 
 
 
 @kernel
-def s_scale(residuals: np.ndarray, counts: np.ndarray, size: float, guess: float, rounding: float) -> float:
+def s_scale(residuals: np.ndarray, counts: ReadOnly, size: float, guess: float, rounding: float) -> float:
     """The scale at which the bisquare's rho sums to `size`; 0 if no more rows than that exceed `rounding`."""
     n_off = 0.0
     for i in range(len(residuals)):
@@ -64,7 +64,7 @@ def scale_tolerance(tol: float) -> float:
 def scale_equation(
     first: np.ndarray,
     residuals: np.ndarray,
-    counts: np.ndarray,
+    counts: ReadOnly,
     scale: float,
     tuning: float,
     scores: np.ndarray,

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._runtime.jit import borrowing, helper, kernel, variable
+from ..._runtime.jit import ReadOnly, borrowing, helper, kernel, variable
 from ...kernels._passes.elementary import rough_log
 from .noise import HEAVIEST, MOST_PENALTY, Noise, fill_probabilities, new_posterior
 
@@ -67,7 +67,7 @@ def null_noise(noise: Noise, n_rows: float) -> Noise:
     )
 
 
-@kernel
+@borrowing
 def is_null(noise: Noise) -> bool:
     return noise.penalty > MOST_PENALTY
 
@@ -88,10 +88,10 @@ def _entropy(probability: float) -> float:
 def compare_rows(
     noise: Noise,
     null: Noise,
-    y: np.ndarray,
-    residuals: np.ndarray,
-    null_residuals: np.ndarray,
-    counts: np.ndarray,
+    y: ReadOnly,
+    residuals: ReadOnly,
+    null_residuals: ReadOnly,
+    counts: ReadOnly,
     disputed: np.ndarray,
 ) -> Comparison:
     """Also fill in each row's probability of being `disputed`. An empty `counts` stands for ones."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._runtime.jit import helper, kernel
+from ..._runtime.jit import ReadOnly, helper, kernel
 from ..._stats.halves import majority, order_statistic
 from ...kernels._linalg import factorise, solve, total_of
 from ...kernels._passes.elementary import exp, inlined, log
@@ -40,7 +40,7 @@ class Bend(NamedTuple):
 
 @kernel
 def find_bandwidth(
-    residuals: np.ndarray, counts: np.ndarray, p: int, quantile: float, z: float, rounding: float, sizes: np.ndarray
+    residuals: np.ndarray, counts: ReadOnly, p: int, quantile: float, z: float, rounding: float, sizes: np.ndarray
 ) -> Bandwidth:
     """Also fill `sizes` with the absolute residuals, and 0 on the fit. z is the Gaussian's quantile."""
     n = n_on_fit = 0.0
@@ -157,7 +157,7 @@ def equalise(sizes: np.ndarray, local: np.ndarray, bend: Bend) -> None:
 @kernel
 def fill_densities(
     residuals: np.ndarray,
-    counts: np.ndarray,
+    counts: ReadOnly,
     p: int,
     quantile: float,
     bandwidth: Bandwidth,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..._runtime.jit import borrowing, helper, kernel
+from ..._runtime.jit import ReadOnly, borrowing, helper, kernel
 from ..._stats.halves import median_size, order_statistic
 from ..._stats.scales import CUT, NORMAL_MAD
 from ...kernels._linalg import copy, project, subtract_fitted
@@ -122,7 +122,7 @@ def _to_vertex(
 
 
 @kernel
-def check_loss(values: np.ndarray, centre: float, counts: np.ndarray, quantile: float) -> float:
+def check_loss(values: ReadOnly, centre: float, counts: ReadOnly, quantile: float) -> float:
     """An empty `counts` stands for ones. A row of count 0 may hold anything."""
     total = 0.0
     for i in range(len(values)):

@@ -159,7 +159,7 @@ def _central_weights(problem: Problem, effects: Effects) -> np.ndarray:
         )
         cells = [responses[problem.sample.indices], *demeaned.take(problem.sample.indices).T]
         middles, spreads = np.transpose([location_and_spread(each) for each in cells])
-        distances = demeaned.row_norms(Frame(middles[1:], problem.free[1:] / spreads[1:]))
+        distances = demeaned.row_norms(Frame(middles[1:].copy(), problem.free[1:] / spreads[1:]))
         distances = np.hypot(distances, (responses - middles[0]) / spreads[0])
         weights = ordinary / (1 + np.fmin(distances / max(problem.typical(distances), 1.0), REMOTE) ** 4)
         if problem.counted(np.abs(weights - last)).sum() < _SETTLED * problem.total:
