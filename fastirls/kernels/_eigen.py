@@ -1,9 +1,10 @@
 """Leading eigenvectors of a weighted covariance that is never formed.
 
-The iteration is written once, in the NumPy that Numba knows: Python runs it as it stands, around threaded
-passes, and a user's ``@njit`` function compiles it. Vectors are rows here.
+The iteration is written once: Python runs it as it stands, around threaded passes, and a user's ``@njit`` function
+compiles it. Its steps are loops, because Numba takes seconds over array expressions. Vectors are rows here.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from numba.extending import overload, register_jitable
 from numpy.typing import ArrayLike
 
 from .._runtime.blas import serial_blas
-from .._runtime.jit import FLAGS, frozen
+from .._runtime.jit import HELPER_FLAGS, AnyLayout, ReadOnly, frozen, kernel
 from ._arguments import real_array, real_vector, require_real
+from ._linalg import dot
 from ._passes.products import block_products, threaded_products
 from ._simd.register_blocks import BLOCK
 
@@ -65,39 +67,79 @@ def top_eigenvectors(X: ArrayLike, weights: ArrayLike, k: int) -> tuple[np.ndarr
     return values, vectors
 
 
-@register_jitable(**FLAGS)
+@register_jitable(**HELPER_FLAGS)
 def _top_eigenvectors(X: np.ndarray, weights: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     n, d = X.shape
     if len(weights) != n:
         raise ValueError("weights must have one entry for each row of X")
     if not 1 <= k <= d:
         raise ValueError("k must be between 1 and the number of columns of X")
-    if n == 0 or not (weights.min() >= 0 and 0 < weights.max() < np.inf):
-        raise ValueError("weights must be finite and not negative, and one must be positive")
-    heaviest = weights.argmax()
-    shares = weights / weights[heaviest]
-    shares /= shares.sum()
+    heaviest = _heaviest(weights)
     centre = X[heaviest].astype(np.float64)  # within sqrt(n) deviations of the mean, so little cancels
-    start = scattered(min(-(-k // WIDTH) * WIDTH, d), d)
-    if n >= 256 * _THINNING and d > 2 * len(start):
-        thinned = X[heaviest % _THINNING :: _THINNING], centre, shares[heaviest % _THINNING :: _THINNING].copy()
-        start[:k] += 1e3 * np.sqrt(d) * krylov(thinned, start, k, 1e-2, 4)[1][:k]
-    values, vectors, converged = krylov((X, centre, shares), start, k, _TOLERANCE, _MOST_PASSES)
+    width = min(-(-k // WIDTH) * WIDTH, d)
+    vectors = np.empty((0, d))
+    for step in _THINNING, 1:
+        is_rough = step > 1
+        if is_rough and (n < 256 * step or d <= 2 * width):
+            continue
+        covariance = X[heaviest % step :: step], centre, _shares(weights, heaviest, step)
+        tolerance, n_passes = (1e-2, 4) if is_rough else (_TOLERANCE, _MOST_PASSES)
+        values, vectors, converged = krylov(covariance, _start(width, vectors[:k]), k, tolerance, n_passes)
     if not converged:
         raise RuntimeError("the leading eigenvalues are too close to resolve; use weighted_gram and eigh")
-    for vector in vectors:
-        vector *= np.sign(vector[np.abs(vector).argmax()])
-    return np.maximum(values[:k], 0.0), vectors[:k].T.copy()
+    return _oriented(values, vectors, k)
 
 
-@register_jitable(**FLAGS)
-def scattered(count: int, d: int) -> np.ndarray:
-    """Fixed vectors that look random. Numba's generator belongs to the user, so it is left alone."""
-    noise = 1e4 * np.sin(np.arange(1.0, count * d + 1) ** 1.5)
-    return (noise - np.floor(noise) - 0.5).reshape(count, d)
+@kernel
+def _heaviest(weights: ReadOnly) -> int:
+    heaviest = 0
+    is_valid = len(weights) > 0
+    for i in range(len(weights)):
+        is_valid &= 0 <= weights[i] < np.inf
+        if weights[i] > weights[heaviest]:
+            heaviest = i
+    if not (is_valid and weights[heaviest] > 0):
+        raise ValueError("weights must be finite and not negative, and one must be positive")
+    return heaviest
 
 
-@register_jitable(**FLAGS)
+@kernel
+def _shares(weights: ReadOnly, heaviest: int, step: int) -> np.ndarray:
+    """The weights of one row in each `step`, the heaviest among them, on a scale where their sum is at most 1."""
+    first = heaviest % step
+    shares = np.empty((len(weights) - first + step - 1) // step)
+    for i in range(len(shares)):
+        shares[i] = weights[first + i * step] / weights[heaviest] / len(shares)
+    return shares
+
+
+@kernel
+def _start(width: int, guesses: np.ndarray) -> np.ndarray:
+    """Fixed vectors that look random, the first of them near the guesses. Numba's generator belongs to the user."""
+    d = guesses.shape[1]
+    start = np.empty((width, d))
+    for i in range(width):
+        for j in range(d):
+            noise = 1e4 * math.sin((i * d + j + 1.0) ** 1.5)
+            start[i, j] = noise % 1 - 0.5 + (1e3 * math.sqrt(d) * guesses[i, j] if i < len(guesses) else 0.0)
+    return start
+
+
+@kernel
+def _oriented(values: np.ndarray, vectors: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The first k pairs, as `top_eigenvectors` returns them."""
+    columns = np.empty((vectors.shape[1], k))
+    for i in range(k):
+        values[i] = max(values[i], 0.0)
+        largest = 0.0
+        for j in range(len(columns)):
+            largest = vectors[i, j] if abs(vectors[i, j]) > abs(largest) else largest
+        for j in range(len(columns)):
+            columns[j, i] = vectors[i, j] if largest > 0 else -vectors[i, j]
+    return values[:k], columns
+
+
+@register_jitable(**HELPER_FLAGS)
 def krylov(
     covariance: Any, start: np.ndarray, k: int, tolerance: float, n_passes: int
 ) -> tuple[np.ndarray, np.ndarray, bool]:
@@ -110,60 +152,93 @@ def krylov(
     images = np.empty((0, d))
     block = start
     values = np.empty(0)
-    converged = False
     for _ in range(n_passes):
-        block = _new_directions(basis, block)
-        converged = len(block) == 0
-        if converged:
-            break
-        image = _times(covariance, block)
-        if not np.isfinite(image).all():
+        basis = _extended(basis, block)
+        if len(basis) == len(images):
+            return values, basis, True
+        images = _stacked(images, _times(covariance, basis[len(images) :]))
+        projected = basis @ images.T
+        if not math.isfinite(projected.sum()):
             raise ValueError("X holds NaN, infinity or numbers whose squares overflow in a row of positive weight")
-        basis = np.vstack((basis, block))
-        images = np.vstack((images, image))
-        values, rotation = np.linalg.eigh(basis @ images.T)
-        n_kept = len(values) if len(values) < _DEPTH * width else _DEPTH // 2 * width
-        values = values[::-1][:n_kept].copy()
-        rotation = rotation.T[::-1][:n_kept].copy()
+        n_kept = len(basis) if len(basis) < _DEPTH * width else _DEPTH // 2 * width
+        values, rotation = _leading(*np.linalg.eigh(projected), n_kept)
         basis = rotation @ basis
         images = rotation @ images
-        if values[0] <= 0:
-            return values, basis, True
-        block = (images[:width] - values[:width].reshape(-1, 1) * basis[:width]) / values[0]
-        errors = np.sqrt((block[:k] * block[:k]).sum(1))
-        converged = bool((errors <= tolerance * np.maximum(values[:k] / values[0], _NEGLIGIBLE)).all())
+        block, converged = _residuals(values[:width], basis, images, k, tolerance)
         if converged:
-            break
-    return values, basis, converged
+            return values, basis, True
+    return values, basis, False
 
 
-@register_jitable(**FLAGS)
-def _new_directions(basis: np.ndarray, block: np.ndarray) -> np.ndarray:
-    """An orthonormal basis of what `block` adds to `basis`."""
-    known = np.vstack((basis, block))
+@kernel
+def _stacked(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    both = np.empty((len(top) + len(bottom), top.shape[1]))
+    for i in range(len(both)):
+        for j in range(both.shape[1]):
+            both[i, j] = top[i, j] if i < len(top) else bottom[i - len(top), j]
+    return both
+
+
+@kernel
+def _extended(basis: np.ndarray, block: np.ndarray) -> np.ndarray:
+    """`basis`, and then an orthonormal basis of what `block` adds to it."""
+    known = _stacked(basis, block)
     count = len(basis)
     for row in range(len(basis), len(known)):
         vector = known[row]
-        length = np.sqrt(vector @ vector)
-        for _ in range(2):  # the second round removes what rounding left in the first
-            vector = vector - (known[:count] @ vector) @ known[:count] if count else vector
-        left = np.sqrt(vector @ vector)
+        length = math.sqrt(dot(vector, vector))
+        for turn in range(2 * count):  # the second round removes what rounding left in the first
+            other = known[turn % count]
+            overlap = dot(other, vector)
+            for j in range(len(vector)):
+                vector[j] -= overlap * other[j]
+        left = math.sqrt(dot(vector, vector))
         if left > 1e-8 * length and count < len(vector):
-            known[count] = vector / left
+            for j in range(len(vector)):
+                known[count, j] = vector[j] / left
             count += 1
-    return known[len(basis) : count]
+    return known[:count]
 
 
-@register_jitable(**FLAGS)
-def with_mean_lane(block: np.ndarray) -> np.ndarray:
+@kernel
+def _leading(values: np.ndarray, vectors: AnyLayout, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The largest of `eigh`'s pairs, descending, with the vectors as rows."""
+    largest = np.empty(count)
+    rows = np.empty((count, len(values)))
+    for i in range(count):
+        largest[i] = values[-1 - i]
+        for j in range(len(values)):
+            rows[i, j] = vectors[j, -1 - i]
+    return largest, rows
+
+
+@kernel
+def _residuals(
+    values: np.ndarray, vectors: np.ndarray, images: np.ndarray, k: int, tolerance: float
+) -> tuple[np.ndarray, bool]:
+    """(image - value * vector) / the largest value for each pair, and whether the first k meet the tolerance."""
+    block = np.empty((len(values), vectors.shape[1]))
+    converged = True
+    for i in range(len(values)):
+        for j in range(block.shape[1]):
+            block[i, j] = (images[i, j] - values[i] * vectors[i, j]) / values[0]
+        if i < k:
+            converged &= math.sqrt(dot(block[i], block[i])) <= tolerance * max(values[i] / values[0], _NEGLIGIBLE)
+    return block, converged or values[0] <= 0
+
+
+@kernel
+def with_mean_lane(block: AnyLayout) -> np.ndarray:
     """The models whose Gram products give the weighted mean, and then the covariance times `block`."""
     models = np.zeros((len(block) + 1, block.shape[1] + 1))
     models[0, 0] = 1.0
-    models[1:, 1:] = block
+    for i in range(len(block)):
+        for j in range(block.shape[1]):
+            models[i + 1, j + 1] = block[i, j]
     return models
 
 
-@register_jitable(**FLAGS)
+@register_jitable(**HELPER_FLAGS)
 def centred(products: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """That mean, and that product."""
     moments = products / products[0, 0]
@@ -173,7 +248,7 @@ def centred(products: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _times(covariance: Any, block: np.ndarray) -> np.ndarray:
     """block @ covariance, which is a function that does so, or the tuple (X, centre, weights)."""
     if callable(covariance):
-        return np.asarray(covariance(block))
+        return np.ascontiguousarray(covariance(block))
     X, centre, weights = covariance
     products = threaded_products(
         X, centre, np.ones(len(centre)), frozen(weights), with_mean_lane(block), np.empty((0, 0))
@@ -181,7 +256,7 @@ def _times(covariance: Any, block: np.ndarray) -> np.ndarray:
     return np.asarray(centred(products)[1])
 
 
-@overload(_times, jit_options=FLAGS, strict=False)
+@overload(_times, jit_options=HELPER_FLAGS, strict=False)
 def _serial_times(covariance: Any, block: Any) -> Any:
     def times(covariance: Any, block: Any) -> Any:
         X, centre, weights = covariance
@@ -192,7 +267,7 @@ def _serial_times(covariance: Any, block: Any) -> Any:
     return times
 
 
-@overload(top_eigenvectors, jit_options=FLAGS, strict=False)
+@overload(top_eigenvectors, jit_options=HELPER_FLAGS, strict=False)
 def _inside_njit(X: Any, weights: Any, k: Any) -> Any:
     require_real(X, "X", 2)
     require_real(weights, "weights", 1)
