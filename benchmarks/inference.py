@@ -1,4 +1,4 @@
-"""Kinds of standard error, absorbed effects and the quantile process."""
+"""Kinds of standard error, absorbed effects, instruments and the quantile process."""
 
 import numpy as np
 import pandas as pd
@@ -11,14 +11,20 @@ from .common import SHAPES, Scored, Timed, corrupted_regression
 class Errors(Timed):
     """The difference from "unasked" is the price of each kind."""
 
-    params = (list(SHAPES), ["least_squares", "m_regression"], ["unasked", "HC1", "HC3", "one way", "two ways", "lags"])
+    params = (
+        list(SHAPES),
+        ["least_squares", "m_regression"],
+        ["unasked", "HC1", "HC3", "one way", "CR2", "two ways", "lags"],
+    )
     param_names = ("shape", "solver", "kind")
 
     def setup(self, shape, solver, kind):
         X, y, _ = corrupted_regression(shape)
         labels = np.random.default_rng(1).integers([len(y) // 50, 30], size=(len(y), 2))
         kinds = {"unasked": {}, "one way": {"clusters": labels[:, 0]}, "two ways": {"clusters": labels}}
-        options = (kinds | {"lags": {"lags": 10}}).get(kind, {"cov_type": kind})
+        options = (kinds | {"lags": {"lags": 10}, "CR2": {"clusters": labels[:, 0], "cov_type": "CR2"}}).get(
+            kind, {"cov_type": kind}
+        )
         self.warm(lambda: getattr(fastirls, solver)(X, y, **options).stderr)
 
 
@@ -44,6 +50,18 @@ class Absorbed(Scored):
         y = X @ self.truth + np.sin(firm) + year / 10 + rng.standard_normal(n) + 30 * (rng.random(n) < 0.1)
         data = pd.DataFrame(X, columns=list("abcde")).assign(y=y, firm=firm, year=year)
         self.warm(lambda: fastirls.fit_formula("y ~ . | firm + year", data, solver=getattr(fastirls, solver)).coef)
+
+
+class Instruments(Timed):
+    """One endogenous column, and two instruments."""
+
+    params = (list(SHAPES), [False, True])
+    param_names = ("shape", "robust")
+
+    def setup(self, shape, robust):
+        X, y, _ = corrupted_regression(shape)
+        Z = X[:, :1] + np.random.default_rng(1).standard_normal((len(y), 2))
+        self.warm(lambda: fastirls.instrumental_regression(X, y, endogenous=0, instruments=Z, robust=robust).stderr)
 
 
 class QuantileProcess(Timed):

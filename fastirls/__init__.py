@@ -31,6 +31,8 @@ from .regression.default.fit import robust_regression
 from .regression.glm.fit import glm
 from .regression.glm.result import GLMResult
 from .regression.glm.robust.fit import robust_glm
+from .regression.instruments.fit import instrumental_regression
+from .regression.instruments.result import InstrumentalResult
 from .regression.lists.fit import list_regression
 from .regression.lp.gradient_irls import gradient_irls
 from .regression.lp.irls import irls, staged_irls
@@ -47,6 +49,7 @@ __all__ = [
     "ConvergenceWarning",
     "CovarianceResult",
     "GLMResult",
+    "InstrumentalResult",
     "MatrixSensingResult",
     "MeanResult",
     "OptimizationResult",
@@ -64,6 +67,7 @@ __all__ = [
     "geometric_median",
     "glm",
     "gradient_irls",
+    "instrumental_regression",
     "irls",
     "kernels",
     "least_squares",

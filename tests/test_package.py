@@ -65,7 +65,7 @@ def test_no_folder_has_a_cycle_among_its_members():
 
 def test_methods_share_only_the_default():
     for source, target in imports():
-        if source[0] == target[0] == "regression" and source[1] not in (target[1], "batch"):
+        if source[0] == target[0] == "regression" and source[1] not in (target[1], "batch", "instruments"):
             assert target[1].startswith("_") or target[1] == "default", (source, target)
 
 

@@ -1,5 +1,6 @@
 """Whether each kind of standard error covers in the study that it is meant for."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,11 +15,12 @@ _SHARE = 0.1
 
 
 class StudyDesign(NamedTuple):
-    """The first `_COLUMNS` true slopes are 1."""
+    """The true slopes that are `judged` are 1."""
 
     X: np.ndarray
     y: np.ndarray
     options: dict[str, Any]
+    judged: slice = slice(_COLUMNS)  # the slopes whose intervals count
 
 
 def _study(cells: np.ndarray, **options: Any) -> StudyDesign:
@@ -66,20 +68,50 @@ def _small_levels(rng: np.random.Generator) -> StudyDesign:
 
 def _noisy_levels(rng: np.random.Generator) -> StudyDesign:
     level = np.arange(_ROWS) % 20
-    X, y, _ = _study(_gaussian(rng) * 30 ** (level[:, None] / 19 - 1))
+    X, y, *_ = _study(_gaussian(rng) * 30 ** (level[:, None] / 19 - 1))
     return StudyDesign(np.column_stack([X, np.eye(20)[level, 1:]]), y, {"cov_type": "HC3"})
+
+
+def _few_treated(rng: np.random.Generator) -> StudyDesign:
+    labels = np.arange(_ROWS) % 50
+    cells = (_gaussian(rng) + _gaussian(rng, 50)[labels]) / 2**0.5
+    cells[:, 0] = labels < 3
+    return _study(cells, clusters=labels)._replace(judged=slice(1))
+
+
+def _with_cr2(study: StudyDesign) -> StudyDesign:
+    return study._replace(options=study.options | {"cov_type": "CR2"})
+
+
+def _noisy_group(rng: np.random.Generator) -> StudyDesign:
+    cells = _gaussian(rng)
+    cells[:, 0] = np.arange(_ROWS) < 20
+    cells[:20, -1] *= 10
+    return _study(cells, cov_type="HC3")._replace(judged=slice(1))
+
+
+def _instrumented(rng: np.random.Generator) -> StudyDesign:
+    cells = _gaussian(rng)
+    instruments = rng.standard_normal((_ROWS, 2))
+    cells[:, 0] += instruments.sum(axis=1) / 2 + cells[:, -1]
+    return _study(cells, endogenous=0, instruments=instruments)._replace(judged=slice(1))
 
 
 STUDIES: dict[str, Callable[[np.random.Generator], StudyDesign]] = {
     "Unequal noise, HC3": _unequal,
     "50 clusters": lambda rng: _clustered(rng, 50),
     "12 clusters": lambda rng: _clustered(rng, 12),
+    "12 clusters, CR2": lambda rng: _with_cr2(_clustered(rng, 12)),
+    "3 treated clusters of 50": _few_treated,
+    "3 treated clusters of 50, CR2": lambda rng: _with_cr2(_few_treated(rng)),
     "Two ways, 30 by 30": lambda rng: _clustered(rng, 30, 30),
     "Autocorrelation 0.6, 8 lags": _autocorrelated,
     "Precision weights": _error_bars,
     "Sampling weights": _survey,
     "80 small levels, absorbed and clustered": _small_levels,
     "20 dummies, noise from 1 to 30, HC3": _noisy_levels,
+    "A dummy for 20 rows with ten times the noise, HC3": _noisy_group,
+    "Two instruments": _instrumented,
 }
 
 
@@ -87,9 +119,14 @@ def coverage(solver: Solver, name: str, share: float, n_fits: int) -> float:
     hits = []
     for seed in range(n_fits):
         rng = np.random.default_rng(seed)
-        X, y, options = STUDIES[name](rng)
-        fit, _ = fit_quietly(solver, X, y + (rng.random(len(y)) < share) * rng.uniform(20, 40, len(y)), **options)
-        hits.append(covers(or_nan(fit.conf_int, (len(fit.params), 2))[fit.fit_intercept :][:_COLUMNS], np.ones(1)))
+        X, y, options, judged = STUDIES[name](rng)
+        fitter = solver
+        if "instruments" in options:
+            if solver not in (fastirls.robust_regression, fastirls.least_squares):
+                return np.nan
+            fitter = functools.partial(fastirls.instrumental_regression, robust=solver is fastirls.robust_regression)
+        fit, _ = fit_quietly(fitter, X, y + (rng.random(len(y)) < share) * rng.uniform(20, 40, len(y)), **options)
+        hits.append(covers(or_nan(fit.conf_int, (len(fit.params), 2))[fit.fit_intercept :][judged], np.ones(1)))
     return known_mean(hits)
 
 
@@ -98,6 +135,6 @@ def report(solver: Solver, quick: bool = False) -> str:
     rows = [[name, percent(coverage(solver, name, share, repeats(_FITS, quick)), 0)] for name in STUDIES]
     legend = (
         f"The share of 95% intervals that hold a true slope, with about {_ROWS} rows, of which {share:.0%} are "
-        f"outliers. Each rests on {_COLUMNS * _FITS:,} intervals, so it is good to 1 point."
+        f"outliers. Each rests on {_FITS} fits, and is good to 1 or 2 points."
     )
     return markdown("Kinds of error", legend, ["StudyDesign", "Slopes"], rows)

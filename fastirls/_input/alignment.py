@@ -11,9 +11,10 @@ from .._storage.resident import least_distinct
 from .._storage.rows import Rows
 from .arrays import computed, row_vector
 from .frames import is_lazy
-from .labels import Labels, encode
+from .labels import Labels, crossed, declared_order, encode, label_columns
 from .missing import describe_missing
 from .options import check_choice
+from .periods import Calendar, Panel, as_periods, refuse_repeats
 
 NUMBERS = ("sample_weight", "offset", "trials")
 LABELS = ("absorb", "clusters", "groups", "unit", "time")
@@ -32,6 +33,19 @@ class Aligned:
     labels: dict[str, list[Labels]] = field(default_factory=dict)  # by argument
     missing: np.ndarray | None = None  # a mask of the rows that lack any of the above but y, if some do
     classes: Classes = None
+    periods: np.ndarray | None = None  # of `time`, from 0; -1 where it is missing
+    calendar: Calendar | None = None
+
+    def panel(self, *arguments: str) -> Panel:
+        """With a unit for each combination of these labels. Without a time, each unit's rows are in their order."""
+        factors = [labels for name in arguments for labels in self.labels.get(name, ())]
+        if self.periods is None:
+            units = crossed(factors).codes
+            order = np.argsort(units, kind="stable")
+            return Panel(units, np.argsort(order))
+        panel = Panel(crossed(factors).codes if factors else np.zeros_like(self.periods), self.periods)
+        refuse_repeats(panel, factors, self.labels["time"][0])
+        return panel
 
     def counts(self) -> np.ndarray | None:
         """The weights, with 0 for the rows that lack something."""
@@ -40,11 +54,19 @@ class Aligned:
         return np.where(self.missing, 0.0, 1.0 if self.sample_weight is None else self.sample_weight)
 
 
-def align(X: Any, rows: Rows | int, nan_policy: str, *, is_binary: bool = False, **given: Any) -> Aligned:
+def align(
+    X: Any,
+    rows: Rows | int,
+    nan_policy: str,
+    *,
+    is_binary: bool = False,
+    calendar: Calendar | None = None,
+    **given: Any,
+) -> Aligned:
     """Check and convert y, the `NUMBERS` and the `LABELS`. Those that are None are skipped, apart from y.
 
     `rows` are X's, or their number. If y `is_binary`, it may hold two labels. Missing cells of X and y are left to the
-    first pass over X, which finds them at no cost.
+    first pass over X, which finds them at no cost. New rows need the `calendar` of their fit.
     """
     check_choice("nan_policy", nan_policy, ("raise", "omit"))
     n = rows if isinstance(rows, int) else rows.n
@@ -75,6 +97,11 @@ def align(X: Any, rows: Rows | int, nan_policy: str, *, is_binary: bool = False,
                     column = "" if labels.name is None else f", column {labels.name!r}"
                     raise ValueError(describe_missing(name, None, row, column))
     check_indexes(X=X, **given)
+    if time := aligned.labels.get("time"):
+        if len(time) > 1:
+            raise ValueError(f"time must be one column, but has {len(time)}; join them, as into a date")
+        order = declared_order(label_columns(given["time"], "time", n)[0][1])
+        aligned.periods, aligned.calendar = as_periods(time[0], order, calendar)
     for mask in masks:
         aligned.missing = mask if aligned.missing is None else aligned.missing | mask
     if is_binary and aligned.classes is None:

@@ -50,8 +50,8 @@ def column_labels(X: Any) -> tuple[str, ...] | None:
     """The names that X gives its columns, if any."""
     if type(X) is np.ndarray:
         return None
-    if is_sparse(X):
-        return getattr(X, "labels", None)  # a formula's has them
+    if is_sparse(X) or isinstance(X, np.ndarray):
+        return getattr(X, "labels", None)  # those of `designs.py` have them
     if is_table(X):
         return tuple(map(str, table_columns(X)))
     name = getattr(X, "name", None) if hasattr(X, "to_frame") else None

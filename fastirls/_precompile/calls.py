@@ -43,6 +43,7 @@ def _groups(y: np.ndarray) -> np.ndarray:
 def _regress(solver: Callable[..., Any], X: np.ndarray, y: np.ndarray) -> None:
     solver(X, y).summary()
     solver(X, y, sample_weight=1 + _groups(y) % 3, clusters=_groups(y))
+    solver(X, y, lags=1, unit=_groups(y), time=np.arange(len(y)) // 20)
     solver(X, y, absorb=np.append(20, _groups(y)[1:]))  # with a level of one row
     fastirls.fit_groups(X[:200], y[:200], _groups(y[:200]) % 2, solver=solver)
 
@@ -89,6 +90,7 @@ EVERYDAY: list[Call] = [
     functools.partial(_regress, fastirls.quantile_regression),
     functools.partial(_regress, fastirls.mm_regression),
     functools.partial(_regress, fastirls.lts_regression),
+    lambda X, y: fastirls.instrumental_regression(X[:, 2:], y, endogenous=X[:, 0], instruments=X[:, :2]),
     lambda X, y: fastirls.robust_glm(X, y > 0, family="binomial"),
     lambda X, y: fastirls.robust_glm(X, np.abs(y).round(), family="poisson"),
     lambda X, y: _read(_dense(X, "float64"), y),

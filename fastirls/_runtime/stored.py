@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 class Stored:
     """States its format in its pickle. When fields change, raise the version, and add a step to `_migrations`."""
 
-    _format_version: ClassVar[int] = 2
+    _format_version: ClassVar[int] = 3
 
     def __getstate__(self) -> dict[str, Any]:
         return {"format_version": self._format_version, **vars(self)}

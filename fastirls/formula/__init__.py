@@ -5,6 +5,6 @@ formulaic's is dense or slow, and codes a row with an unknown level as the basel
 """
 
 from ._fit import fit_formula
-from ._result import FormulaBatchResult, FormulaGLMResult, FormulaResult
+from ._result import FormulaBatchResult, FormulaGLMResult, FormulaInstrumentalResult, FormulaResult
 
-__all__ = ["FormulaBatchResult", "FormulaGLMResult", "FormulaResult", "fit_formula"]
+__all__ = ["FormulaBatchResult", "FormulaGLMResult", "FormulaInstrumentalResult", "FormulaResult", "fit_formula"]

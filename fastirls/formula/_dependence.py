@@ -8,6 +8,7 @@ import pandas as pd
 
 from ._evaluate import Categories, Evaluator, Numbers, Values
 from ._expressions import is_plain
+from ._lags import calls_lag
 
 _TRIED_ROWS = 32
 
@@ -35,10 +36,11 @@ def dependence(evaluate: Evaluator, expression: str, rows: np.ndarray, values: V
         return bool(agrees[judged].all())
 
     scattered = np.linspace(n - 1, 0, min(n, _TRIED_ROWS)).astype(np.intp)
-    if repeats(scattered) and all(repeats(np.array([row, row])) for row in _extremes(values)):
-        return Dependence(False, False)
-    if repeats(np.random.default_rng(0).permutation(n)):
-        return Dependence(False, True)
+    if evaluate.panel is None or not calls_lag(expression):  # a panel's lag is the same in any order
+        if repeats(scattered) and all(repeats(np.array([row, row])) for row in _extremes(values)):
+            return Dependence(False, False)
+        if repeats(np.random.default_rng(0).permutation(n)):
+            return Dependence(False, True)
     # A lag or a rolling mean needs only its neighbours, so it means the same in any stretch of the rows.
     stretch = np.arange(n // 4, n - n // 4)
     middle = slice(len(stretch) // 4, len(stretch) - len(stretch) // 4)

@@ -2,19 +2,21 @@
 
 import ast
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._input.alignment import without_index
 from .._runtime.warnings import warn
 from ._dependence import dependence, fingerprint
 from ._evaluate import ALL, Categories, Evaluator, Numbers, Values
 from ._expressions import analyse, is_name, label
+from ._lags import PanelColumns, calls_lag, read_panel, refuse_crossing
 from ._matrix import Block, as_response, build, count_columns, full_rank_blocks, levels_of
-from ._mistakes import check_carets, check_names, check_spelling, check_text, lacking
+from ._mistakes import check_absorbed, check_carets, check_names, check_spelling, check_text, lacking
 from ._parse import Parsed
-from ._rows import PerRow, as_options, complete_rows, evaluate_all, expressions_in, kept_rows, one_number
+from ._rows import LABEL_OPTIONS, PerRow, as_options, complete_rows, evaluate_all, expressions_in, kept_rows, one_number
 from ._scope import borrow, namespace
 from ._table import DataSource, Role, in_role, kind_of, role_of
 
@@ -44,6 +46,18 @@ class Design:
     sequential: set[str] = field(default_factory=set)  # expressions that depend on the order of the rows
     fingerprints: dict[str, str] = field(default_factory=dict)  # of those that hold for the fit's table alone
     columns: dict[str, str] = field(default_factory=dict)  # the names given for the options that only intervals need
+    panel: PanelColumns = field(default_factory=dict)  # if there is a lag that follows one
+    calendar: tuple[str, float] | None = None
+
+    def of_one_group(self) -> "Design":
+        """For a fit of a batch, whose new data need no group."""
+        per_row = {option: terms for option, terms in self.per_row.items() if option != "by"}
+        expressions = [each for _, parts in self.blocks for each in parts] + expressions_in(per_row)
+        panel = {option: names for option, names in self.panel.items() if option != "by"}
+        read = {name for each in expressions for name in analyse(each).variables}
+        read |= {name for names in panel.values() for name in names or ()}
+        roles = {name: role for name, role in self.roles.items() if name in read}
+        return replace(self, per_row=per_row, roles=roles, panel=panel)
 
     def factor_columns(self) -> list[int]:
         """Those of the terms that hold a factor."""
@@ -53,7 +67,8 @@ class Design:
         """For new data. Rows outside the mask `among` are left out, so they may have any level."""
         table = DataSource(data).read(self.roles)
         table |= {name: in_role(table[name], name, role) for name, role in self.roles.items() if role is not None}
-        evaluate = Evaluator(table, namespace(self.objects, self.modules), self.state)
+        panel = read_panel(table, self.panel, {}, self.calendar)[0] if self.panel else None
+        evaluate = Evaluator(table, namespace(self.objects, self.modules), self.state, panel)
         in_terms = [each for _, parts in self.blocks for each in parts]
         expressions = list(dict.fromkeys(in_terms + expressions_in(self.per_row)))
         rows = complete_rows(evaluate, expressions, self.sequential, nan_policy)
@@ -85,12 +100,15 @@ def learn(
     per_row: PerRow,
     source: DataSource,
     scope: Mapping[str, Any],
-    nan_policy: str,
+    options: dict[str, Any],
     most_columns: int,
-    takes_labels: bool,
 ) -> tuple[Design, Arrays]:
     """The design that a formula gives on this table, and the table's arrays."""
-    in_terms = list(dict.fromkeys(each for term in parsed.terms for each in term.expressions))
+    nan_policy = options.get("nan_policy", "raise")
+    takes_labels = options.get("family") == "binomial"
+    terms = parsed.terms + parsed.endogenous
+    in_model = list(dict.fromkeys(each for term in terms for each in term.expressions))
+    in_terms = list(dict.fromkeys([*in_model, *(each for term in parsed.instruments for each in term.expressions)]))
     expressions = list(dict.fromkeys([parsed.response, *in_terms, *expressions_in(per_row)]))
     design = Design(*borrow(expressions, scope, source.positions))
     design.per_row = {option: terms for option, terms in per_row.items() if option in _OF_THE_MODEL}
@@ -99,27 +117,44 @@ def learn(
     if removed := [name for name in parsed.mentioned if name not in source.positions and name not in design.objects]:
         warn(f"the formula removes terms that were never in it: {lacking(removed, source.positions)}")
 
-    needed = list(dict.fromkeys(in_terms + expressions_in(design.per_row)))
+    needed = list(dict.fromkeys(in_model + expressions_in(design.per_row)))
+    grouping = [option for option in LABEL_OPTIONS if option in per_row or options.get(option) is not None]
+    if "lag" not in design.objects and any(map(calls_lag, expressions)):
+        evaluate = _following_panel(design, evaluate, expressions, per_row, grouping, options)
     rows, values = _first_values(design, evaluate, expressions, needed, nan_policy)
+    labelling = {
+        name for option in grouping for term in per_row.get(option, ()) for name in evaluate.columns_of(term[0])
+    }
+    for each in sorted(design.sequential) if grouping else ():
+        if not (calls_lag(each) or labelling.intersection(evaluate.columns_of(each))):  # as x.groupby(firm) may
+            refuse_crossing(each, grouping, "time" in grouping)
+    for first, *crossed in per_row.get("absorb", ())[: len(parsed.absorbed)]:
+        if not (crossed or analyse(first).is_call_of("C")):
+            check_absorbed(label(first), values[first].cells)
     response = values[parsed.response]
     has_labels = takes_labels and isinstance(response, Categories)
     y: Any = None if has_labels else one_number(values, parsed.response, "the response")
     kept = kept_rows(values, rows, evaluate.n, design.sequential, nan_policy)
     if not kept.any():
-        raise ValueError("no rows are left to fit: each has a missing value in some term")
+        raise ValueError("no rows are left to fit: each has a missing value in some term, or lacks the row for a lag")
     design.roles = {name: role_of(evaluate.table[name]) for each in needed for name in evaluate.columns_of(each)}
+    if any(map(calls_lag, needed)):
+        design.roles = dict.fromkeys(name for names in design.panel.values() for name in names or ()) | design.roles
+    else:
+        design.panel = {}
     levels = {each: levels_of(found, kept) for each in in_terms if isinstance(found := values[each], Categories)}
     design.levels = {each: known for each, known in levels.items() if not analyse(each).is_call_of("hashed")}
 
     # Absorbed effects span the intercept, so factors are coded as beside one.
-    by_term = full_rank_blocks(parsed.terms, parsed.has_intercept or "absorb" in per_row, values)
+    has_constant = parsed.has_intercept or "absorb" in grouping
+    by_term = full_rank_blocks(terms, has_constant, values)
     design.blocks = [block for blocks in by_term for block in blocks]
     _check_width(design.blocks, values, levels, evaluate.n, most_columns)
     _check_cells(evaluate, in_terms, values)
     X, widths = build(design.blocks, values, levels, kept)
     stops = iter(np.cumsum(widths).tolist())
     start = 0
-    for term, blocks in zip(parsed.terms, by_term, strict=True):
+    for term, blocks in zip(terms, by_term, strict=True):
         stop = max([start, *(next(stops) for _ in blocks)])
         design.term_columns[frozenset(term.expressions)] = list(range(start, stop))
         start = stop
@@ -127,7 +162,37 @@ def learn(
         y = as_response(parsed.response, response, kept)
     elif not kept.all():
         y = np.where(kept, y, np.nan)
-    return design, Arrays(X, y, as_options(per_row, values, kept))
+    evaluated = as_options(per_row, values, kept)
+    if parsed.endogenous:
+        by_term = full_rank_blocks(parsed.terms + parsed.instruments, has_constant, values)[len(parsed.terms) :]
+        blocks = [block for each in by_term for block in each]
+        _check_width(blocks, values, levels, evaluate.n, most_columns)
+        evaluated["instruments"] = build(blocks, values, levels, kept)[0]
+        evaluated["endogenous"] = [
+            j for term in parsed.endogenous for j in design.term_columns[frozenset(term.expressions)]
+        ]
+    return design, Arrays(X, y, evaluated)
+
+
+def _following_panel(
+    design: Design,
+    evaluate: Evaluator,
+    expressions: list[str],
+    per_row: PerRow,
+    grouping: list[str],
+    options: dict[str, Any],
+) -> Evaluator:
+    """An evaluator whose `lag` stays within each unit and group."""
+    if "time" not in grouping and (unordered := [option for option in grouping if option != "by"]):
+        refuse_crossing(next(filter(calls_lag, expressions)), unordered, False)
+    for option in (option for option in grouping if option in ("unit", "time", "by")):
+        design.panel[option] = [label(term[0]) for term in per_row[option]] if option in per_row else None
+    if not design.panel:
+        return evaluate
+    panel, design.calendar = read_panel(
+        evaluate.table, design.panel, {name: without_index(options[name]) for name in design.panel}
+    )
+    return replace(evaluate, panel=panel)
 
 
 def _checked_evaluator(design: Design, expressions: list[str], source: DataSource) -> Evaluator:

@@ -1,6 +1,7 @@
 """The value of an expression: columns of numbers, or a label for each row."""
 
 import ast
+import functools
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +14,9 @@ from formulaic.utils.layered_mapping import LayeredMapping
 from formulaic.utils.stateful_transforms import stateful_eval
 
 from .._input.arrays import real_values
+from .._input.periods import Panel
 from ._expressions import LABELS, analyse, is_name, is_plain, label
+from ._lags import lag
 from ._mistakes import check_text
 from ._table import as_series, kind_of, take_rows
 
@@ -60,6 +63,7 @@ class Evaluator:
     table: dict[str, pd.Series]
     namespace: dict[str, Any]
     state: dict[str, Any]
+    panel: Panel | None = None  # for `lag`
 
     @property
     def n(self) -> int:
@@ -72,7 +76,7 @@ class Evaluator:
         as_labels |= expression.startswith(LABELS)
         columns = {name: take_rows(self.table[name], rows) for name in self.columns_of(expression)}
         try:
-            values = self._without_overflow(expression, columns, as_labels)
+            values = self._on(rows)._without_overflow(expression, columns, as_labels)
         except Exception as error:
             for name, column in columns.items():
                 if kind_of(column) == "text":
@@ -84,6 +88,11 @@ class Evaluator:
         if len(values.cells) != n:
             raise ValueError(f"{label(expression)} has {len(values.cells)} values for {n} rows")
         return values
+
+    def _on(self, rows: RowIndex) -> "Evaluator":
+        if self.panel is None:
+            return self
+        return replace(self, namespace=self.namespace | {"lag": functools.partial(lag, panel=self.panel.take(rows))})
 
     def _without_overflow(self, expression: str, columns: dict[str, pd.Series], as_labels: bool) -> Values:
         """Arithmetic is done on floats. Labels, and code that refuses floats, get the integers themselves."""

@@ -11,7 +11,7 @@ import scipy.sparse
 from formulaic import ModelSpec
 from formulaic.transforms import C
 
-from .._input.dummies import SparseDesign
+from .._input.designs import with_labels
 from .._input.labels import find_levels
 from ._evaluate import Categories, Numbers, Values
 from ._expressions import label
@@ -180,17 +180,13 @@ def _dense_matrix(
     return pd.DataFrame(X, columns=pd.Index(names, object), copy=False)
 
 
-def _sparse_matrix(
-    parts: list[list[_Columns]], multipliers: list[float], names: list[str], kept: np.ndarray
-) -> SparseDesign:
+def _sparse_matrix(parts: list[list[_Columns]], multipliers: list[float], names: list[str], kept: np.ndarray) -> Any:
     products = [functools.reduce(_row_products, (part.sparse() for part in block)) for block in parts]
     scaled = [product * multiplier for product, multiplier in zip(products, multipliers, strict=True)]
     matrix = scipy.sparse.hstack(scaled, format="csr", dtype=np.float64)
     if len(dropped := np.flatnonzero(~kept).astype(np.int32)):
         matrix += scipy.sparse.csr_array((np.full(len(dropped), np.nan), (dropped, 0 * dropped)), matrix.shape)
-    X = SparseDesign(matrix)
-    X.labels = tuple(names)
-    return X
+    return with_labels(matrix, tuple(names))
 
 
 def _row_products(fast: Any, slow: Any) -> Any:

@@ -3,6 +3,7 @@
 import ast
 import builtins
 import difflib
+import itertools
 import re
 import unicodedata
 from collections import defaultdict
@@ -27,6 +28,10 @@ _FROM_R = {
     "cut": "pd.cut(x, edges)",
     "c": "a list, such as [1, 2]",
     "cbind": "the successes as the response, and pass trials=",
+    "i": "C(x), or C(x, Treatment('baseline'))",
+    "l": "lag(x, k), and pass unit= and time=",
+    "f": "lag(x, -k), and pass unit= and time=",
+    "d": "I(x - lag(x)), and pass unit= and time=",
     "TRUE": "True",
     "FALSE": "False",
 }
@@ -87,9 +92,52 @@ def _hint_for_function(name: str) -> str:
 def hint_for_syntax(formula: str) -> str:
     if found := re.search(r"\bas\.(factor|numeric)\b", formula):
         return f" ({_hint_for_function(found[0])[2:]})"
-    if re.search(r"\(\s*1\s*\|", formula):
-        return " (there are no random effects; write 'y ~ x | group' for fixed ones)"
     return " (put backticks around a name with spaces or signs)" * ("`" not in formula)
+
+
+def outline(formula: str) -> tuple[str, str]:
+    """The formula with what is quoted blanked out; and also without what stands in brackets."""
+    unquoted = re.sub(r"`[^`]*`|'[^']*'|\"[^\"]*\"", lambda found: "_" * len(found[0]), formula)
+    depths = itertools.accumulate((char in "([{") - (char in ")]}") for char in unquoted)
+    return unquoted, "".join(
+        " " if depth > (char in "([{") else char for char, depth in zip(unquoted, depths, strict=True)
+    )
+
+
+def check_foreign_syntax(formula: str) -> None:
+    """What other packages mean by these would be misread here, or refused without a reason."""
+    unquoted, outer = outline(formula)
+    for found in re.finditer(r"(?:^|[-+~|*:/])\s*[(\[]( *)[)\]]", outer):
+        inner = outline(unquoted[slice(*found.span(1))])[1]
+        if "~" in inner:
+            raise ValueError("an instrument has a part of its own, as in 'y ~ w | x ~ z' or 'y ~ w | firm | x ~ z'")
+        if "|" in inner:
+            raise ValueError(
+                "there are no random effects; write 'y ~ x | g' for a fixed intercept for each level of g, and "
+                "'y ~ x:C(g) | g' for a slope too, or pass by='g' to fit each apart"
+            )
+    absorbed = [*outer.split("|"), ""][1]
+    if "~" not in absorbed and "[" in absorbed:
+        raise ValueError(
+            "a slope for each level, as in fixest's firm[year], is not absorbed; write it as a term, as in "
+            "'y ~ x + C(firm):year | firm'"
+        )
+    if "~" not in absorbed and "^" in absorbed:
+        raise ValueError("for an effect for each pair of levels, as in fixest's firm^year, write firm:year")
+
+
+def check_absorbed(name: str, column: Any) -> None:
+    """Refuse numbers that look measured: nearly all distinct, or fractions that are not evenly spaced."""
+    values = column.dropna().infer_objects()
+    values = values.astype(values.cat.categories.dtype) if isinstance(values.dtype, pd.CategoricalDtype) else values
+    if values.dtype.kind not in "fiu" or len(levels := np.sort(values.unique())) <= _FEW_LEVELS:
+        return
+    is_uneven = (levels != np.rint(levels)).any() and np.ptp(levels) > 2 * len(levels) * np.diff(levels).min()
+    if is_uneven or len(levels) > 0.8 * len(values):
+        raise ValueError(
+            f"{name} stands after '|', where factors are absorbed, but has {len(levels):,} values in {len(values):,} "
+            f"rows. If it is an instrument for x, write 'y ~ w | x ~ {name}'; if it is a factor, write C({name})"
+        )
 
 
 def check_carets(expression: str, booleans: Collection[str]) -> None:

@@ -11,7 +11,7 @@ from formulaic.parser.types import ASTNode, Token
 
 from .._runtime.warnings import warn
 from ._expressions import COLUMN, analyse, label
-from ._mistakes import hint_for_syntax
+from ._mistakes import check_foreign_syntax, hint_for_syntax, outline
 
 _MOST_PRODUCTS = 10**6  # that the parser may form for one power; each takes it some microseconds
 
@@ -30,10 +30,38 @@ class Parsed(NamedTuple):
     offsets: list[str]
     absorbed: list[tuple[str, ...]]  # the terms after "|"
     mentioned: list[str]  # every bare name, those of removed terms included
+    endogenous: list[Term]
+    instruments: list[Term]
 
 
 def parse(formula: str, columns: list[str]) -> Parsed:
-    """`columns` are those that "." may stand for. It skips the ones that the response or an absorbed term reads."""
+    """`columns` are those that "." may stand for. It skips the ones that any other part of the formula reads."""
+    check_foreign_syntax(formula)
+    outer = outline(formula)[1]
+    bar = outer.rfind("|")
+    tilde = outer.rfind("~")
+    if not 0 <= outer.find("~") < bar < tilde:
+        return _parse_model(formula, columns)
+    response = formula[: outer.find("~")]
+    endogenous, instruments = (
+        _parse_model(f"{response} ~ {part}", []) for part in (formula[bar + 1 : tilde], formula[tilde + 1 :])
+    )
+    if not (endogenous.terms and instruments.terms) or endogenous.offsets or instruments.offsets:
+        raise ValueError("write the endogenous terms and then their instruments, as in 'y ~ w | x ~ z'")
+    read = {
+        name
+        for term in endogenous.terms + instruments.terms
+        for each in term.expressions
+        for name in analyse(each).variables
+    }
+    model = _parse_model(formula[:bar], [name for name in columns if name not in read])
+    for term in endogenous.terms:
+        if any(set(term.expressions) == set(other.expressions) for other in model.terms):
+            raise ValueError(f"{':'.join(map(label, term.expressions))} has an instrument, so leave it out before '|'")
+    return model._replace(endogenous=endogenous.terms, instruments=instruments.terms)
+
+
+def _parse_model(formula: str, columns: list[str]) -> Parsed:
     parser = DefaultFormulaParser()
     context: dict[str, Any] = {}
     try:
@@ -56,7 +84,8 @@ def parse(formula: str, columns: list[str]) -> Parsed:
     responses = [] if isinstance(left, tuple) else _terms(left)
     if len(responses) != 1 or len(responses[0].expressions) != 1 or responses[0].multiplier != 1 or len(parts) > 2:
         raise ValueError(
-            f"the formula must have one response and its terms, as in 'y ~ x' or 'y ~ x | firm', not {formula!r}"
+            f"the formula must have one response and its terms, as in 'y ~ x', 'y ~ x | firm' or "
+            f"'y ~ w | firm | x ~ z' with an instrument, not {formula!r}"
         )
     terms = [term for term in _terms(parts[0]) if term.expressions != responses[0].expressions]
     if len(terms) < len(parts[0]):
@@ -71,6 +100,8 @@ def parse(formula: str, columns: list[str]) -> Parsed:
         offsets=[term.expressions[0] for term in offsets],
         absorbed=[term.expressions for part in parts[1:] for term in _terms(part) if term.expressions],
         mentioned=[label(token.token) for token in names],
+        endogenous=[],
+        instruments=[],
     )
 
 

@@ -11,6 +11,7 @@ from .._runtime.extras import require
 from ..regression._inference.result import Predicted, RegressionResult
 from ..regression.batch.result import BatchResult
 from ..regression.glm.result import GLMResult
+from ..regression.instruments.result import InstrumentalResult
 from ..regression.quantile.process import QuantileProcessResult
 
 
@@ -84,6 +85,13 @@ class FormulaGLMResult(FormulaResult, GLMResult):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class FormulaInstrumentalResult(FormulaResult, InstrumentalResult):
+    """An `InstrumentalResult` that is a `FormulaResult` too."""
+
+    __module__ = "fastirls.formula"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class FormulaBatchResult(BatchResult):
     """A `BatchResult` whose `predict` takes a table like the fit's `data`, and reads each row's group from it.
 
@@ -110,12 +118,22 @@ class FormulaBatchResult(BatchResult):
             arrays.options["groups"] = arrays.options.pop("by")
         return arrays.X, arrays.options
 
+    def _single(self, k: int) -> RegressionResult:
+        from ._design import Design
+
+        design = vars(Design(**self._design).of_one_group())
+        return with_formula(super()._single(k), formula=self.formula, _design=design, _response=self._response)
+
     def _solutions(self) -> np.ndarray:
         return self.params if self._params is None else self._params
 
 
 # A kind of result with methods of its own needs a twin that inherits from FormulaResult too.
-_TWINS: dict[type, type[FormulaResult]] = {RegressionResult: FormulaResult, GLMResult: FormulaGLMResult}
+_TWINS: dict[type, type[FormulaResult]] = {
+    RegressionResult: FormulaResult,
+    GLMResult: FormulaGLMResult,
+    InstrumentalResult: FormulaInstrumentalResult,
+}
 
 
 def with_formula(fit: Any, **fields: Any) -> Any:

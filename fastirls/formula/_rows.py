@@ -16,7 +16,7 @@ from ._table import is_missing, kind_of, take_rows
 PerRow = dict[str, list[tuple[str, ...]]]  # each option's terms
 
 NUMBER_OPTIONS = ("sample_weight", "offset", "trials")
-LABEL_OPTIONS = ("absorb", "clusters", "by")
+LABEL_OPTIONS = ("absorb", "clusters", "by", "unit", "time")
 _OMIT = "fit with nan_policy='omit' to leave such rows out"
 
 

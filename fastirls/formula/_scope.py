@@ -13,6 +13,7 @@ from formulaic.transforms import TRANSFORMS
 from formulaic.utils.stateful_transforms import stateful_transform
 
 from ._expressions import analyse, is_name
+from ._lags import lag
 
 _RESERVED = ("C", "I", "Q", "offset")
 
@@ -38,6 +39,7 @@ _BUILT_IN: dict[str, Any] = {
         name: _learning_from_finite_cells(TRANSFORMS[name])
         for name in ("center", "scale", "standardize", "poly", "bs", "cr", "cs", "cc")
     },
+    "lag": lag,
     "offset": TRANSFORMS["I"],
 }
 

@@ -53,12 +53,23 @@ def estimator():
     return estimators.GLM(family="binomial").fit(X, DATA.y, offset=DATA.offset, trials=DATA.trials)
 
 
+def lagged(**given):
+    return fi.fit_formula("y ~ x", DATA, solver=fi.least_squares, lags=1, **given)
+
+
+def two_stages(**given):
+    return fi.instrumental_regression(X, endogenous=DATA.trials, instruments=DATA.trials**2, robust=False, **given)
+
+
 ENTRY_POINTS = {
     **{
         solver.__name__: (LINEAR, lambda solver=solver, **given: numbers(solver(X, **given)))
         for solver in (fi.least_squares, fi.robust_regression, fi.m_regression, fi.mm_regression, fi.lts_regression)
     },
     "quantile_process": (LINEAR, lambda **given: numbers(fi.quantile_process(X, quantiles=[0.4], **given))),
+    "panel": (("y", "unit", "time"), lambda **given: numbers(fi.least_squares(X, lags=2, **given))),
+    "formula in time": (("unit", "time"), lambda **given: numbers(lagged(**given))),
+    "instruments": (LINEAR, lambda **given: numbers(two_stages(**given))),
     "small table": (LINEAR[:2], lambda **given: numbers(fi.least_squares(X, **given))),
     "irls": (LINEAR[:2], lambda **given: fi.irls(X, p=1.5, **given).params),
     "glm": ((*BINOMIAL, "absorb"), lambda **given: numbers(fi.glm(X, family="binomial", **given))),

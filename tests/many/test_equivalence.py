@@ -35,7 +35,9 @@ ERRORS = [
     {"cov_type": "bootstrap", "n_boot": 5},
     {"lags": 2},
     {"clusters": np.arange(45) % 7},
+    {"clusters": np.arange(45) % 7, "cov_type": "CR2"},
     {"clusters": np.zeros(45)},
+    {"lags": 2, "unit": np.arange(45) % 3, "time": np.arange(45) // 3 * 5, "absorb": np.arange(45) % 3},
     {"absorb": np.arange(45) % 3},
     {"offset": np.arange(45) / 45},
 ]

@@ -34,6 +34,12 @@ def results():
     yield fastirls.fit_formula("count ~ x", table, solver=fastirls.glm, family="poisson"), [("predict", (new,))]
     yield fastirls.fit_formula("y ~ x", table, solver=fastirls.least_squares, by="group"), [("conf_int", ())]
 
+    two_stages = {"endogenous": X[:, 1], "instruments": X[:, 1:] + rng.standard_normal((60, 2)) / 2, "clusters": group}
+    yield fastirls.instrumental_regression(X[:, 0], y, **two_stages), intervals
+    panel = {"unit": "group", "time": "year", "nan_policy": "omit", "solver": fastirls.least_squares}
+    table |= {"year": np.arange(60) // 6, "z": two_stages["instruments"][:, 0], "w": X[:, 1]}
+    yield fastirls.fit_formula("y ~ lag(x) | w ~ z", table, **panel), [("predict", (table,)), ("conf_int", ())]
+
     cloud = rng.standard_normal((80, 4)) * [3, 1, 1, 1]
     yield fastirls.robust_mean(cloud), []
     yield fastirls.robust_covariance(cloud), [("distance", (cloud[:3],))]

@@ -74,6 +74,23 @@ def discrete_columns(problem: Problem) -> np.ndarray:
     return 1 + np.flatnonzero(problem.free[1:] & (problem.survey.n_off_centre <= 0.8 * problem.n_present))
 
 
+def thin_directions(
+    problem: Problem, columns: np.ndarray, whole_gram: np.ndarray, kept_gram: np.ndarray, share: float
+) -> np.ndarray:
+    """Combinations of these columns in which the kept rows hold under this share of the spread, the least first."""
+    entries = np.concatenate([np.flatnonzero(problem.free[:1]), columns])
+    norms = np.sqrt(whole_gram.diagonal()[entries])
+    whole, kept = (gram[np.ix_(entries, entries)] / norms / norms[:, None] for gram in (whole_gram, kept_gram))
+    if not np.isfinite(whole + kept).all() or not lapack.dpotrf(kept - share * whole)[1]:  # none is thin
+        return np.empty((0, len(kept_gram)))
+    values, vectors = np.linalg.eigh(whole)
+    basis = vectors[:, values > 1e-10] / np.sqrt(values[values > 1e-10])
+    shares, thin = np.linalg.eigh(basis.T @ kept @ basis)
+    directions = np.zeros((int((shares <= share).sum()), len(kept_gram)))
+    directions[:, entries] = (basis @ thin[:, : len(directions)]).T / norms
+    return directions
+
+
 class Levels:
     """Repairs fits to a problem whose far rows are absent. `ties` names the levels that split evenly."""
 
@@ -131,7 +148,9 @@ class Levels:
         """Levels that are a combination of columns: a factor's baseline, or any level under contrast coding."""
         problem = self._problem
         named = list(self.ties)
-        for direction in self._thinnest_directions(kept_gram):
+        for direction in thin_directions(problem, self._columns, self._whole_gram, kept_gram, SURE_SHARE)[
+            :_MOST_DIRECTIONS
+        ]:
             along = np.where(self._counts > 0, problem.product(direction), 0.0)
             level = np.flatnonzero(along / along[np.abs(along).argmax()] > 0.5)
             if len(level) and (rival := self._rival(split, level, np.ones(len(level)), f"the level of row {level[0]}")):
@@ -147,22 +166,6 @@ class Levels:
                     return repaired
         self.ties = named or self.ties
         return None
-
-    def _thinnest_directions(self, kept_gram: np.ndarray) -> np.ndarray:
-        """Combinations of the discrete columns in which the kept rows hold a doubtful share of all rows' spread."""
-        entries = np.concatenate([np.flatnonzero(self._problem.free[:1]), self._columns])
-        norms = np.sqrt(self._whole_gram.diagonal()[entries])
-        whole, kept = (
-            gram[np.ix_(entries, entries)] / norms / norms[:, None] for gram in (self._whole_gram, kept_gram)
-        )
-        if not np.isfinite(whole + kept).all() or not lapack.dpotrf(kept - SURE_SHARE * whole)[1]:  # none is thin
-            return np.empty((0, len(kept_gram)))
-        values, vectors = np.linalg.eigh(whole)
-        basis = vectors[:, values > 1e-10] / np.sqrt(values[values > 1e-10])
-        shares, thin = np.linalg.eigh(basis.T @ kept @ basis)
-        directions = np.zeros((min(int((shares <= SURE_SHARE).sum()), _MOST_DIRECTIONS), len(kept_gram)))
-        directions[:, entries] = (basis @ thin[:, : len(directions)]).T / norms
-        return directions
 
     def _outliers_side(self, split: _Split, level: np.ndarray) -> float:
         """1 or -1 if the outliers of the other levels lie above or below the fit, by a sign test at 1%; or else 0."""

@@ -1,7 +1,7 @@
-"""When the errors of a robust fit with one scale for all rows cannot be trusted.
+"""When standard errors cannot be trusted: with too few clusters, or where one scale does not suit all rows.
 
-If the noise grows along a skewed column, the fit rejects most of the rows that decide its coefficient, and rests on
-the few that lie near it by chance. Its loss is then rough, and a sandwich sees only the nearest dip. Bad leverage
+If the noise grows along a skewed column, a robust fit rejects most of the rows that decide its coefficient, and rests
+on the few that lie near it by chance. Its loss is then rough, and a sandwich sees only the nearest dip. Bad leverage
 rows are rejected too, but they leave a gap; here the rows just past the cut already lie far out in the column.
 """
 
@@ -10,6 +10,16 @@ import numpy as np
 from ..._input.arrays import describe_columns
 from ..._runtime.settings import entry_point
 from ..._stats.scales import CUT
+from .._model.problem import Problem
+
+
+def degenerate_variance(problem: Problem, degenerate: np.ndarray) -> str:
+    """The reason why these params have no clustered error."""
+    columns = describe_columns(problem.labels, np.flatnonzero(degenerate) - problem.coordinates.fit_intercept)
+    return (
+        f"{columns} of X: single clusters decide the coefficient, as when one cluster is treated, so the residuals "
+        "hide its noise and its clustered error is NaN; it needs more clusters in which the column varies"
+    )
 
 
 def unequal_noise(

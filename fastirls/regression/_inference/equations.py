@@ -1,7 +1,7 @@
 """What a solver tells the sandwich: its estimating equations, ``sum(counts * scores * x) = 0``."""
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -46,13 +46,26 @@ class Classical(NamedTuple):
     factor: Factor | None = None  # by default, that of the weights
 
 
+class Spread(NamedTuple):
+    """How a robust fit judges its residuals, for the cases in which no sandwich covers."""
+
+    residuals: np.ndarray
+    standardised: Callable[[], np.ndarray]  # those, in the scales of their rows
+    reach: float = np.inf  # in those scales; a row beyond it has no say
+    scale: float | None = None  # if all rows have one
+
+    @classmethod
+    def of(cls, fit: Fit, reach: float = np.inf) -> "Spread":
+        return cls(fit.residuals, lambda: fit.residuals / fit.scale, reach, fit.scale)
+
+
 class Equations(NamedTuple):
     method: str  # a title for the summary
     model: np.ndarray
     row_scores: Callable[[Index], RowScores]  # of these rows; not called where `classical` is enough
     noise: float  # the standard deviation of a new response; 0 for an exact fit
     # The kind of error if the user names none. "sandwich" is HC0, with tests that take the classical one if larger.
-    default_cov_type: Literal["classical", "sandwich", "HC0", "HC1", "HC2", "HC3"] = "classical"
+    default_cov_type: str = "classical"
     factor: Factor | None = None  # of the design with the weights, if the solver has it
     rough_factor: Factor | None = None  # of weights like them; lets the default errors come from a sample of many rows
     classical: Classical | None = None  # by default, Huber's formula on the scores
@@ -63,7 +76,7 @@ class Equations(NamedTuple):
     shift: np.ndarray | None = None  # towards a fit that might have been chosen; its outer product adds to the errors
     refit: Callable[[Problem], np.ndarray] | None = None  # the model for other counts, from this one: a bootstrap
     is_trimmed: bool = False  # then an HC sandwich runs low, and tests take the classical error where that is larger
-    standardised: np.ndarray | None = None  # the sample's residuals, if a robust fit has one scale for all rows
+    spread: Spread | None = None
 
     def with_errors(self, errors: ErrorModel, design: Factor | None = None) -> "Equations":
         """`design` is the factor that a classical covariance belongs to, if not that of the weights."""

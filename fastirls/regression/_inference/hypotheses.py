@@ -38,6 +38,7 @@ def contrasts_of(
     if values.shape not in ((), (len(contrasts),)) or not np.isfinite(values).all():
         raise ValueError(f"value must be a finite number, or one for each of the {len(contrasts)} restrictions")
     collinear = ~inference.root.any(axis=1) if is_named and len(contrasts) > 1 else np.isnan(inference.stderr)
+    collinear = collinear if inference.degenerate is None else collinear & ~inference.degenerate
     is_lost = contrasts[:, collinear].any(axis=1)
     if null is not None and not is_named:
         is_lost &= ~null.is_estimable(contrasts)

@@ -1,6 +1,6 @@
 """A fit's uncertainty as a result keeps it, and the tests and intervals that follow from it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import qr, solve_triangular
@@ -39,7 +39,13 @@ class Inference(NamedTuple):
     local_scales: np.ndarray | None = None  # of a new response at the knots, in place of `noise`
     precision_roots: np.ndarray | None = None  # if the responses follow the residuals: what scales those
     caveat: str = ""  # a warning for whoever asks for any of this
-    has_covariance: bool = True  # if not, `root` serves only prediction intervals
+    has_covariance: bool = True  # if not, `root` serves only prediction intervals, or is empty
+    freedoms: np.ndarray | None = None  # for each parameter's test, in place of `freedom`
+    degenerate: np.ndarray | None = None  # a mask of the params whose errors `root` understates, and which are NaN
+
+    @property
+    def test_freedom(self) -> np.ndarray | float:
+        return self.freedom if self.freedoms is None else self.freedoms
 
     @property
     def roots(self) -> list[np.ndarray]:
@@ -57,10 +63,14 @@ class Inference(NamedTuple):
 
     def pvalues(self, params: np.ndarray) -> np.ndarray:
         lower = -np.abs(self.statistics(params))
-        return np.asarray(2 * (ndtr(lower) if self.freedom == np.inf else stdtr(self.freedom, lower)))
+        return np.asarray(2 * (ndtr(lower) if self.freedom == np.inf else stdtr(self.test_freedom, lower)))
 
     def wald_test(self, contrasts: np.ndarray, gaps: np.ndarray) -> WaldTest:
         """That the gaps, ``contrasts @ params`` less what the hypothesis says, are noise."""
+        involved = contrasts.any(axis=0)
+        if self.degenerate is not None and self.degenerate[involved].any():
+            raise ValueError(self.caveat)
+        freedom = self.freedom if self.freedoms is None else float(self.freedoms[involved].min(initial=self.freedom))
         contrasts, gaps = _independent(contrasts, gaps, np.nan_to_num(self.noise * row_norms(self.root)))
         q = len(gaps)
         statistics = []
@@ -74,11 +84,11 @@ class Inference(NamedTuple):
                 raise ValueError(f"{q} restrictions cannot be tested at once with {cause}; test fewer")
             statistics.append(float(np.sum((gaps / spreads @ left / values) ** 2)) / q)
         statistic = min(statistics)
-        pvalue = chdtrc(q, q * statistic) if self.freedom == np.inf else fdtrc(q, self.freedom, statistic)
-        return WaldTest(statistic, (q, int(self.freedom) if self.freedom.is_integer() else self.freedom), float(pvalue))
+        pvalue = chdtrc(q, q * statistic) if self.freedom == np.inf else fdtrc(q, freedom, statistic)
+        return WaldTest(statistic, (q, int(freedom) if freedom.is_integer() else freedom), float(pvalue))
 
     def confidence_intervals(self, params: np.ndarray, level: float) -> np.ndarray:
-        return params[:, None] + np.outer(self.test_stderr, [-1, 1]) * _critical(self.freedom, level)
+        return params[:, None] + np.outer(self.test_stderr * _critical(self.test_freedom, level), [-1, 1])
 
     def table(self, params: np.ndarray, level: float) -> np.ndarray:
         """A row for each parameter: its estimate, standard error, statistic, p-value and interval."""
@@ -91,7 +101,10 @@ class Inference(NamedTuple):
 
     def mean_offsets(self, rows: Rows, level: float) -> np.ndarray:
         """The two ends of the interval for each row's linear predictor, less that predictor."""
-        return np.outer(self.mean_errors(rows), [-1, 1]) * _critical(self.freedom, level)
+        errors = self.mean_errors(rows)
+        if self.degenerate is not None:
+            errors[_leverages(rows, np.eye(len(self.root))[:, self.degenerate]) > 0] = np.nan
+        return np.outer(errors, [-1, 1]) * _critical(self.freedom, level)
 
     def prediction_offsets(
         self, rows: Rows, fitted: np.ndarray, residuals: np.ndarray, level: float, roots: np.ndarray | float = 1.0
@@ -121,9 +134,9 @@ class Inference(NamedTuple):
         return low - beyond, middle, high + beyond
 
 
-def _critical(freedom: float, level: float) -> float:
+def _critical(freedom: np.ndarray | float, level: float) -> Any:
     tail = (1 - level) / 2
-    return -float(ndtri(tail) if freedom == np.inf else stdtrit(freedom, tail))
+    return -(ndtri(tail) if np.all(freedom == np.inf) else stdtrit(freedom, tail))
 
 
 def row_norms(root: np.ndarray) -> np.ndarray:

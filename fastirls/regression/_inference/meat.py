@@ -49,8 +49,8 @@ def independent(terms: Terms, squares: np.ndarray) -> np.ndarray:
     return np.asarray(meat - shared - shared.T + nuisance.jacobian @ own @ nuisance.jacobian.T)
 
 
-def clustered(terms: Terms, clusters: tuple[Labels, ...]) -> np.ndarray:
-    """Liang and Zeger's (1986), and for two ways Cameron, Gelbach and Miller's (2011). Each part has G / (G - 1)."""
+def clustered(terms: Terms, clusters: tuple[Labels, ...]) -> list[np.ndarray]:
+    """Liang and Zeger's (1986), with G / (G - 1). For two ways, that of each and then that of their cells."""
     problem = terms.problem
     cells = clusters[0].codes if len(clusters) == 1 else joint_codes(clusters[0].codes, clusters[1].codes)
     n_cells = int(cells.max()) + 1
@@ -70,9 +70,7 @@ def clustered(terms: Terms, clusters: tuple[Labels, ...]) -> np.ndarray:
             ones = np.ones(len(sums))
             totals += table.grouped_sums(Frame.identity(size), ones, owners[start:][:height], len(totals))[:, 1:]
     meat *= _allowance(problem, cells)
-    if not ways:
-        return meat
-    return np.asarray(sum(totals.T @ totals * _allowance(problem, labels.codes) for labels, _, totals in ways) - meat)
+    return [*(totals.T @ totals * _allowance(problem, labels.codes) for labels, _, totals in ways), meat]
 
 
 def n_clusters(problem: Problem, codes: np.ndarray) -> int:
@@ -88,36 +86,49 @@ def _allowance(problem: Problem, codes: np.ndarray) -> float:
 def _cell_sums(terms: Terms, cells: np.ndarray, start: int, stop: int) -> np.ndarray:
     """The sum of the terms in each of a range of cells."""
     problem = terms.problem
-    nuisance = terms.nuisance
     inside = (cells >= start) & (cells < stop)
     codes = np.where(inside, cells - start, 0)
     counts = problem.counted(inside)
     sums = terms.rotated(problem.rows.grouped_sums(problem.frame, terms.scores * counts, codes, stop - start))
-    if nuisance is not None:
-        sums -= (nuisance.jacobian @ [np.bincount(codes, each * counts, stop - start) for each in nuisance.scores]).T
-    return sums
+    taken = nuisance_sums(terms, counts, codes, stop - start)
+    return sums if taken is None else sums - taken
 
 
-def autocorrelated(terms: Terms, lags: int) -> np.ndarray:
-    """Newey and West's (1987). Bartlett's weights are the overlaps of windows of lags + 1 rows, so it sums those."""
+def nuisance_sums(
+    terms: Terms, counts: np.ndarray, codes: np.ndarray, size: int, rows: np.ndarray | slice = slice(None)
+) -> np.ndarray | None:
+    """What the nuisance parameters take from the summed terms of these rows, by their codes."""
+    if (nuisance := terms.nuisance) is None:
+        return None
+    return np.asarray(nuisance.jacobian @ [np.bincount(codes, each[rows] * counts, size) for each in nuisance.scores]).T
+
+
+def autocorrelated(terms: Terms, lags: int, places: np.ndarray) -> np.ndarray:
+    """Newey and West's (1987), for rows at these places in time, which they may share (Driscoll and Kraay, 1998).
+
+    Bartlett's weights are the overlaps of windows of lags + 1 places, so it sums those.
+    """
     problem = terms.problem
-    nuisance = terms.nuisance
     size = len(terms.factor.columns)
-    n = problem.rows.n
-    scores = problem.counted(terms.scores)
-    # The running sums of the last rows.
+    counts = problem.counted(np.ones(problem.rows.n))
+    order = np.argsort(places, kind="stable")
+    ordered = places[order]
     meat = np.zeros((size, size))
-    earlier = np.zeros((lags + 1, size))
+    earlier = np.zeros((lags + 1, size))  # the last running sums
     height = max(_MOST_CELLS // len(problem.free), lags)
-    for start in range(0, n + lags, height):
-        block = np.zeros((min(height, n + lags - start), size))
-        chosen = np.flatnonzero(scores[start : start + height])
-        design = problem.frame.apply(problem.rows.take(start + chosen))
-        block[chosen] = terms.rotated(design * scores[start + chosen, None])
-        if nuisance is not None and start < n:
-            rows = slice(start, start + height)
-            counts = 1.0 if problem.counts is None else problem.counts[rows]
-            block[: n - start] -= (nuisance.jacobian @ (nuisance.scores[:, rows] * counts)).T
+    end = int(ordered[-1]) + 1 + lags
+    for start in range(0, end, height):
+        block = np.zeros((min(height, end - start), size))
+        first, last = np.searchsorted(ordered, [start, start + height])
+        for at in range(first, last, height):
+            rows = np.sort(order[at : min(at + height, last)])
+            codes = places[rows] - start
+            part = problem.rows if len(rows) == problem.rows.n else problem.rows.subset(rows)
+            block += terms.rotated(
+                part.grouped_sums(problem.frame, terms.scores[rows] * counts[rows], codes, len(block))
+            )
+            if (taken := nuisance_sums(terms, counts[rows], codes, len(block), rows)) is not None:
+                block -= taken
         running = np.vstack([earlier, earlier[-1] + np.cumsum(block, axis=0)])
         windows = running[lags + 1 :] - running[: -lags - 1]
         earlier = running[-lags - 1 :]

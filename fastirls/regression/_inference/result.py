@@ -24,7 +24,9 @@ from .hypotheses import Hypothesis, contrasts_of
 from .intervals import Inference, WaldTest
 from .new_rows import align_new_rows, known_positions, precision_roots
 from .summary import Summary, summarise
+from .tables import Tabulated
 
+LEAST_SQUARES = "Least squares"  # the title of the one linear fit that maximises a likelihood
 _LIKELY_ALPHA = 0.2  # a level up to this is more likely a test's size
 
 
@@ -36,7 +38,7 @@ class Predicted(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class RegressionResult(Stored):
+class RegressionResult(Tabulated, Stored):
     """A fitted linear model. It pickles, and does not hold X. Solvers build it; its constructor is not public.
 
     Attributes
@@ -70,11 +72,16 @@ class RegressionResult(Stored):
         ``1 - sum(v * residuals**2) / sum(v * (y - m)**2)``, where v is `weights` times `sample_weight`, and m is
         y's mean with those weights, or 0 without an intercept or effects. For a robust fit it so describes the
         rows that are kept. After `quantile_regression` it is the share of the check loss that X removes.
+    r_squared_within : float
+        The same, against the absorbed effects alone. NaN without them, and for quantiles and generalised models.
+    aic, bic : float
+        After `least_squares`, as in R: the scale and the absorbed effects count as parameters. NaN after a robust or
+        penalised fit, and with sampling weights.
     effects : tuple of dict
         For each factor of `absorb`, the effect of each level. The first factor's include the intercept, and each
         other factor's first level has 0.
     cov_type : str or None
-        The kind of standard error: "classical", "HC0" to "HC3", "sandwich", "cluster", "HAC" or "bootstrap".
+        The kind of standard error: one of those that `least_squares` takes.
     stderr, pvalues : array
         Aligned with `params`, and NaN for a collinear column. Where a fit has no valid inference, these,
         and the methods for tests and intervals, raise a ValueError that says why; `summary` and `to_frame` then
@@ -97,6 +104,7 @@ class RegressionResult(Stored):
     _inference: dict[str, Any] | str  # the fields of an Inference, so that pickles name no private class; or why not
     n_obs: float = np.nan
     r_squared: float = np.nan
+    r_squared_within: float = np.nan
     effects: tuple[dict[Any, float], ...] = ()
     _factors: tuple[str | None, ...] = ()  # the names of the absorbed factors
     _response: str | None = None
@@ -122,6 +130,16 @@ class RegressionResult(Stored):
     @property
     def cov_type(self) -> str | None:
         return None if isinstance(self._inference, str) else Inference(**self._inference).cov_type
+
+    @property
+    def aic(self) -> float:
+        log_likelihood, n_estimated = self._likelihood()
+        return 2 * n_estimated - 2 * log_likelihood
+
+    @property
+    def bic(self) -> float:
+        log_likelihood, n_estimated = self._likelihood()
+        return float(np.log(self.n_obs)) * n_estimated - 2 * log_likelihood
 
     @entry_point
     def predict(self, X: ArrayLike, *, absorb: Any = None) -> np.ndarray:
@@ -191,7 +209,7 @@ class RegressionResult(Stored):
         the residuals' own distribution after `quantile_regression`, and otherwise a Gaussian of one size. X is
         read as in `predict`. After a fit with precision weights, `sample_weight` gives those of the new rows.
         """
-        inference = self._uncertainty()
+        inference = self._uncertainty_of_responses()
         level = check_level(level)
         rows, fitted, _, given = self._without_effects(X, "predict_interval", **self._precisions(X, sample_weight))
         roots = precision_roots(given)
@@ -238,8 +256,25 @@ class RegressionResult(Stored):
     def _joint_uncertainty(self) -> Inference:
         inference = self._uncertainty()
         if not inference.has_covariance:
-            raise ValueError("this result was saved by a release that kept no covariance for its errors; fit it again")
+            cause = "was saved by a release that" if inference.root.size else "comes from a batch, which"
+            raise ValueError(f"this result {cause} kept no covariance for its errors; fit it again by a single call")
         return inference
+
+    def _uncertainty_of_responses(self) -> Inference:
+        inference = self._uncertainty()
+        return inference if inference.root.size else self._joint_uncertainty()
+
+    def _likelihood(self) -> tuple[float, float]:
+        """Its logarithm, and the number of parameters that it has estimated."""
+        inference = None if isinstance(self._inference, str) else Inference(**self._inference)
+        if inference is None or inference.method != LEAST_SQUARES or self._weight_type in ("sampling", "fractional"):
+            return np.nan, np.nan
+        n = self.n_obs
+        bars = self._error_bars
+        log_bars = 0.0 if bars is None else float(np.nansum(np.log(bars))) if len(bars) else np.nan  # a batch has none
+        log_scale = np.log(self.scale) if self.scale else -np.inf
+        log_likelihood = -n * (log_scale + (np.log(2 * np.pi * inference.noise_freedom / n) + 1) / 2) - log_bars
+        return float(log_likelihood), n - inference.noise_freedom + 1
 
     def _mean(self, linear: np.ndarray) -> np.ndarray:
         """The fitted response for a linear predictor."""

@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import lapack
 
+from ..._input.labels import joint_codes
 from ..._input.sampling import draw_rows
 from ..._stats.scales import weighted_norm
 from ..._storage.resident import is_resident
@@ -19,15 +20,18 @@ from .._model.study import default_cov_type
 from .._sample.sandwich import LONE, ON_FIT, huber_spread
 from .basis import as_models, factor_weighted, params_root, rotated_gram, square_root, where_present
 from .bootstrap import bootstrap_root
-from .caveats import unequal_noise
+from .caveats import degenerate_variance, unequal_noise
+from .cluster_leverage import Corrected, corrected, nested_factors
 from .equations import Classical, Equations, Index, Nuisance, RowScores
 from .intervals import Inference, row_norms
 from .meat import Terms, autocorrelated, clustered, independent, n_clusters
+from .noisy_levels import noisy_levels_root
 
 PENALISED = "a penalty biases the coefficients towards 0, so intervals around them would not cover; fit without it"
 
 _LEVERAGE_POWERS = {"HC2": 1, "HC3": 2}  # of 1 - h, which divides a row's squared score
 _FLAT = 1e-9  # a curvature under this share of the weight is none
+_MOST_HIDDEN = 0.25  # of a variance; were more hidden, a 95% interval would miss over 9%
 # Enough for errors that are right to about 2%.
 _SAMPLED_ROWS = 10_000
 _SAMPLED_PER_PARAMETER = 100
@@ -54,12 +58,16 @@ def infer(problem: Problem, equations: Equations) -> Inference | str:
         freedom = min(freedom, *(n_clusters(problem, labels.codes) - 1 for labels in study.clusters))
         if freedom < 1:
             return "the rows that it keeps lie in one cluster"
+    elif study.n_periods:
+        freedom = min(freedom, study.n_periods - 1)
     if kind == "bootstrap" and equations.refit is None:
         return "this solver has no bootstrap"
 
     root = None
     second_root = None
     is_sampled = False
+    freedoms = None
+    degenerate = None
     if kind == "classical" and equations.classical and (factor := equations.classical.factor or equations.factor):
         root = params_root(problem, factor, factor.root * equations.classical.spread)
     elif equations.rough_factor is not None and kind == equations.default_cov_type and study.cov_type is None:
@@ -70,11 +78,25 @@ def infer(problem: Problem, equations: Equations) -> Inference | str:
         root = sandwich.classical_root() if kind == "classical" else sandwich.root(kind)
         runs_low = kind == "sandwich" or (equations.is_trimmed and kind.startswith("HC"))
         second_root = sandwich.classical_root() if runs_low else None
+        freedoms = sandwich.freedoms
+        degenerate = sandwich.is_degenerate if sandwich.is_degenerate.any() else None
     if equations.shift is not None and kind != "classical" and root.ndim == 2:
         root = np.column_stack([root, problem.coordinates.to_params(equations.shift)])
     if not all(np.isfinite(each).all() for each in (root, second_root) if each is not None):
         return "the loss does not curve upwards at the residuals, or their squares overflow"
+    spread = equations.spread if equations.noise else None
+    if spread is not None and spread.reach < np.inf and kind not in ("classical", "bootstrap"):
+        added = noisy_levels_root(problem, spread, root)
+        second_root = np.hstack([root if second_root is None else second_root, added]) if added.size else second_root
     stderr = row_norms(root)
+    caveat = ""
+    if degenerate is not None:
+        stderr[degenerate] = np.nan
+        caveat = degenerate_variance(problem, degenerate)
+    elif spread is not None and spread.scale:
+        caveat = unequal_noise(
+            problem.sample.X, problem.labels, spread.residuals[problem.sample.indices] / spread.scale
+        )
     return Inference(
         method=equations.method,
         n_rows=problem.total,
@@ -87,16 +109,16 @@ def infer(problem: Problem, equations: Equations) -> Inference | str:
         second_root=None if second_root is None else second_root / noise,
         cov_type=kind,
         detail=_detail(problem, kind, is_sampled),
-        caveat=""
-        if equations.standardised is None
-        else unequal_noise(problem.sample.X, problem.labels, equations.standardised),
+        caveat=caveat,
+        freedoms=None if freedoms is None else np.minimum(freedoms, freedom),
+        degenerate=degenerate,
     )
 
 
 def _kind(problem: Problem, equations: Equations) -> str:
     study = problem.study
-    if study.cov_type == "bootstrap":
-        return "bootstrap"
+    if study.cov_type in ("bootstrap", "CR2", "driscoll-kraay"):
+        return study.cov_type
     if study.clusters or study.lags is not None:
         return "cluster" if study.clusters else "HAC"
     return study.cov_type or default_cov_type(equations.default_cov_type, study.is_survey)
@@ -111,9 +133,10 @@ def _detail(problem: Problem, kind: str, is_sampled: bool) -> str:
     )
     if kind == "bootstrap":
         return f"{study.n_boot:,} resamples of {ways or 'the rows'}"
-    if kind == "HAC":
-        return f"Newey-West, {study.lags} lag{'s' * (study.lags != 1)}"
-    return ways if kind == "cluster" else "from a sample of the rows" * is_sampled
+    if study.lags is not None:
+        within = "Newey-West within units, " if study.n_periods else "Newey-West, "
+        return f"{within * (kind == 'HAC')}{study.lags} lag{'s' * (study.lags != 1)}"
+    return ways if kind in ("cluster", "CR2") else "from a sample of the rows" * is_sampled
 
 
 class _Sandwich:
@@ -131,6 +154,8 @@ class _Sandwich:
         self.rows = RowScores(scores / self.unit, weights, curvatures, deviation and deviation / self.unit)
         self.factor = equations.factor or factor_weighted(problem, weights)
         self.problem = problem if self.factor.within is None else self.factor.within.demeaned(problem)
+        self.freedoms: np.ndarray | None = None  # for each of params, once CR2 has found them
+        self.is_degenerate = np.zeros(len(problem.coordinates.to_params(equations.model)), bool)
 
     def classical_root(self) -> np.ndarray:
         """By default Huber's (1981, section 7.6), on the weighted design. For least squares it is the textbook's."""
@@ -159,19 +184,78 @@ class _Sandwich:
         squares = rows.scores**2 if rows.deviation is None else np.where(rows.weights > 0, rows.deviation**2, 0.0)
         lone = self._allow_for_leverage(squares, _LEVERAGE_POWERS.get(kind, 0), kind)
         n = self._n_kept
-        is_corrected = (study.cov_type or kind) in ("HC1", "cluster")
         if kind == "bootstrap" and self._equations.refit is not None:
+            self._find_degenerate(terms)
             drawn = bootstrap_root(given, self._equations.refit)
             return np.hstack([drawn, params_root(given, factor, factor.root @ square_root(lone) * self.unit)])
-        if kind == "cluster":
-            meat = clustered(terms, study.clusters)
-            meat *= (n - 1) / (n - _unnested_params(given)) if is_corrected else 1.0
-        else:
-            meat = self._unclustered_meat(terms, squares, kind)
-            meat *= n / (n - given.n_params) if is_corrected else 1.0
+        if study.clusters:
+            return self._clustered_root(terms, lone, kind)
+        meat = self._unclustered_meat(terms, squares, kind)
+        if (study.cov_type or kind) == "HC1":
+            meat *= n / (n - given.n_params)
+        elif study.n_periods and study.cov_type != "HC0":  # as in fixest
+            meat *= (n - 1) / (n - given.n_params) * study.n_periods / (study.n_periods - 1)
+        return self._root_of(meat + lone)
+
+    def _root_of(self, meat: np.ndarray) -> np.ndarray:
         if not np.isfinite(meat).all():
             return np.full(1, np.nan)
-        return params_root(given, factor, factor.root @ self._solve_bread(square_root(meat + lone)) * self.unit)
+        root = self.factor.root @ self._solve_bread(square_root(meat))
+        return params_root(self._given, self.factor, root * self.unit)
+
+    def _clustered_root(self, terms: Terms, lone: np.ndarray, kind: str) -> np.ndarray:
+        """Two ways give the sum of their meats less that of their cells (Cameron, Gelbach and Miller, 2011).
+
+        Negative eigenvalues of that are set to 0. A parameter whose own variance is negative gets the larger of its two
+        one-way variances (MacKinnon, Nielsen and Webb, 2024).
+        """
+        given = self._given
+        ways = [labels.codes for labels in given.study.clusters]
+        if kind == "CR2":
+            everywhere = np.ones(len(ways[0]), bool)
+            parts = [
+                self._corrected(terms, codes, everywhere)
+                for codes in (ways if len(ways) == 1 else [*ways, joint_codes(*ways)])
+            ]
+            meats = [part.meat for part in parts]
+            self.freedoms = np.min([part.freedoms for part in parts[:2]], axis=0)
+            self.is_degenerate |= np.max([part.hidden_shares for part in parts[:2]], axis=0) > _MOST_HIDDEN
+        else:
+            self._find_degenerate(terms)
+            n = self._n_kept
+            factor = 1.0 if given.study.cov_type == "HC0" else (n - 1) / (n - _unnested_params(given))
+            meats = [meat * factor for meat in clustered(terms, given.study.clusters)]
+        root = self._root_of((meats[0] if len(meats) == 1 else meats[0] + meats[1] - meats[2]) + lone)
+        if len(meats) > 1 and root.ndim == 2:
+            first, second, cells = (np.nan_to_num(row_norms(self._root_of(meat + lone))) for meat in meats)
+            needed = np.where(np.hypot(first, second) <= cells, np.maximum(first, second), 0.0)
+            added = needed * np.sqrt(np.fmax(1 - (np.nan_to_num(row_norms(root)) / needed) ** 2, 0.0))
+            root = np.hstack([root, np.diag(added)[:, added > 0]])
+        if root.ndim == 2:  # scores that cancel in every cluster
+            usual = row_norms(params_root(given, self.factor, self.factor.root * self.unit))
+            usual *= (given.total / given.counted(self.rows.weights).sum()) ** 0.5
+            self.is_degenerate |= np.nan_to_num(row_norms(root)) < 1e-7 * usual
+        return root
+
+    def _corrected(self, terms: Terms, clusters: np.ndarray, among: np.ndarray) -> Corrected:
+        contrasts = params_root(self._given, self.factor, self.factor.root)
+        contrasts = np.nan_to_num(contrasts / row_norms(contrasts)[:, None]).T
+        if not contrasts.size:
+            return Corrected(np.zeros((len(contrasts),) * 2), *np.ones((2, contrasts.shape[1])) * [[1], [0]])
+        return corrected(self._given, terms, self._given.counted(self.rows.weights), clusters, contrasts, among)
+
+    def _find_degenerate(self, terms: Terms) -> None:
+        """Only a cluster with much leverage can hide its noise, and few have that."""
+        problem = self.problem
+        weights = self._given.counted(self.rows.weights)
+        if not (self._given.study.clusters and self.factor.root.size):
+            return
+        shares = problem.rows.squared_products(problem.frame, as_models(problem, self.factor, self.factor.root))
+        for labels in self._given.study.clusters:
+            is_heavy = np.bincount(labels.codes, np.where(weights > 0, weights * shares, 0.0)) > _MOST_HIDDEN
+            if is_heavy.any():
+                found = self._corrected(terms, labels.codes, is_heavy[labels.codes])
+                self.is_degenerate |= found.hidden_shares > _MOST_HIDDEN
 
     def _unclustered_meat(self, terms: Terms, squares: np.ndarray, kind: str) -> np.ndarray:
         """Where all rows' scores have one deviation, the design's factor holds their meat, and saves a pass."""
@@ -179,7 +263,8 @@ class _Sandwich:
         deviation = self.rows.deviation
         factor = self.factor
         if given.study.lags is not None:
-            return autocorrelated(terms, given.study.lags)
+            places = np.arange(given.rows.n) if given.study.places is None else given.study.places
+            return autocorrelated(terms, given.study.lags, places)
         design = self._equations.classical and self._equations.classical.factor
         is_even = given.counts is None and given.effects is None and kind not in _LEVERAGE_POWERS
         if not (
@@ -290,16 +375,9 @@ def _sampled_root(problem: Problem, equations: Equations, factor: Factor) -> np.
 
 def _unnested_params(problem: Problem) -> int:
     """The parameters, less the levels of absorbed factors that are nested in clusters, which sum those away."""
-    if problem.effects is None:
+    if (effects := problem.effects) is None:
         return problem.n_params
-    present = slice(None) if problem.counts is None else problem.counts > 0
-    n_nested = 0
-    for codes in problem.effects.codes[:, present]:
-        for labels in problem.study.clusters:
-            owners = np.full(problem.effects.size, -1)
-            clusters = labels.codes[present]
-            owners[codes] = clusters
-            if np.array_equal(owners[codes], clusters):
-                n_nested += int(np.count_nonzero(owners >= 0)) - 1
-                break
-    return int(max(problem.n_params - n_nested, problem.n_params - problem.effects.rank + 1))
+    present = None if problem.counts is None else problem.counts > 0
+    nested = {k for labels in problem.study.clusters for k in nested_factors(problem, labels.codes)}
+    n_nested = sum(len(effects.factors[k].among(present).levels) - 1 for k in nested)
+    return int(max(problem.n_params - n_nested, problem.n_params - effects.rank + 1))

@@ -53,19 +53,21 @@ def summarise(result: Any, inference: Inference | None, level: float) -> Summary
     if inference is None:
         title = "Regression"
         table = [["", "estimate"]]
-        table += [[_printable(name), f"{value:.5g}"] for name, value in zip(result.names, result.params, strict=True)]
+        table += [[printable(name), f"{value:.5g}"] for name, value in zip(result.names, result.params, strict=True)]
         notes = [f"No standard errors: {result._inference}."]
     else:
         title = inference.method
         table = _table(result, inference, level)
         notes = _notes_on_errors(result, inference)
     if result._response is not None:
-        title += f"; response: {_printable(result._response)}"
+        title += f"; response: {printable(result._response)}"
     n_outliers = int(np.count_nonzero(result.outliers))
     n_rows = result.n_obs if inference is None else inference.n_rows
     facts = f"{n_rows:,.10g} rows, {_count(n_outliers, 'outlier')}, scale {result.scale:.4g}"
     if np.isfinite(result.r_squared):
         facts += f", R-squared {result.r_squared:.3f}"
+    if np.isfinite(result.r_squared_within):
+        facts += f" (within {result.r_squared_within:.3f})"
     return Summary(title, facts, table, notes + _notes_on_fit(result))
 
 
@@ -73,10 +75,12 @@ def _table(result: Any, inference: Inference, level: float) -> list[list[str]]:
     tail = 50 * (1 - level)
     letter = "z" if inference.freedom == np.inf else "t"
     table = [["", "estimate", "std error", letter, "p-value", f"{tail:.6g}%", f"{100 - tail:.6g}%"]]
-    for name, row in zip(map(_printable, result.names), inference.table(result._estimates(), level), strict=True):
+    for k, row in enumerate(inference.table(result._estimates(), level)):
+        name = printable(result.names[k])
         estimate, stderr, statistic, pvalue, low, high = row
         if np.isnan(stderr):
-            reason = "not estimable" if np.isnan(estimate) else "collinear"
+            is_degenerate = inference.degenerate is not None and inference.degenerate[k]
+            reason = "not estimable" if np.isnan(estimate) else "degenerate" if is_degenerate else "collinear"
             table.append([name, f"{estimate:.5g}", reason, "", "", "", ""])
             continue
         table.append(
@@ -94,16 +98,19 @@ def _table(result: Any, inference: Inference, level: float) -> list[list[str]]:
 
 
 def _notes_on_errors(result: Any, inference: Inference) -> list[str]:
-    kind = inference.cov_type + (f" ({_printable(inference.detail)})" if inference.detail else "")
+    kind = inference.cov_type + (f" ({printable(inference.detail)})" if inference.detail else "")
     tests = f"a t distribution on {round(inference.freedom, 1):,.10g} degrees of freedom"
+    if inference.freedoms is not None and len(own := inference.freedoms[np.isfinite(inference.stderr)]):
+        ends = dict.fromkeys(f"{end:,.1f}" for end in (own.min(), own.max()))
+        tests = f"t distributions on Satterthwaite's degrees of freedom: {' to '.join(ends)}"
     notes = [
         f"Standard errors: {kind}.",
         f"Tests and intervals use {tests if inference.freedom < np.inf else 'the normal distribution'}.",
     ]
     if (inference.test_stderr > inference.stderr).any():
-        notes.append("The sandwich runs low in small samples, so the table has the classical error where it is larger.")
+        notes.append("The sandwich runs low in small samples and noisy levels, so the table has larger errors there.")
     if inference.caveat:
-        notes.append(f"Caution: {_printable(inference.caveat)}.")
+        notes.append(f"Caution: {printable(inference.caveat)}.")
     if result.scale == 0:
         notes.append("The fit is exact, so the standard errors show only rounding.")
     return notes
@@ -112,7 +119,7 @@ def _notes_on_errors(result: Any, inference: Inference) -> list[str]:
 def _notes_on_fit(result: Any) -> list[str]:
     notes = []
     if result.effects:
-        names = [_printable(name or f"factor {k + 1}") for k, name in enumerate(result._factors)]
+        names = [printable(name or f"factor {k + 1}") for k, name in enumerate(result._factors)]
         sizes = [_count(len(effects), "level") for effects in result.effects]
         notes.append(f"Absorbed: {', '.join(f'{name} ({size})' for name, size in zip(names, sizes, strict=True))}.")
     if result._weight_type is not None:
@@ -138,7 +145,7 @@ def _number(value: float, stderr: float) -> str:
     return f"{value:#.{digits}g}".rstrip(".")
 
 
-def _printable(name: str) -> str:
+def printable(name: str) -> str:
     """Line breaks and a terminal's control codes, spelt out."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in name)
 

@@ -23,8 +23,9 @@ class Effects:
     rank: int = 0  # of the dummies, without the singletons
 
     @classmethod
-    def of(cls, factors: list[Labels], loadings: np.ndarray | None) -> "Effects":
-        order = sorted(range(len(factors)), key=lambda k: -len(factors[k].levels))
+    def of(cls, factors: list[Labels], loadings: np.ndarray | None, first: int | None = None) -> "Effects":
+        """`first` names a factor to take the largest one's place."""
+        order = sorted(range(len(factors)), key=lambda k: (k != first, -len(factors[k].levels)))
         codes = np.empty((len(factors), len(factors[0].codes)), np.intp)
         spans = {}
         start = 0

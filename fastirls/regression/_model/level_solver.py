@@ -2,7 +2,8 @@
 
 The largest factor's block of the Gram matrix is diagonal, and is eliminated. What that leaves of the other
 factors' block, its Schur complement, is factorised if it is small, and otherwise solved by conjugate gradients.
-Where levels are so weakly linked that those stall, a sparse factorisation has little fill, and takes over.
+Those stall where the weights are very unequal, as at a quantile, or the levels are weakly linked. Then the strong links
+alone have a sparse factorisation with little fill, which preconditions them.
 """
 
 import functools
@@ -20,6 +21,8 @@ _LEAST_PIVOT = 1e-11  # of the Schur complement, relative to a level's weight; a
 _RIDGE = 1e-13  # in the same unit, to settle the rank of a sparse system
 _CG_TOLERANCE = 1e-12
 _MOST_CG_STEPS = 500
+_WEAK_LINK = 0.2  # of the lighter level's weight; the fastest of those tried on a median fit to workers and firms
+_MOST_LINKS = 16  # in the Schur complement, for each cell that they come from
 
 
 class LevelSolver:
@@ -32,6 +35,7 @@ class LevelSolver:
         self.diagonal = effects.sums(weights, effects.loadings)
         self._inverse = np.divide(1, self.diagonal, out=np.zeros(effects.size), where=self.diagonal > 1e-300)
         self.is_factorised = self._n_rest <= MOST_FACTORISED
+        self._strong_links: Any = None
         self._sparse_factor: Any = None
         if self._n_rest:
             self._tabulate(effects.loaded(effects.loaded(weights)))
@@ -96,36 +100,79 @@ class LevelSolver:
             rest = np.column_stack([self._solve_sparse(column) for column in left.T])
         return np.vstack([main - inverse * (self._cross @ rest), rest])
 
-    def _solve_sparse(self, left: np.ndarray) -> np.ndarray:
-        from scipy.sparse import bmat, diags_array, linalg
+    @functools.cached_property
+    def _padded(self) -> np.ndarray:
+        """The diagonal, with 1 for a level without weight, and a ridge on the smaller factors."""
+        padded = np.where(self._inverse > 0, self.diagonal, 1.0)
+        padded[self._n_main :] *= 1 + _RIDGE
+        return padded
+
+    @functools.cached_property
+    def _schur(self) -> Any:
+        """As a sparse matrix; or as an operator, if each of the largest factor's levels links many others."""
+        from scipy.sparse import diags_array, linalg
 
         cross = self._cross
+        transposed = cross.T
         inverse = self._inverse[: self._n_main]
-        padded = np.where(self._inverse > 0, self.diagonal, 1.0)
-        block = diags_array(padded[self._n_main :] * (1 + _RIDGE)) + self._links
+        block = diags_array(self._padded[self._n_main :]) + self._links
+        if np.square(np.diff(cross.indptr), dtype=float).sum() <= _MOST_LINKS * cross.nnz:
+            return (block - transposed @ (diags_array(inverse) @ cross)).tocsr()
+        return linalg.LinearOperator(block.shape, lambda x: block @ x - transposed @ (inverse * (cross @ x)))
+
+    def _solve_sparse(self, left: np.ndarray) -> np.ndarray:
+        """Each remedy is dearer than the last, and is kept once the last has stalled."""
+        from scipy.sparse import bmat, diags_array, issparse, linalg
+
+        schur = self._schur
         unit = np.abs(left).max() or 1.0
-        if self._sparse_factor is None:
-            transposed = cross.T
-            schur = linalg.LinearOperator(block.shape, lambda x: block @ x - transposed @ (inverse * (cross @ x)))
-            jacobi = diags_array(1 / padded[self._n_main :])
-            rest, failed = linalg.cg(schur, left / unit, rtol=_CG_TOLERANCE, maxiter=_MOST_CG_STEPS, M=jacobi)
+        while self._sparse_factor is None:
+            may_thin = self._strong_links is None and issparse(schur)
+            jacobi = diags_array(1 / self._padded[self._n_main :])
+            steps = _MOST_CG_STEPS // 4 if may_thin else _MOST_CG_STEPS
+            rest, failed = linalg.cg(
+                schur, left / unit, rtol=_CG_TOLERANCE, maxiter=steps, M=self._strong_links or jacobi
+            )
             if not failed:
                 return np.asarray(rest * unit)
-            whole = bmat([[diags_array(padded[: self._n_main]), cross], [transposed, block]], format="csc")
-            self._sparse_factor = linalg.splu(whole, "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
+            if may_thin:
+                self._strong_links = linalg.LinearOperator(schur.shape, _sparse_lu(_without_weak_links(schur)).solve)
+            else:
+                whole = bmat([[None, self._cross], [self._cross.T, self._links if issparse(self._links) else None]])
+                self._sparse_factor = _sparse_lu(whole + diags_array(self._padded))
         return np.asarray(self._sparse_factor.solve(np.append(np.zeros(self._n_main), left))[self._n_main :])
+
+    def whitened(self, indices: np.ndarray) -> np.ndarray:
+        """These rows of the smaller factors' dummies, less their fit by the largest's, in an orthonormal basis."""
+        effects = self._effects.take(indices)
+        main, *rest = effects.codes
+        rotated = sum(self._root[codes - self._n_main] for codes in rest)
+        rotated -= self._inverse[main, None] * (self._cross[main] @ self._root)
+        return np.asarray(effects.loaded(rotated.T).T)
 
     def leverages(self, indices: np.ndarray) -> np.ndarray:
         """The dummies' share of these rows' leverage, for a weight of 1. Unless factorised, the largest factor's."""
         effects = self._effects.take(indices)
-        shares = self._inverse[effects.codes[0]]
+        shares = effects.loaded(effects.loaded(self._inverse[effects.codes[0]]))
         height = max(BLOCK_CELLS // max(self._n_rest, 1), 1)
         for start in range(0, len(indices) if self._n_rest and self.is_factorised else 0, height):
-            main, *rest = effects.codes[:, start : start + height]
-            rotated = sum(self._root[codes - self._n_main] for codes in rest)
-            rotated -= self._inverse[main, None] * (self._cross[main] @ self._root)
+            rotated = self.whitened(indices[start : start + height])
             shares[start : start + height] += np.einsum("ij,ij->i", rotated, rotated)
-        return effects.loaded(effects.loaded(shares))
+        return shares
+
+
+def _without_weak_links(matrix: Any) -> Any:
+    cells = matrix.tocoo()
+    diagonal = matrix.diagonal()
+    cells.data = cells.data * (np.abs(cells.data) >= _WEAK_LINK * np.minimum(diagonal[cells.row], diagonal[cells.col]))
+    cells.eliminate_zeros()
+    return cells
+
+
+def _sparse_lu(matrix: Any) -> Any:
+    from scipy.sparse.linalg import splu
+
+    return splu(matrix.tocsc(), "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
 
 
 def _dense(matrix: Any) -> Any:

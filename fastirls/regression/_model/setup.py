@@ -10,6 +10,7 @@ from ..._input.arrays import rows_for
 from ..._input.frames import column_labels, is_lazy
 from ..._input.labels import Labels
 from ..._input.options import check_flag
+from ..._input.periods import Panel
 from ..._storage.mapped import scaled_rows
 from ..._storage.rows import Rows
 from ..._storage.sparse import SparseRows
@@ -91,6 +92,8 @@ def prepare_study(
     if study.weight_type is None and weights is not None:
         study = study._replace(is_doubtful=is_doubtful(weights if present is None else weights[present]))
     study = study._replace(clusters=_checked_clusters(clusters, present, study))
+    if given.periods is not None:
+        study = _in_time(study, given, given.periods, present)
     _check_lags(problem, study)
     return replace(problem, study=study, incomplete=incomplete, offset=given.offset, trials=given.trials)
 
@@ -157,6 +160,24 @@ def _checked_clusters(clusters: list[Labels], present: np.ndarray | None, study:
     if any(len(labels.levels) < 2 for labels in clusters):
         raise ValueError("clusters puts all the rows that are fitted in one cluster, and errors need at least two")
     return tuple(labels._replace(codes=np.maximum(labels.codes, 0)) for labels in clusters)
+
+
+def _in_time(study: StudyDesign, given: Aligned, periods: np.ndarray, present: np.ndarray | None) -> StudyDesign:
+    """Driscoll and Kraay sum all the rows of a period. Newey and West follow each unit."""
+    periods = periods if present is None else np.where(present, periods, -1)
+    is_pooled = study.cov_type == "driscoll-kraay"
+    has_units = "unit" in given.labels
+    if not (is_pooled or has_units or study.lags is not None):
+        return study
+    panel = replace(given, periods=periods).panel("unit") if has_units or not is_pooled else None
+    n_periods = len(np.unique(periods[periods >= 0]))
+    lags = int(n_periods**0.25) if study.lags is None and is_pooled else study.lags  # as in fixest
+    if lags is None:
+        return study
+    if lags >= n_periods or n_periods < 2:
+        raise ValueError(f"lags is {lags}, but time has only {n_periods} periods")
+    panel = Panel(np.zeros_like(periods), periods) if panel is None or is_pooled else panel
+    return study._replace(lags=lags, places=panel.in_line(lags), n_periods=n_periods * (is_pooled or has_units))
 
 
 def _check_lags(problem: Problem, study: StudyDesign) -> None:

@@ -6,9 +6,11 @@ from typing import Any, Literal, NamedTuple, get_args
 import numpy as np
 
 from ..._input.labels import Labels
-from ..._input.options import check_choice, check_count
+from ..._input.options import OptionError, check_choice, check_count
 
-CovType = Literal["classical", "HC0", "HC1", "HC2", "HC3", "sandwich", "cluster", "HAC", "bootstrap"]
+CovType = Literal[
+    "classical", "HC0", "HC1", "HC2", "HC3", "sandwich", "cluster", "CR2", "HAC", "driscoll-kraay", "bootstrap"
+]
 WeightType = Literal["frequency", "precision", "sampling"]
 
 
@@ -21,21 +23,28 @@ class Options(NamedTuple):
     n_boot: int = 200
     weight_type: WeightType | None = None
     absorb: Any = None
+    unit: Any = None
+    time: Any = None
 
     @property
     def labels(self) -> dict[str, Any]:
         """Those that have a label for each row."""
-        return {"clusters": self.clusters, "absorb": self.absorb}
+        return {"clusters": self.clusters, "absorb": self.absorb, "unit": self.unit, "time": self.time}
 
     @property
     def treats_rows_alone(self) -> bool:
         """Whether nothing needs all rows' labels or their order, so that vectors may stay on Dask's workers."""
-        return self.clusters is None and self.absorb is None and self.lags is None and self.cov_type != "bootstrap"
+        has_labels = not (self.clusters is self.absorb is self.unit is self.time is None)
+        return not has_labels and self.lags is None and self.cov_type != "bootstrap"
 
     @property
     def is_plain(self) -> bool:
         """Whether the rows are independent and their weights untyped, with errors that compiled code can give."""
         return self.treats_rows_alone and self.weight_type is None
+
+    def preferring_cr2(self) -> "Options":
+        """The default of the robust fits, whose intervals must cover with few clusters too."""
+        return self._replace(cov_type="CR2") if self.cov_type is None and self.clusters is not None else self
 
     def check(self) -> None:
         """Refuse what is wrong whatever the data."""
@@ -48,20 +57,30 @@ class Options(NamedTuple):
             raise ValueError("n_boot must be at least 2")
         if kind == "classical" and self.weight_type == "sampling":
             raise ValueError("cov_type='classical' does not hold for weight_type='sampling'; leave cov_type out")
-        if (kind == "cluster" and self.clusters is None) or (kind == "HAC" and self.lags is None):
-            raise ValueError(f"cov_type={kind!r} needs {'clusters' if kind == 'cluster' else 'lags'}")
-        if self.clusters is not None and kind not in (None, "cluster", "HC0", "HC1", "bootstrap"):
-            raise ValueError(f"cov_type={kind!r} does not go with clusters; use 'HC0', 'HC1', 'bootstrap' or None")
+        needed = {"cluster": "clusters", "CR2": "clusters", "HAC": "lags", "driscoll-kraay": "time"}.get(kind or "")
+        if needed is not None and getattr(self, needed) is None:
+            raise OptionError(f"cov_type={kind!r} needs {needed}")
+        if self.clusters is not None and kind not in (None, "cluster", "CR2", "HC0", "HC1", "bootstrap"):
+            raise OptionError(
+                f"cov_type={kind!r} does not go with clusters; use 'CR2', 'HC0', 'HC1', 'bootstrap' or None"
+            )
+        if self.unit is not None and self.time is None:
+            raise OptionError("unit needs time, which gives the order of each unit's rows")
         if self.lags is None:
             return
+        if self.absorb is not None and self.time is None:
+            raise OptionError(
+                "with absorbed effects, lags must know which rows follow each other; pass unit= and time=, as in "
+                "unit='firm', time='year', or time= alone for one series"
+            )
         if not isinstance(self.lags, numbers.Integral) or isinstance(self.lags, bool):
             raise TypeError(f"lags must be an integer, not {self.lags!r}")
         if self.lags < 0:
             raise ValueError(f"lags must be at least 0, not {self.lags}")
         if self.clusters is not None:
             raise ValueError("give lags or clusters, not both; clusters allow for any correlation within each")
-        if kind not in (None, "HAC", "HC0", "HC1"):
-            raise ValueError(f"cov_type={kind!r} does not go with lags; use 'HC0', 'HC1' or None")
+        if kind not in (None, "HAC", "driscoll-kraay", "HC0", "HC1"):
+            raise ValueError(f"cov_type={kind!r} does not go with lags; use 'driscoll-kraay', 'HC0', 'HC1' or None")
 
 
 def default_cov_type(own: str, is_survey: bool) -> str:
@@ -91,6 +110,8 @@ class StudyDesign(NamedTuple):
     response: str | None = None  # y's name
     rng: np.random.Generator | None = None  # for the bootstrap
     is_lazy: bool = False  # whether the result's vectors are to be Dask arrays, as y was
+    places: np.ndarray | None = None  # for `lags`: each row's place in time, if not its position
+    n_periods: int = 0  # of a panel
 
     @property
     def is_survey(self) -> bool:

@@ -45,7 +45,7 @@ def fit_block(
     """
     n_params = X.shape[1] + fit_intercept
     max_iter = min(context.max_iter, method.most_steps)
-    block = Block.empty(len(spans), int(spans[:, 2].max()), n_params, method.n_nuisances, max_iter * is_watched)
+    block = Block.empty(len(spans), max(int(spans[:, 2].max()), 1), n_params, method.n_nuisances, max_iter * is_watched)
     precision = 2.0**-23 if X.dtype.kind == "f" and X.dtype.itemsize <= 4 else 2.0**-52
     cells = frozen(as_doubles(X))
     load(
@@ -59,6 +59,7 @@ def fit_block(
         block,
         (kind, survey_kind),
         method.can_lose_levels,
+        method.has_one_scale,
         context.max_iter > max_iter,
         fitted.estimates,
         fitted.outliers,

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -78,12 +78,26 @@ class Data:
             return None
         y = given.y
         counts = given.sample_weight
-        if self.options.clusters is not None or self.options.weight_type is not None:  # these may change the counts
+        if not self.options.is_plain:  # they may change the counts
             if self.problem.study.scaling is not None:
                 return None
             if self.problem.incomplete is not None or not self.problem.study.counts_are_copies:
                 counts = self.problem.counts
         return matrix, y, counts
+
+    def discount_clusters(self, rejected: np.ndarray) -> None:
+        """A cluster whose rows are all rejected has no score, and must not count. It joins one that does."""
+        problem = self.screened.problem
+        is_kept = problem.counted(~rejected) > 0
+        if not (rejected.any() and is_kept.any()):
+            return
+        clusters = []
+        for labels in problem.study.clusters:
+            is_lost = np.bincount(labels.codes, is_kept)[labels.codes] == 0
+            clusters.append(labels._replace(codes=np.where(is_lost, labels.codes[is_kept.argmax()], labels.codes)))
+        study = problem.study._replace(clusters=tuple(clusters))
+        self.screened = self.screened._replace(problem=replace(problem, study=study))
+        vars(self).pop("near", None)
 
     @_Lazy
     def rng(self) -> np.random.Generator:

@@ -66,6 +66,8 @@ def finish(method: Method, data: Data, driver: Driver, fitted: Fitted | None) ->
     if fitted is not None and final is not None and fit.scale == 0:
         outliers = fitted.outliers  # by the rounding that made the fit exact
     flags = method.diagnose(data, start, fit, outliers) if converged and start.flags != 0 else Flag.NONE
+    if problem.study.clusters:
+        data.discount_clusters(outliers if method.needs.resists_leverage else outliers & (fit.weights == 0))
     inference = method.infer(data, start, fit)
     left_out = start.left_out if method.needs.resists_leverage else data.screened.far
     explained = method.r_squared(data, fit)

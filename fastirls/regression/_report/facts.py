@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._ending import Flag, announce
 from ..._runtime.threads import fold, row_blocks
-from ..._stats.scales import middle_value
+from ..._stats.scales import middle_value, weighted_norm
 from ..._storage.dask import as_dask
 from ..._storage.dense import optional
 from ..._storage.resident import over_rows
@@ -15,6 +15,7 @@ from ...kernels._passes.levels import fit_singletons
 from ...kernels._passes.squares import explained_sums
 from .._engine.fit import Fit
 from .._model.effects import Effects
+from .._model.level_solver import LevelSolver
 from .._model.problem import Problem
 from .._sample.conclude import r_squared as from_sums
 
@@ -65,6 +66,16 @@ def r_squared(problem: Problem, residuals: np.ndarray, weights: np.ndarray) -> f
     origin = middle_value(y[problem.sample.indices]) if is_centred else 0.0
     unit = problem.sample.response_size
     return from_sums(over_rows(_explained, y, residuals, weights, origin=origin, unit=unit), bool(is_centred))
+
+
+def r_squared_within(problem: Problem, residuals: np.ndarray, weights: np.ndarray) -> float:
+    """Against the weighted fit of the absorbed effects alone. The residuals are in the problem's units."""
+    if (effects := problem.effects) is None:
+        return np.nan
+    weights = problem.counted(weights)
+    means = LevelSolver(effects, weights).solve(effects.sums(weights, problem.y)[:, None])[:, 0]
+    spread = weighted_norm(effects.add_product(-means, problem.y.copy()), weights)
+    return 1 - (weighted_norm(residuals, weights) / spread) ** 2 if spread > 0 else np.nan
 
 
 def _explained(y: np.ndarray, residuals: np.ndarray, weights: np.ndarray, origin: float, unit: float) -> np.ndarray:

@@ -9,7 +9,7 @@ from .._inference.intervals import Inference
 from .._inference.result import RegressionResult
 from .._linalg.collinearity import undetermined
 from .._model.problem import Problem
-from .facts import for_result, named_effects, r_squared, study_facts, warn_if_weights_reject
+from .facts import for_result, named_effects, r_squared, r_squared_within, study_facts, warn_if_weights_reject
 from .groups import majority_tie
 
 
@@ -43,6 +43,7 @@ def report(
         outliers[absent] = False
         if (stand_in := problem.coordinates.stand_in) is not None:  # it need not be constant in absent rows
             fit.residuals[:] -= (problem.rows.column(stand_in[0]) - stand_in[1]) * params[stand_in[0]]
+    within = r_squared_within(problem, fit.residuals, fit.weights) if explained is None else np.nan
     effects = () if problem.effects is None else named_effects(problem, problem.effects, fit)
     if problem.study.scaling is not None:
         fit.residuals[:] /= problem.study.scaling.roots
@@ -66,6 +67,7 @@ def report(
         outliers=for_result(problem, outliers),
         n_iter=n_iter,
         r_squared=r_squared(problem, fit.residuals, fit.weights) if explained is None else explained,
+        r_squared_within=within,
         effects=effects,
         _null=None if null is None else tuple(null),
         _inference=inference if isinstance(inference, str) else inference._asdict(),

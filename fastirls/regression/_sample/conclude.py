@@ -13,6 +13,7 @@ from .sandwich import Kind, classical_root, sandwich_root
 from .table import Block, ErrorModel, Models, Record, RowFit, Stage, Table, record_errors, refit, unpack
 
 SURE_SHARE = 0.55  # a level that keeps more of its rows cannot have a larger rival, with a margin for chance
+NOISY_LOSS = 0.125  # of a level's rows, beyond the usual share: what is cut from noise of 1.7 scales
 _CLEAR = 1e3  # a residual is rounding, or this many times larger; between, the passes over all rows decide
 
 
@@ -69,12 +70,22 @@ def _fit_exactly(table: Table, rows: RowFit, model: np.ndarray, facts: Record, r
 
 
 @borrowing
-def _may_have_lost_a_level(table: Table, rows: RowFit, work: np.ndarray, lower: np.ndarray) -> bool:
-    """Whether, in some direction, the kept rows hold under SURE_SHARE of all rows' spread."""
+def _has_thin_direction(table: Table, rejected: np.ndarray, share: float, work: np.ndarray, lower: np.ndarray) -> bool:
+    """Whether, in some direction, the kept rows hold under this share of all rows' spread."""
     for i in range(len(work)):
-        work[i] = table.counts[i] * (1 - rows.outliers[i] - SURE_SHARE) / table.total
+        work[i] = table.counts[i] * (1 - rejected[i] - share) / table.total
     fill_gram(table.Z, work, lower)
     return cholesky(lower) < len(lower)
+
+
+@helper
+def note_noisy_level(table: Table, is_far: np.ndarray, facts: Record) -> None:
+    """Whether the rows beyond 2.5 scales may gather in a level. `_inference/noisy_levels.py` then looks closer."""
+    p, m = table.Z.shape
+    share = 1 - dot(table.counts, is_far) / table.total - NOISY_LOSS
+    facts.has_noisy_level = facts.has_levels and _has_thin_direction(
+        table, is_far, share, np.empty(m), np.empty((p, p))
+    )
 
 
 @borrowing
@@ -127,6 +138,7 @@ def conclude(
     block: Block,
     kinds: tuple[int, int],
     can_lose_levels: bool,
+    has_one_scale: bool,
     may_go_on: bool,
     estimates: Estimates,
     outliers: np.ndarray,
@@ -153,8 +165,15 @@ def conclude(
             _fill_params(models.fit, facts, basis, estimates.params[k])
         else:
             is_final = facts.scale > _CLEAR * max(rounding, table.rounding / 10)
-        if can_lose_levels and facts.has_levels and _may_have_lost_a_level(table, rows, counted, lower):
+        if (
+            can_lose_levels
+            and facts.has_levels
+            and _has_thin_direction(table, rows.outliers, SURE_SHARE, counted, lower)
+        ):
             is_final = False
+        if can_lose_levels and has_one_scale:
+            note_noisy_level(table, rows.outliers, facts)
+        facts.needs = Stage.INFER.value * facts.has_noisy_level
         for i in range(m):
             counted[i] = table.counts[i] * rows.weights[i]
         if not (is_final and rounding < np.inf and factorise(table.Z, counted, lower) == p):

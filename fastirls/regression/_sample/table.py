@@ -68,6 +68,7 @@ class Facts(NamedTuple):
     has_constant: bool
     has_fractions: bool  # whether its counts are a survey's weights, which multiply the scores
     has_levels: bool  # whether some column has one value in a fifth of the rows
+    has_noisy_level: bool
     least_pivot: float  # the least share of a column's length that the earlier ones leave
     origin: float  # the user's y is origin + spread * y
     spread: float

@@ -1,7 +1,9 @@
 """The public functions."""
 
 import contextlib
+import datetime
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,17 +14,18 @@ from ..._input.arrays import as_matrix, computed
 from ..._input.frames import column_labels, is_lazy, is_pandas, is_table, table_columns
 from ..._input.labels import crossed
 from ..._input.missing import refuse_incomplete
-from ..._input.options import NanPolicy, check_choice, check_count, check_flag
+from ..._input.options import NanPolicy, check_choice, check_flag
 from ..._runtime.extras import require
 from ..._runtime.settings import entry_point
 from .._inference.estimability import tolerance_of
-from .._model.setup import is_doubtful
+from .._model.setup import has_fractions, is_doubtful
 from ..default.fit import robust_regression
 from ..glm.result import GLMResult
 from .job import Job, Solver
 from .layouts import Columns, Groups, Windows
 from .outcomes import Outcomes
 from .result import BatchResult
+from .windows import row_labels, window_starts
 from .workers import fit_on_workers
 
 
@@ -150,22 +153,23 @@ def fit_groups(
     with call.bar(len(labels)) as advance:
         outcomes = call.job.run(layout, advance)
     names = tuple(factor.name for factor in given.labels["groups"])
-    return call.result(outcomes, layout.outliers, labels, names, given.sample_weight)
+    return replace(call.result(outcomes, layout.outliers, labels, names, given.sample_weight), _members=codes)
 
 
 @entry_point
 def fit_rolling(
     X: ArrayLike,
     y: ArrayLike,
-    window: int,
+    window: int | str | datetime.timedelta | None,
     *,
+    min_periods: int | None = None,
     solver: Solver = robust_regression,
     sample_weight: ArrayLike | None = None,
     nan_policy: NanPolicy = "raise",
     progress: bool = False,
     **options: Any,
 ) -> BatchResult:
-    """Fit each run of `window` consecutive rows: a rolling beta, or a local trend.
+    """Fit the window of rows that ends at each row: a rolling beta, or a local trend.
 
     A fit sees no row after its label. Huber's and the quantile fits start from the window before, which changes
     only their time. Those that search do so afresh, so a bad stretch is forgotten when it leaves the window.
@@ -175,16 +179,20 @@ def fit_rolling(
     ----------
     X, y, sample_weight
         As in `robust_regression`, with the rows in time order.
-    window : int
-        Rows in each fit, those that ``nan_policy="omit"`` leaves out included.
+    window : int, span of time or None
+        As in pandas: a number of rows, those that ``nan_policy="omit"`` leaves out included; or a span such as "60D",
+        which needs dates in the index of y or X, or in `time`. None is a window that grows from the first row.
+    min_periods : int, optional
+        The fewest complete rows for a fit. The fits start at the first window that has them, and a later one that
+        lacks them is NaN. By default a number of rows must be full, and other windows need more rows than parameters.
     solver, nan_policy, progress, **options
         As in `fit_columns`.
 
     Returns
     -------
     BatchResult
-        It has ``n - window + 1`` fits. Its `labels` are their last rows: by pandas' index if y or X has one, and
-        otherwise by position.
+        Its `labels` are the windows' last rows: by `time` if given, by pandas' index if y or X has one, and otherwise
+        by position.
 
     Examples
     --------
@@ -196,19 +204,20 @@ def fit_rolling(
     >>> fits.labels[[0, -1]], fits.coef[[0, -1], 0].round(1)
     (array([29, 99]), array([1., 3.]))
     """
+    is_for_errors = options.get("lags") is not None or options.get("cov_type") == "driscoll-kraay"
+    time = options.get("time") if is_for_errors else options.pop("time", None)
     call = _Call(X, solver, nan_policy, progress, options)
-    if (window := check_count("window", window)) > call.n:
-        raise ValueError(f"window is {window}, but there are only {call.n} rows")
     given = call.vectors(y, sample_weight)
-    weights = given.sample_weight
-    layout = Windows(given.y, weights, window)
+    check_indexes(X=X, y=y, time=time)
+    labels, names = row_labels(time, y if is_pandas(y) else X, call.n)
+    counts = given.counts()
+    is_present = np.isfinite(given.y + call.job.blanks()) & (counts is None or counts > 0)
+    starts, is_fitted = window_starts(window, min_periods, labels, is_present, call.job.d + call.job.fit_intercept)
+    layout = Windows(given.y, given.sample_weight, starts, is_fitted)
     with call.bar(layout.n_fits) as advance:
         outcomes = call.job.run(layout, advance)
-    indexed: Any = y if is_pandas(y) else X
-    if not is_pandas(indexed):
-        return call.result(outcomes, layout.outliers, np.arange(window - 1, call.n), (None,), weights)
-    ends = indexed.index[window - 1 :]
-    return call.result(outcomes, layout.outliers, ends.to_numpy(copy=True), tuple(ends.names), weights)
+    fits = call.result(outcomes, layout.outliers, labels[-len(starts) :].copy(), names, given.sample_weight)
+    return replace(fits, _members=starts, _are_windows=True)
 
 
 class _Call:
@@ -255,7 +264,7 @@ class _Call:
         weights: np.ndarray | None,
     ) -> BatchResult:
         outcomes.announce(labels)
-        example = outcomes.example
+        example = next(iter(outcomes.fits.values()), None)
         fit_intercept = self.job.fit_intercept if example is None else example.fit_intercept
         columns = slice(int(not fit_intercept), None)
         is_whole = np.array_equal(outcomes.n_obs, outcomes.n_obs.round())
@@ -278,6 +287,8 @@ class _Call:
             _nan_policy=self._nan_policy,
             _is_doubtful=len(counts) > 0 and is_doubtful(counts),
             classes=self._classes,
+            _fits=outcomes.fits,
+            _method=self.job.describe(has_fractions(counts)),
             _nulls=outcomes.nulls,
             _tolerance=tolerance_of(np.finfo(self._X.dtype if self._X.dtype.kind == "f" else float).eps),
             _has_offset=self.job.has_offset,

@@ -20,7 +20,7 @@ from ..._runtime.warnings import collected
 from .._inference.estimability import null_params
 from .._inference.result import RegressionResult
 from .._model.problem import WHOLE_ROWS
-from .._model.study import Options
+from .._model.study import Options, default_cov_type
 from .._pipeline.blocks import Fitted, fit_block
 from .._pipeline.data import MOST_PARAMS, Data, draw_seed
 from .._pipeline.method import Context, Method
@@ -38,6 +38,7 @@ from .outcomes import Outcomes
 
 Solver = Callable[..., RegressionResult]
 
+_FIRST_PERIOD = 10**9  # so that no period spells a date, as 202012 does
 _SELECTING = ("l1", "l2", "n_nonzero")  # options under which a solver takes fewer rows than parameters
 
 _METHODS: dict[Solver, Callable[..., Method]] = {
@@ -75,7 +76,7 @@ class Job:
         self._X = X
         self._options = dict(options)
         self.has_offset = False
-        self._per_row: dict[str, np.ndarray] = {}
+        self._per_row: dict[str, Any] = {}
         if nan_policy != "raise":
             self._options["nan_policy"] = nan_policy
         if "rng" in options and type(options["rng"]) is not int:  # or a fit would depend on those before it
@@ -99,8 +100,10 @@ class Job:
         for name in (name for name, values in per_row.items() if values is not None):
             if name in NUMBERS:
                 self._per_row[name] = getattr(aligned, name)
+            elif name == "time" and aligned.periods is not None:
+                self._per_row[name] = np.where(aligned.periods < 0, np.nan, aligned.periods + _FIRST_PERIOD)
             else:
-                self._per_row[name] = _as_cells(aligned.labels[name])
+                self._per_row[name] = aligned.labels[name]
         self.has_offset = aligned.offset is not None
         self._plan()  # a bad option fails before any work is done
         return aligned
@@ -118,6 +121,17 @@ class Job:
         data = Data(method.needs, None, None, None, given["fit_intercept"], given["nan_policy"], given["rng"], options)
         driver = Driver(given.get("max_iter", 10), given.get("callback"), "raise max_iter or tol")
         return Plan(method, data, driver) if method.fits_tables and options.is_plain and not driver.is_watched else None
+
+    def blanks(self) -> np.ndarray:
+        """0 for each row of X, or NaN if it has a missing cell."""
+        return np.asarray(self._X @ np.zeros(self.d))
+
+    def describe(self, is_survey: bool) -> tuple[str, str] | None:
+        """The title of the compiled fits, and their kind of error."""
+        if (plan := self._plan()) is None:
+            return None
+        cov_type = plan.data.options.cov_type or default_cov_type(plan.method.default_cov_type, is_survey)
+        return plan.method.title, cov_type
 
     def run(self, layout: Layout, advance: Callable[[int], object]) -> Outcomes:
         """`advance` is told how many more fits are done."""
@@ -151,7 +165,7 @@ class Job:
         X = self._X.take(piece.rows, 0) if is_taken and self._X.flags.c_contiguous else self._X[piece.rows]
         outliers = np.zeros(len(piece.y), bool)
         waiting = np.arange(len(piece.fits))
-        n_small = 0 if plan is None else int(np.searchsorted(piece.spans[:, 2], WHOLE_ROWS, "right"))
+        n_small = 0 if plan is None else int(np.argmax(np.append(piece.spans[:, 2] > WHOLE_ROWS, True)))
         if plan is not None and n_small:
             cells = X if isinstance(X, np.ndarray) else X.toarray()
             context = Context(plan.data.seed, plan.driver.max_iter, True, are_windows)
@@ -166,7 +180,12 @@ class Job:
         for k in waiting:
             first, start, length = piece.spans[k]
             responses = slice(start, start + length)
-            options = {name: values[piece.rows][first : first + length] for name, values in self._per_row.items()}
+            own_rows = (
+                np.arange(first, first + length) + piece.rows.start
+                if isinstance(piece.rows, slice)
+                else piece.rows[first : first + length]
+            )
+            options = {name: _take(values, own_rows) for name, values in self._per_row.items()}
             if piece.weights is not None:
                 options["sample_weight"] = piece.weights[responses]
             solver = (
@@ -233,6 +252,12 @@ def _null_of_table(block: Block, k: int, X: np.ndarray, span: np.ndarray) -> np.
     return null_params(design, basis[-1] == 0, table.Z, table.counts, basis[:-1, : len(table.Z)])
 
 
-def _as_cells(factors: list[Labels]) -> np.ndarray:
-    """A matrix of the labels themselves, with None for the missing ones."""
-    return np.column_stack([np.fromiter([*labels.levels, None], object)[labels.codes] for labels in factors])
+def _take(values: np.ndarray | list[Labels], rows: np.ndarray) -> Any:
+    """Labels become the user's own again, by name if they have distinct ones."""
+    if isinstance(values, np.ndarray):
+        return values[rows]
+    columns = [
+        np.fromiter((labels.levels[k] if k >= 0 else None for k in labels.codes[rows]), object) for labels in values
+    ]
+    named = {labels.name: column for labels, column in zip(values, columns, strict=True)}
+    return named if len(named) == len(columns) else np.column_stack(columns)

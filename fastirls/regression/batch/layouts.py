@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -130,27 +130,30 @@ class Groups(Layout):
 
 
 class Windows(Layout):
-    """A row is judged by the first window that has it."""
+    """Each ends one row after the last, and the last at the end. A row is judged by the first window that has it."""
 
     are_windows = True
 
-    def __init__(self, y: np.ndarray, weights: np.ndarray | None, window: int) -> None:
+    def __init__(self, y: np.ndarray, weights: np.ndarray | None, starts: np.ndarray, is_fitted: np.ndarray) -> None:
         self._y = y
         self._weights = weights
-        self._window = window
-        self.n_fits = len(y) - window + 1
+        self.n_fits = len(starts)
         self.outliers = np.zeros(len(y), bool)
+        self._starts = starts
+        self._stops = np.arange(len(y) - len(starts), len(y)) + 1
+        self._lengths = (self._stops - starts) * is_fitted
 
     def ranges(self, n_params: int) -> Sequence[range]:
-        return self._even_ranges(self._window, n_params)
+        return self._even_ranges(int(self._lengths.max()), n_params)
 
     def gather(self, part: range) -> Piece:
-        rows = slice(part.start, part.stop + self._window - 1)
-        firsts = np.arange(len(part))
+        fits = np.array(part)
+        rows = slice(int(self._starts[part.start]), int(self._stops[part.stop - 1]))
+        firsts = self._starts[fits] - rows.start
         weights = None if self._weights is None else self._weights[rows]
-        return Piece(np.array(part), rows, self._y[rows], weights, _spans(firsts, firsts, self._window))
+        return Piece(fits, rows, self._y[rows], weights, _spans(firsts, firsts, self._lengths[fits]))
 
     def scatter(self, piece: Piece, outliers: np.ndarray) -> None:
-        first: Any = piece.fits[0]
-        skipped = self._window - 1 if first else 0
-        self.outliers[first + skipped : first + len(outliers)] = outliers[skipped:]
+        own = outliers[-len(piece.fits) :] if piece.fits[0] else outliers
+        stop = self._stops[piece.fits[-1]]
+        self.outliers[stop - len(own) : stop] = own

@@ -1,5 +1,8 @@
 """A row of numbers for each fit, and the one warning about all of them."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 
 from ..._ending import ENDINGS, Flag, has_converged, status_of
@@ -22,7 +25,7 @@ class Outcomes:
         self.flags = np.full(n_fits, Flag.TOO_FEW_ROWS.value)
         self.texts: dict[int, tuple[int, str]] = {}  # for a flag, the first fit that has it and its message
         self.nulls: dict[int, np.ndarray] = {}  # for each fit with collinear columns, the params of its NullVector
-        self.example: RegressionResult | None = None  # any fit that is not from a block
+        self.fits: dict[int, RegressionResult] = {}  # those that are not from a block, without their large arrays
 
     def add_block(self, fits: np.ndarray, fitted: Fitted) -> np.ndarray:
         """Returns the positions in the block of the tables that need more stages."""
@@ -42,7 +45,7 @@ class Outcomes:
         return waiting
 
     def add_fit(self, k: int, fit: RegressionResult, warnings: list[tuple[int, str]]) -> None:
-        self.example = fit
+        self.fits[int(k)] = _without_rows(fit)
         columns = slice(int(not fit.fit_intercept), None)
         self.params[k, columns] = fit.params
         if not isinstance(fit._inference, str):
@@ -79,13 +82,13 @@ class Outcomes:
         for flag, (k, text) in part.texts.items():
             self._note(start + k, flag, text)
         self.nulls |= {start + k: params for k, params in part.nulls.items()}
-        self.example = self.example or part.example
+        self.fits |= {start + k: fit for k, fit in part.fits.items()}
 
     def _note(self, k: int, flag: int, text: str) -> None:
         self.flags[k] |= int(flag)
         self.texts[flag] = min(self.texts.get(flag, (k, text)), (k, text))
 
-    def endings(self) -> dict[str, np.ndarray]:
+    def endings(self) -> dict[str, Any]:
         """As `ending`, for each fit."""
         kinds, positions = np.unique(self.flags, return_inverse=True)
         return {
@@ -107,6 +110,21 @@ class Outcomes:
             heading = f"some of the {len(labels):,} fits need a look; `status` says how each ended"
             lines = [f"{_count(self.flags & flags > 0, labels)}: {text}" for text, flags in kinds.items()]
             warn("\n  ".join([heading, *lines]), UserWarning if has_converged(seen) else ConvergenceWarning, seen)
+
+
+def _without_rows(fit: RegressionResult) -> RegressionResult:
+    """And without its covariance. It keeps what a summary shows."""
+    fields: dict[str, Any] = {
+        name: np.empty(0)
+        for name, values in vars(fit).items()
+        if name != "params" and getattr(values, "shape", ()) == fit.residuals.shape
+    }
+    if not isinstance(fit._inference, str):
+        dropped = dict.fromkeys(("second_root", "counts", "precision_roots", "knots", "local_scales"))
+        fields["_inference"] = (
+            fit._inference | dropped | {"root": np.empty((len(fit.params), 0)), "has_covariance": False}
+        )
+    return replace(fit, **fields)
 
 
 def _count(mask: np.ndarray, labels: np.ndarray) -> str:

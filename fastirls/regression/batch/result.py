@@ -1,6 +1,7 @@
 """What `fit_columns`, `fit_groups` and `fit_rolling` return."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,14 +16,17 @@ from ..._runtime.extras import require
 from ..._runtime.settings import entry_point
 from ..._runtime.stored import Stored
 from .._inference.estimability import blank_inestimable, cancels
+from .._inference.intervals import Inference
 from .._inference.new_rows import align_new_rows, require_offset
-from .._inference.result import check_level, warn_of_doubtful_weights
+from .._inference.result import RegressionResult, check_level, warn_of_doubtful_weights
 from ..glm.families import Family
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class BatchResult(Stored):
     """m fitted linear models, with a row for each. It pickles, and holds neither X nor the responses.
+
+    ``fits[label]`` gives one of them as a `RegressionResult`, and a loop gives all.
 
     Attributes
     ----------
@@ -70,9 +74,25 @@ class BatchResult(Stored):
     _has_offset: bool = False
     _nulls: dict[int, np.ndarray] | None = None  # the params of each collinear fit's NullVector
     _tolerance: float = 0.0  # of those
+    _fits: dict[int, RegressionResult] | None = None  # those that were made one at a time, without their rows
+    _method: tuple[str, str] | None = None  # of the others: the title, and the kind of error
+    _members: np.ndarray | None = None  # each row's group, or the first row of each window
+    _are_windows: bool = False
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def __getitem__(self, label: Any) -> RegressionResult:
+        """Return the fit that has this label, for its summary, its predictions or a table.
+
+        It has no covariance, and its `residuals` and `weights` are NaN.
+        """
+        if find_levels([label], as_levels(self.labels))[0] < 0:
+            raise KeyError(label)
+        return self._single(int(self._find([label])[0]))
+
+    def __iter__(self) -> Iterator[RegressionResult]:
+        return map(self._single, range(len(self)))
 
     @property
     def coef(self) -> np.ndarray:
@@ -95,12 +115,15 @@ class BatchResult(Stored):
     def pvalues(self) -> np.ndarray:
         with np.errstate(all="ignore"):
             statistics = self.params / self._trusted(self._test_stderr)
-            return np.asarray(2 * stdtr(self._freedom[:, None], -np.abs(statistics)))
+            return np.asarray(2 * stdtr(self._freedoms(), -np.abs(statistics)))
 
     def conf_int(self, level: float = 0.95) -> np.ndarray:
         """Return the two ends of a confidence interval for each of `params`, along a third axis."""
-        freedoms, positions = np.unique(self._freedom, return_inverse=True)
-        margins = self._trusted(self._test_stderr) * -stdtrit(freedoms, (1 - check_level(level)) / 2)[positions, None]
+        freedoms, positions = np.unique(self._freedoms(), return_inverse=True)
+        margins = (
+            self._trusted(self._test_stderr)
+            * -stdtrit(freedoms, (1 - check_level(level)) / 2)[positions.reshape(len(self), -1)]
+        )
         return np.stack([self.params - margins, self.params + margins], axis=-1)
 
     @entry_point
@@ -161,6 +184,65 @@ class BatchResult(Stored):
     def _read(self, X: Any) -> tuple[Any, dict[str, Any]]:
         """New data as the fits' columns, and the options that they hold."""
         return matched_columns(X, self._columns), {}
+
+    def _single(self, k: int) -> RegressionResult:
+        if self.outliers.ndim == 2:
+            outliers = self.outliers[:, k]
+        elif self._members is None:
+            raise ValueError("this batch was saved by a release that kept too little of each fit; fit it again")
+        elif self._are_windows:
+            outliers = self.outliers[self._members[k] : len(self.outliers) - len(self) + k + 1]
+        else:
+            outliers = self.outliers[self._members == k]
+        unknown = np.full(len(outliers), np.nan)
+        fields: dict[str, Any] = {
+            "residuals": unknown,
+            "weights": unknown,
+            "outliers": outliers.copy(),
+            "_labels": self._columns,
+        }
+        if (fit := (self._fits or {}).get(k)) is not None:
+            if self.classes is not None:
+                fields["classes"] = self.classes
+            return replace(fit, **fields)
+        params = self._solutions()[k].copy()
+        title, cov_type = self._method or ("Regression", "classical")
+        errors = (
+            self._stderr[k].copy(),
+            self._test_stderr[k].copy(),
+            float(self._freedom[k]),
+            1.0,
+            float(self._freedom[k]),
+        )
+        inference = Inference(
+            title, self.n_obs[k], *errors, np.empty((len(params), 0)), cov_type=cov_type, has_covariance=False
+        )
+        null = (self._nulls or {}).get(k)
+        return RegressionResult(
+            **fields,
+            **{name: getattr(self, name)[k].item() for name in ("scale", "r_squared", "n_obs", "n_iter", "converged")},
+            params=params,
+            fit_intercept=self.fit_intercept,
+            status=self.status[k],
+            _nan_policy=self._nan_policy,
+            _inference=inference._asdict() if self._freedom[k] > 0 else "the batch has none for it",
+            _weight_type="doubtful" if self._is_doubtful else None,
+            _null=None if null is None else (null, (), self._tolerance),
+        )
+
+    def _freedoms(self) -> np.ndarray:
+        """A column; or under CR2, one for each of `names`."""
+        own = {
+            k: fit._inference.get("freedoms")
+            for k, fit in (self._fits or {}).items()
+            if isinstance(fit._inference, dict)
+        }
+        if all(each is None for each in own.values()):
+            return self._freedom[:, None]
+        freedoms = self._freedom[:, None].repeat(self.params.shape[1], axis=1)
+        for k, each in own.items():
+            freedoms[k] = freedoms[k] if each is None else each
+        return freedoms
 
     def _solutions(self) -> np.ndarray:
         """The params to predict with."""

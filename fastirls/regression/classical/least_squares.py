@@ -14,11 +14,12 @@ from ...kernels._passes.row_terms import UNIT, RowTerm
 from .._engine.fit import Descent, Fit
 from .._inference.equations import Equations, RowScores
 from .._inference.intervals import Inference
-from .._inference.result import RegressionResult
+from .._inference.result import LEAST_SQUARES, RegressionResult
 from .._inference.sandwich import PENALISED, infer
 from .._linalg.collinearity import drop_collinear
 from .._linalg.elastic_net import Penalty
 from .._linalg.weighted_solve import Factor, WeightedSolve
+from .._model.problem import Problem
 from .._model.study import CovType, Options, WeightType
 from .._pipeline.data import Data, Needs
 from .._pipeline.method import Context, Method
@@ -51,6 +52,8 @@ def least_squares(
     n_boot: int = 200,
     weight_type: WeightType | None = None,
     absorb: Any = None,
+    unit: Any = None,
+    time: Any = None,
     nan_policy: NanPolicy = "raise",
     rng: Seed = 0,
 ) -> RegressionResult:
@@ -69,21 +72,25 @@ def least_squares(
     l1, l2 : float
         The penalties. They are not divided by n, and columns are not standardised for them. `l1` gives
         exact zeros. With either, X may be collinear or have more columns than rows.
-    cov_type : {"classical", "HC0", "HC1", "HC2", "HC3", "sandwich", "cluster", "HAC", "bootstrap"}, optional
-        The kind of standard error. By default the solver's own, here "classical". The HC kinds allow for noise
-        of unequal size, and "HC3" is the safest of them in small samples. "sandwich" is HC0, with tests that take
-        the classical error where that is larger. `clusters` and `lags` imply "cluster" and "HAC".
+    cov_type : str, optional
+        The kind of standard error. By default the solver's own, here "classical". "HC0" to "HC3" allow for noise
+        of unequal size, and the last is the safest in small samples. "sandwich" is HC0, with tests that take the
+        classical error where that is larger. `clusters` imply "cluster", and `lags` "HAC". "CR2" suits few clusters,
+        and "driscoll-kraay" shocks that units share. "bootstrap" refits resamples.
     clusters : (n,) or (n, 2) labels, optional
         Allow for any correlation between rows that share a label. Tests then have one degree of freedom less
-        than there are clusters. With "bootstrap", whole clusters are resampled.
+        than there are clusters, or under "CR2" Satterthwaite's. With "bootstrap", whole clusters are resampled.
     lags : int, optional
-        Newey and West's errors, for rows in time order that are correlated up to this far apart.
+        Newey and West's errors, for rows that are correlated up to this many periods apart. Without `time`, the rows
+        must be in time order.
+    unit, time : (n,) labels, optional
+        A panel's structure, which `lags` follows in any order of the rows. Times are numbers or dates.
     n_boot : int
         The number of resamples for "bootstrap".
     weight_type : {"frequency", "precision", "sampling"}, optional
-        What `sample_weight` means: copies of a row (the default), 1 / variance, or 1 / the chance of being
-        sampled. Under "precision" a robust solver judges each residual against its own error bar. Under
-        "sampling" the errors are a sandwich, by default "HC1".
+        What `sample_weight` means: copies of a row, 1 / variance, or 1 / the chance of being sampled. By default
+        whole numbers are the first, and fractions the last. Under "precision" a robust solver judges each residual
+        against its own error bar. Under "sampling" the errors are a sandwich, by default "HC1".
     absorb : (n,) or (n, k) labels, optional
         Fit an effect for each level of these factors, in place of the intercept. They may have any number of
         levels. The result has them as `effects`, without standard errors.
@@ -104,13 +111,13 @@ def least_squares(
     array([1.6, 1.6, 0. ])
     """
     method = LeastSquares(l1, l2)
-    options = Options(cov_type, clusters, lags, n_boot, weight_type, absorb)
+    options = Options(cov_type, clusters, lags, n_boot, weight_type, absorb, unit, time)
     data = Data(method.needs, X, y, sample_weight, fit_intercept, nan_policy, rng, options)
     return fit_regression(method, data, Driver(10))
 
 
 class LeastSquares(Method):
-    title = "Least squares"
+    title = LEAST_SQUARES
 
     def __init__(self, l1: float, l2: float) -> None:
         self._penalty = Penalty.checked(l1, l2)
@@ -162,10 +169,14 @@ class LeastSquares(Method):
             fit.model,
             lambda rows: RowScores(fit.residuals[rows], fit.weights[rows]),
             fit.scale,
+            self.default_cov_type,
             factor=fit.factor,
-            refit=lambda drawn: fit.model + WeightedSolve(drawn).step(fit.model, RowTerm(UNIT)).change,
+            refit=lambda drawn: self._refit(drawn, fit.model),
         )
         return infer(data.screened.problem, equations.with_errors(self._errors._replace(noise=fit.scale)))
+
+    def _refit(self, drawn: Problem, model: np.ndarray) -> np.ndarray:
+        return np.asarray(model + WeightedSolve(drawn).step(model, RowTerm(UNIT)).change)
 
 
 @kernel

@@ -16,7 +16,7 @@ from ...losses import Bisquare
 from .._engine.fit import Descent, Fit, settle
 from .._engine.levels import descend_by_levels, repair_levels
 from .._engine.objective import Objective, ScaledLoss
-from .._inference.equations import REFIT_TOLERANCE, Equations, Index, RowScores
+from .._inference.equations import REFIT_TOLERANCE, Equations, Index, RowScores, Spread
 from .._inference.intervals import Inference
 from .._inference.result import RegressionResult
 from .._inference.sandwich import infer
@@ -65,6 +65,8 @@ def lts_regression(
     n_boot: int = 200,
     weight_type: WeightType | None = None,
     absorb: Any = None,
+    unit: Any = None,
+    time: Any = None,
     nan_policy: NanPolicy = "raise",
     rng: Seed = 0,
 ) -> RegressionResult:
@@ -79,7 +81,7 @@ def lts_regression(
     ----------
     X, y, sample_weight, fit_intercept, max_iter, callback, progress, nan_policy, rng
         As in `robust_regression`.
-    cov_type, clusters, lags, n_boot, weight_type, absorb
+    cov_type, clusters, lags, n_boot, weight_type, absorb, unit, time
         As in `least_squares`.
     contamination : float, optional
         The share to trim, in [0, 0.5). By default the largest that is safe: h = (n + len(params) + 1) // 2.
@@ -110,7 +112,7 @@ def lts_regression(
                 "with absorb no share of the rows is trimmed, so contamination and reweight=False do not apply"
             )
         method = AbsorbedBisquare("lts_regression", "High-breakdown regression", Bisquare(), tol)
-    options = Options(cov_type, clusters, lags, n_boot, weight_type, absorb)
+    options = Options(cov_type, clusters, lags, n_boot, weight_type, absorb, unit, time)
     data = Data(method.needs, X, y, sample_weight, fit_intercept, nan_policy, rng, options)
     return fit_regression(method, data, Driver(max_iter, callback, "raise max_iter or tol", progress))
 
@@ -199,7 +201,7 @@ class TrimmedSquares(Method):
             rough_factor=fit.factor,
             is_trimmed=True,
             refit=lambda drawn: settle(self._descend(drawn, fit.model, REFIT_TOLERANCE, None)),
-            standardised=fit.residuals[problem.sample.indices] / fit.scale,
+            spread=Spread.of(fit, REWEIGHTING_CUT),
         )
         n_inside = float(problem.counted(fit.weights).sum())
         errors = error_model(float(fit.scale), n_inside, self._n_kept(problem), float(problem.total), problem.n_params)

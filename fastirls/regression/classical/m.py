@@ -14,7 +14,7 @@ from .._engine.fit import Descent, Fit, settle
 from .._engine.irls import reweight
 from .._engine.levels import descend_by_levels
 from .._engine.objective import ScaledLoss
-from .._inference.equations import REFIT_TOLERANCE, Equations, loss_scores
+from .._inference.equations import REFIT_TOLERANCE, Equations, Spread, loss_scores
 from .._inference.intervals import Inference
 from .._inference.result import RegressionResult
 from .._inference.sandwich import PENALISED, infer
@@ -59,6 +59,8 @@ def m_regression(
     n_boot: int = 200,
     weight_type: WeightType | None = None,
     absorb: Any = None,
+    unit: Any = None,
+    time: Any = None,
     nan_policy: NanPolicy = "raise",
     rng: Seed = 0,
 ) -> RegressionResult:
@@ -76,7 +78,7 @@ def m_regression(
     ----------
     X, y, sample_weight, fit_intercept, max_iter, callback, progress, nan_policy
         As in `robust_regression`.
-    cov_type, clusters, lags, n_boot, weight_type, absorb
+    cov_type, clusters, lags, n_boot, weight_type, absorb, unit, time
         As in `least_squares`.
     loss : {"huber", "bisquare", "hampel", "cauchy", "welsch"} or fastirls.losses.Loss
     l1, l2 : float
@@ -107,7 +109,7 @@ def m_regression(
     (array([1., 2.]), array([3]))
     """
     method = MEstimator(loss, l1, l2, init, tol)
-    options = Options(cov_type, clusters, lags, n_boot, weight_type, absorb)
+    options = Options(cov_type, clusters, lags, n_boot, weight_type, absorb, unit, time)
     data = Data(method.needs, X, y, sample_weight, fit_intercept, nan_policy, rng, options)
     return fit_regression(method, data, Driver(max_iter, callback, "raise max_iter or tol", progress))
 
@@ -193,7 +195,7 @@ class MEstimator(Method):
         errors = error_model(
             fit.scale, psi_norm, sums.slope, sums.slope_squared, float(problem.total), problem.n_params
         )
-        equations = equations._replace(standardised=fit.residuals[problem.sample.indices] / fit.scale)
+        equations = equations._replace(spread=Spread.of(fit))
         return infer(problem, equations.with_errors(errors, data.design))
 
 

@@ -17,7 +17,7 @@ from .._engine.irls import reweight
 from .._engine.levels import descend_by_levels, discrete_columns
 from .._engine.objective import Objective, ScaledLoss, newton_stretch
 from .._inference.basis import column_sums
-from .._inference.equations import REFIT_TOLERANCE, Equations, Nuisance, loss_scores
+from .._inference.equations import REFIT_TOLERANCE, Equations, Nuisance, Spread, loss_scores
 from .._inference.intervals import Inference
 from .._inference.result import RegressionResult
 from .._inference.sandwich import infer
@@ -58,6 +58,8 @@ def mm_regression(
     n_boot: int = 200,
     weight_type: WeightType | None = None,
     absorb: Any = None,
+    unit: Any = None,
+    time: Any = None,
     nan_policy: NanPolicy = "raise",
     rng: Seed = 0,
 ) -> RegressionResult:
@@ -72,7 +74,7 @@ def mm_regression(
     ----------
     X, y, sample_weight, fit_intercept, callback, progress, nan_policy, rng
         As in `robust_regression`.
-    cov_type, clusters, lags, n_boot, weight_type, absorb
+    cov_type, clusters, lags, n_boot, weight_type, absorb, unit, time
         As in `least_squares`.
     efficiency : float
         Relative to least squares, for Gaussian noise; from 0.3 up to 1. A lower one, such as 0.85, lets
@@ -100,7 +102,7 @@ def mm_regression(
     method: Method = MMEstimator(efficiency, tol)
     if absorb is not None:
         method = AbsorbedBisquare("mm_regression", "MM-regression", _loss_of(efficiency), tol)
-    options = Options(cov_type, clusters, lags, n_boot, weight_type, absorb)
+    options = Options(cov_type, clusters, lags, n_boot, weight_type, absorb, unit, time)
     data = Data(method.needs, X, y, sample_weight, fit_intercept, nan_policy, rng, options)
     return fit_regression(method, data, Driver(max_iter, callback, "raise max_iter or tol", progress))
 
@@ -174,7 +176,7 @@ class MMEstimator(Method):
             "sandwich",
             nuisance=self._scale_equation(problem, fit, start.other) if fit.scale > 0 else None,
             refit=lambda drawn: settle(reweight(WeightedSolve(drawn), objective, fit.model, REFIT_TOLERANCE)),
-            standardised=fit.residuals[problem.sample.indices] / fit.scale,
+            spread=Spread.of(fit, self._loss.c),
         )
         n_kept = float(problem.counted(fit.weights > 0).sum())
         return infer(problem, equations.with_errors(error_model(float(fit.scale), n_kept, problem.n_params)))

@@ -9,7 +9,7 @@ from ..._ending import Flag, announce
 from ..._input.options import NanPolicy, Seed, check_number
 from ..._iterate.driver import Callback, Driver
 from .._engine.fit import Descent, Fit, distant_rows, settle
-from .._inference.equations import REFIT_TOLERANCE, Equations, Index, RowScores
+from .._inference.equations import REFIT_TOLERANCE, Equations, Index, RowScores, Spread
 from .._inference.intervals import Inference
 from .._inference.result import RegressionResult
 from .._inference.sandwich import infer
@@ -29,6 +29,8 @@ from .refine import Description, MixtureObjective, compare_with_null, describe_r
 from .sample import Settings, fit_mixtures, mixture_flags
 from .start import fit_to_sample, noise_in_units, read_start
 
+_REACH = 4.0  # scales, beyond which outliers that gather near the fit take a row from Gaussian inliers
+
 
 def robust_regression(
     X: ArrayLike,
@@ -47,6 +49,8 @@ def robust_regression(
     n_boot: int = 200,
     weight_type: WeightType | None = None,
     absorb: Any = None,
+    unit: Any = None,
+    time: Any = None,
     nan_policy: NanPolicy = "raise",
     rng: Seed = 0,
 ) -> RegressionResult:
@@ -75,8 +79,8 @@ def robust_regression(
     contamination : float, optional
         States that up to this share of the rows, under 0.5, is corrupt. Outliers are then rejected even where a heavy
         or skewed tail would explain them. Nothing is trimmed: the share only says how many make a breakdown.
-    cov_type, clusters, lags, n_boot, weight_type, absorb
-        As in `least_squares`. Unasked, the errors are "HC3", or with `absorb` "HC1".
+    cov_type, clusters, lags, n_boot, weight_type, absorb, unit, time
+        As in `least_squares`. Unasked, the errors are "HC3"; with `absorb` "HC1", and with `clusters` "CR2".
     max_iter : int
         The most reweighting steps on all rows.
     tol : float, optional
@@ -110,7 +114,7 @@ def robust_regression(
     (array([ 5.,  2., -3.]), True)
     """
     method = MixtureRegression(contamination, tol)
-    options = Options(cov_type, clusters, lags, n_boot, weight_type, absorb)
+    options = Options(cov_type, clusters, lags, n_boot, weight_type, absorb, unit, time).preferring_cr2()
     data = Data(method.needs, X, y, sample_weight, fit_intercept, nan_policy, rng, options)
     return fit_regression(method, data, Driver(max_iter, callback, "raise max_iter or tol", progress))
 
@@ -236,6 +240,9 @@ class MixtureRegression(Method):
             "HC3" if problem.effects is None else "HC1",  # HC3 needs leverages, which many levels put out of reach
             rough_factor=fit.factor,
             shift=start.shift,
+            spread=Spread(
+                fit.residuals, lambda: describe_rows(start.noise, problem.y, fit.residuals, None, "z").fields[0], _REACH
+            ),
             refit=lambda drawn: settle(run_em(drawn, fit.model, start.noise, REFIT_TOLERANCE)),
         )
         if fit.scale == 0:

@@ -7,7 +7,9 @@ import numpy as np
 from ..._ending import Flag
 from ..._runtime.jit import helper, kernel
 from ..._stats.halves import majority
+from ..._stats.scales import CUT
 from ...kernels._linalg import copy
+from .._sample.conclude import note_noisy_level
 from .._sample.groups import classify_group
 from .._sample.search import finalists_of, find_minima
 from .._sample.table import Block, Models, Record, RowFit, Stage, Table, fill_residuals, record_errors, unpack
@@ -77,6 +79,9 @@ def mixture_flags(noise: Noise, has_rival: bool, n_kept: float, total: float, co
 @helper
 def _describe(table: Table, fit: MixtureFit, settings: Settings, has_rival: bool, rows: RowFit, facts: Record) -> None:
     """Its errors are those of an M-estimate whose psi is the residual times its weight, with the noise's model held."""
+    for i in range(len(table.y)):
+        rows.outliers[i] = fit.z[i] > CUT
+    note_noisy_level(table, rows.outliers, facts)
     for i in range(len(table.y)):
         remains = 1 - rows.left_out[i]
         rows.residuals[i] = fit.residuals[i]

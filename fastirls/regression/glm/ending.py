@@ -70,6 +70,7 @@ def report_glm(
         log_likelihood=goodness.log_likelihood,
         _power=family.power if family.name == "tweedie" else 1.5,
         _n_estimated=found.n_params + (family.has_dispersion or family.is_negative_binomial),
+        _pearson=goodness.pearson,
         _has_offset=problem.offset is not None,
     )
 

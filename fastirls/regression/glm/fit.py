@@ -45,6 +45,8 @@ def glm(
     n_boot: int = 200,
     weight_type: WeightType | None = None,
     absorb: Any = None,
+    unit: Any = None,
+    time: Any = None,
     nan_policy: NanPolicy = "raise",
     rng: Seed = 0,
 ) -> GLMResult:
@@ -76,9 +78,10 @@ def glm(
         same, unless `weight_type` is "frequency" or "sampling".
     power : float
         The Tweedie family's variance is proportional to ``mean**power``.
-    l1, l2, cov_type, clusters, lags, n_boot, weight_type, absorb, rng
-        As in `least_squares`. Classical errors use the expected information, and a sandwich the observed one. An
-        absorbed level whose y is all zeros, or all of one label, is left out with a warning.
+    l1, l2, cov_type, clusters, lags, n_boot, weight_type, absorb, unit, time, rng
+        As in `least_squares`. Classical errors use the expected information, and a sandwich the observed one.
+        Poisson errors are "HC1" by default if y holds fractions. An absorbed level whose y is all zeros, or all of one
+        label, is left out with a warning.
     init : array, optional
         Starting values for `params`. None are needed.
     tol : float, optional
@@ -103,7 +106,7 @@ def glm(
     )
     generator = as_generator(rng)
     tol = None if tol is None else check_number("tol", tol, 0, np.inf)
-    options = Options(cov_type, clusters, lags, n_boot, weight_type, absorb)
+    options = Options(cov_type, clusters, lags, n_boot, weight_type, absorb, unit, time)
     problem, classes = prepare_glm(
         X, y, checked, offset, trials, sample_weight, fit_intercept, nan_policy, generator, options,
         resident=True, searches=False, penalised=bool(penalty),

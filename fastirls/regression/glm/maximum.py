@@ -123,12 +123,21 @@ def score_equations(problem: Problem, found: Maximum) -> Equations:
         fit.model,
         row_scores,
         spread,
+        "HC1" if family.name == "poisson" and _holds_amounts(problem) else "classical",
         factor=factor,
         classical=Classical(spread),
         n_kept=None if family.has_dispersion or problem.total > problem.n_params else problem.n_params + 1,
         freedom=None if family.has_dispersion or problem.study.clusters else np.inf,
         refit=refit,
     )
+
+
+def _holds_amounts(problem: Problem) -> bool:
+    """As against counts, or rates that are weighted by their exposure. Amounts have no natural unit of variance."""
+    rows = problem.sample.indices
+    weights = 1.0 if problem.counts is None else problem.counts[rows] * problem.weight_unit
+    y = problem.y[rows]
+    return all(np.any(np.abs(each - np.rint(each)) > 1e-6 * np.minimum(each, 1)) for each in (y, y * weights))
 
 
 def infer_unless_saturated(problem: Problem, equations: Equations) -> Inference | str:

@@ -12,7 +12,7 @@ from ..._input.frames import is_lazy
 from ..._runtime.settings import entry_point
 from .._inference.new_rows import precision_roots, require_offset
 from .._inference.result import Predicted, RegressionResult, check_level
-from .._inference.summary import Summary, _printable
+from .._inference.summary import Summary, printable
 from .families import Family
 from .prediction import response_quantiles
 from .rows import describe
@@ -83,14 +83,7 @@ class GLMResult(RegressionResult):
         None  # of the distribution that a robust fit found, which may be wider than the family's
     )
     _n_outside: int = 0  # rows that it left out for their place in X
-
-    @property
-    def aic(self) -> float:
-        return 2 * self._n_estimated - 2 * self.log_likelihood
-
-    @property
-    def bic(self) -> float:
-        return float(np.log(self.n_obs)) * self._n_estimated - 2 * self.log_likelihood
+    _pearson: float = np.nan  # Pearson's estimate of the dispersion
 
     @property
     @_row_field
@@ -158,7 +151,7 @@ class GLMResult(RegressionResult):
         counts they are whole numbers, so the interval covers at least `level`. A binomial response counts successes
         in `trials`.
         """
-        inference = self._uncertainty()
+        inference = self._uncertainty_of_responses()
         level = check_level(level)
         family = self._family
         trials = self._column_for("trials", X, trials)
@@ -181,8 +174,12 @@ class GLMResult(RegressionResult):
         if self.dispersion != 1:
             facts.append(f"{'alpha' if self._family.is_negative_binomial else 'dispersion'} {self.dispersion:.4g}")
         notes = list(summary.notes)
+        if self.family == "poisson" and self.dispersion == 1 and np.isfinite(self._pearson):
+            facts.append(f"Pearson's dispersion {self._pearson:.4g}")
+            if self.cov_type == "classical" and self._pearson > 1 + 3 * (2 / self.n_obs) ** 0.5:  # standard errors
+                notes.append("The counts are overdispersed, so these errors are too small; pass cov_type='HC1'.")
         if self.classes is not None:
-            failure, success = (_printable(repr(label)) for label in self.classes)
+            failure, success = (printable(repr(label)) for label in self.classes)
             notes.append(f"The model gives the probability of {success}, as against {failure}.")
         if self._n_outside:
             notes.append(
@@ -199,6 +196,13 @@ class GLMResult(RegressionResult):
     @entry_point
     def _mean(self, linear: np.ndarray) -> np.ndarray:
         return np.array(self._family.link.to_mean(linear))
+
+    def _likelihood(self) -> tuple[float, float]:
+        return self.log_likelihood, self._n_estimated
+
+    def _statistics(self) -> dict[str, Any]:
+        own = {"pseudo_r2": self.r_squared, "deviance": self.deviance, "null_deviance": self.null_deviance}
+        return super()._statistics() | own
 
     def _predicted(self, X: Any, among: np.ndarray | None = None, **per_row: Any) -> Predicted:
         """Only the fit's own rows come with `among`, and their offset is known."""

@@ -56,6 +56,8 @@ def quantile_regression(
     n_boot: int = 200,
     weight_type: WeightType | None = None,
     absorb: Any = None,
+    unit: Any = None,
+    time: Any = None,
     nan_policy: NanPolicy = "raise",
     rng: Seed = 0,
 ) -> RegressionResult:
@@ -73,7 +75,7 @@ def quantile_regression(
     ----------
     X, y, sample_weight, fit_intercept, max_iter, callback, progress, nan_policy
         As in `robust_regression`.
-    cov_type, clusters, lags, n_boot, weight_type, absorb
+    cov_type, clusters, lags, n_boot, weight_type, absorb, unit, time
         As in `least_squares`.
     quantile : float
         Between 0 and 1. The default is least absolute deviations.
@@ -93,7 +95,7 @@ def quantile_regression(
     array([1., 2.])
     """
     method = Quantile(quantile)
-    options = Options(cov_type, clusters, lags, n_boot, weight_type, absorb)
+    options = Options(cov_type, clusters, lags, n_boot, weight_type, absorb, unit, time)
     data = Data(method.needs, X, y, sample_weight, fit_intercept, nan_policy, rng, options)
     return fit_regression(method, data, Driver(max_iter, callback, "raise max_iter", progress))
 

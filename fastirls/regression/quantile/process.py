@@ -118,6 +118,8 @@ def quantile_process(
     n_boot: int = 200,
     weight_type: WeightType | None = None,
     absorb: Any = None,
+    unit: Any = None,
+    time: Any = None,
     nan_policy: NanPolicy = "raise",
     rng: Seed = 0,
 ) -> QuantileProcessResult:
@@ -129,7 +131,7 @@ def quantile_process(
     ----------
     X, y, sample_weight, fit_intercept, max_iter, callback, progress, nan_policy, rng
         As in `quantile_regression`; `max_iter` is for each quantile.
-    cov_type, clusters, lags, n_boot, weight_type, absorb
+    cov_type, clusters, lags, n_boot, weight_type, absorb, unit, time
         As in `least_squares`.
     quantiles : array
         Ascending, between 0 and 1. By default the deciles.
@@ -153,7 +155,7 @@ def quantile_process(
     driver = Driver(max_iter, callback, "raise max_iter", progress)
     quantiles = _check_quantiles(quantiles)
     noncrossing = check_flag("noncrossing", noncrossing)
-    options = Options(cov_type, clusters, lags, n_boot, weight_type, absorb)
+    options = Options(cov_type, clusters, lags, n_boot, weight_type, absorb, unit, time)
     data = Data(Needs("quantile_process"), X, y, sample_weight, fit_intercept, nan_policy, rng, options)
     central = min(quantiles, key=lambda each: abs(each - 0.5))
     checked = fit_regression(Quantile(central), data, driver)

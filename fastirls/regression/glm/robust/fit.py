@@ -61,6 +61,8 @@ def robust_glm(
     lags: int | None = None,
     n_boot: int = 200,
     weight_type: WeightType | None = None,
+    unit: Any = None,
+    time: Any = None,
     nan_policy: NanPolicy = "raise",
     rng: Seed = 0,
 ) -> GLMResult:
@@ -86,9 +88,9 @@ def robust_glm(
         the model. If the fit finds more, it warns and has ``converged=False``.
     sample_weight : (n,) array, optional
         As in `glm`. In choosing the outliers a row is one piece of evidence, whatever its weight.
-    cov_type, clusters, lags, n_boot, weight_type
-        As in `least_squares`, but for "precision". By default the errors are "HC1". They allow for a background that
-        overlaps the model, but not for the choice of the outliers.
+    cov_type, clusters, lags, n_boot, weight_type, unit, time
+        As in `least_squares`, but for "precision". By default the errors are "HC1", or with `clusters` "CR2". They
+        allow for a background that overlaps the model, but not for the choice of the outliers.
     rng : int, numpy.random.Generator or None
         As in `robust_regression`.
 
@@ -117,7 +119,7 @@ def robust_glm(
     generator = as_generator(rng)
     tol = None if tol is None else check_number("tol", tol, 0, np.inf)
     contamination = None if contamination is None else check_number("contamination", contamination, 0, 0.5)
-    options = Options(cov_type, clusters, lags, n_boot, weight_type)
+    options = Options(cov_type, clusters, lags, n_boot, weight_type, None, unit, time).preferring_cr2()
     problem, classes = prepare_glm(
         X, y, checked, offset, trials, sample_weight, fit_intercept, nan_policy, generator, options,
         penalised=bool(penalty),

@@ -1,0 +1,45 @@
+"""The errors of a level whose noise is far larger than the scale of a redescending fit.
+
+The fit keeps the few of its rows that lie together by chance, and the sandwich sees only how tight they are. In truth
+the level's estimate is about their mode. Let the noise be r times half the reach of the loss. For a bisquare, the
+variance is then about 1 + r**3 times that of the level's mean, until the mode's cube-root rate (Chernoff, 1964) caps
+it.
+"""
+
+import numpy as np
+
+from ..._stats.scales import CUT, NORMAL_MAD, magnitude_at
+from .._engine.levels import discrete_columns, thin_directions
+from .._model.problem import Problem
+from .._sample.conclude import NOISY_LOSS
+from .basis import column_sums
+from .equations import Spread
+
+_MODE_ERROR = 1.6  # in deviations, times the cube root of the rows; from simulations of 8 to 200 Gaussian rows
+_MOST_LEVELS = 50  # each costs a pass
+
+
+def noisy_levels_root(problem: Problem, spread: Spread, root: np.ndarray) -> np.ndarray:
+    """Columns to add to a `root` of the covariance of params, for the levels that lose far more rows than most."""
+    changes = []
+    if problem.effects is None and len(columns := discrete_columns(problem)):
+        counts = problem.counted(np.ones_like(problem.y))
+        sizes = np.abs(spread.standardised())
+        kept = np.where(sizes <= CUT, counts * (1 - 1e-4 * sizes**2), 0.0)  # the small term parts equal shares
+        whole_gram, kept_gram = (problem.rows.gram(problem.frame, each) for each in (counts, kept))
+        directions = thin_directions(problem, columns, whole_gram, kept_gram, kept.sum() / problem.total - NOISY_LOSS)
+        if len(directions):
+            usual = max(magnitude_at(sizes, problem.counts, problem.total / 2), NORMAL_MAD)  # outliers raise it
+            models = np.array([problem.coordinates.to_model(column) for column in root.T])
+        for direction in directions[:_MOST_LEVELS]:
+            along = np.where(counts > 0, np.abs(problem.product(direction)), 0.0)
+            members = counts * (along > along.max() / 2)
+            n = float(members.sum())
+            deviation, ratio = (magnitude_at(each, members, (n + 1) / 2) / usual for each in (spread.residuals, sizes))
+            ratio /= spread.reach
+            of_mode = _MODE_ERROR * (max(ratio, 1.0) / n) ** (1 / 3)
+            error = deviation * min(np.sqrt((1 + (2 * ratio) ** 3) / n), of_mode, 1.0)  # one row alone would give 1
+            shown = np.linalg.norm(models @ column_sums(problem, 1.0 * (members > 0)) / n / error)
+            if shown < 1:
+                changes.append(direction * error * np.sqrt(1 - shown**2) / along.max())
+    return problem.coordinates.to_params(np.array(changes).reshape(-1, len(problem.free))).T
