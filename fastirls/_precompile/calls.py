@@ -70,6 +70,7 @@ def _read(forms: list[Any], y: np.ndarray) -> None:
         rows.column_squares(frame, y)
         rows.gram_products(frame, y, np.ones((2, rows.d + 1)))
         rows.transposed_product(frame, y)
+        rows.grouped_sums(frame, y, _groups(y), 20)
         rows.squared_products(frame, np.ones((64, rows.d + 1)))  # so many take another kernel if X is sparse
         fastirls.robust_regression(X, y, clusters=_groups(y)).predict_interval(X)
         fastirls.glm(X, y > 0, family="binomial")

@@ -63,7 +63,7 @@ def test_cr2_is_the_same_in_small_batches_on_any_storage_and_for_repeated_rows(m
 def test_the_robust_defaults_use_it_and_the_classical_solvers_do_not():
     X, y, firm, _ = panel(12)
     counts = np.random.default_rng(0).poisson(np.exp(X[:, 0] / 3))
-    assert fi.robust_glm(X, counts, family="poisson", clusters=firm).cov_type == "CR2"
+    assert fi.robust_glm(X, counts, family="poisson", clusters=firm).cov_type == "cluster-CR2"
     assert "Satterthwaite" in str(fi.robust_regression(X, y, clusters=firm).summary())
     assert fi.m_regression(X, y, clusters=firm).cov_type == "cluster"
 

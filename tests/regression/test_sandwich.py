@@ -111,7 +111,8 @@ def test_storage_does_not_change_the_errors(name, storage, tmp_path):
 
 
 @pytest.mark.parametrize("clusters", [FIRM, np.c_[FIRM, YEAR]], ids=["one way", "two ways"])
-def test_clusters_cost_one_pass(clusters, monkeypatch):
+def test_clusters_cost_two_passes(clusters, monkeypatch):
+    """One for their sums, and one for their leverage."""
     passes = []
 
     def counting(method):
@@ -127,7 +128,7 @@ def test_clusters_cost_one_pass(clusters, monkeypatch):
     least_squares(X, y)
     plain = sum(passes)
     least_squares(X, y, clusters=clusters)
-    assert sum(passes) == 2 * plain + 1
+    assert sum(passes) == 2 * plain + 2
 
 
 def test_the_bootstrap_is_near_the_sandwich_on_any_number_of_threads():

@@ -43,7 +43,7 @@ def test_the_norm_of_many_rows_equals_its_twin():
 
 @pytest.mark.parametrize("units", [1e-200, 1, 1e200])
 def test_the_norm_neither_overflows_nor_underflows(units):
-    assert weighted_norm(np.array([3, 2, np.nan]) * units, np.array([1, 4, 0])) / units == pytest.approx(5)
+    assert weighted_norm(np.array([3, 2, np.nan]) * units, np.array([1.0, 4, 0])) / units == pytest.approx(5)
 
 
 def test_the_histogram_equals_its_twin():

@@ -63,8 +63,8 @@ def _weigh(values: np.ndarray, weights: np.ndarray, tile: np.ndarray) -> None:
 @kernel
 def block_products(
     X: AnyLayout,
-    centre: np.ndarray,
-    factor: np.ndarray,
+    centre: ReadOnly,
+    factor: ReadOnly,
     weights: ReadOnly,
     models: np.ndarray,
     start: int,

@@ -75,7 +75,6 @@ class Equations(NamedTuple):
     nuisance: Nuisance | None = None
     shift: np.ndarray | None = None  # towards a fit that might have been chosen; its outer product adds to the errors
     refit: Callable[[Problem], np.ndarray] | None = None  # the model for other counts, from this one: a bootstrap
-    is_trimmed: bool = False  # then an HC sandwich runs low, and tests take the classical error where that is larger
     spread: Spread | None = None
 
     def with_errors(self, errors: ErrorModel, design: Factor | None = None) -> "Equations":

@@ -1,7 +1,7 @@
 """The one test of what the data can estimate.
 
 If the design times v is 0, then params and params + v fit equally well. So c @ params is estimable only if c @ v is 0
-for every such v (Searle, 1971, section 5.4). One generic v stands for them all: any model, less the least-squares fit
+for every such v (Searle, 1971). One generic v stands for them all: any model, less the least-squares fit
 to its own fitted values.
 """
 

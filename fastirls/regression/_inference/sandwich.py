@@ -55,6 +55,7 @@ def infer(problem: Problem, equations: Equations) -> Inference | str:
         noise = problem.rounding_level(equations.model)
         equations = equations._replace(classical=Classical(noise))
     elif study.clusters:
+        freedom += n_params - _unnested_params(problem)
         freedom = min(freedom, *(n_clusters(problem, labels.codes) - 1 for labels in study.clusters))
         if freedom < 1:
             return "the rows that it keeps lie in one cluster"
@@ -76,8 +77,7 @@ def infer(problem: Problem, equations: Equations) -> Inference | str:
     if root is None:
         sandwich = _Sandwich(problem, equations, n_kept)
         root = sandwich.classical_root() if kind == "classical" else sandwich.root(kind)
-        runs_low = kind == "sandwich" or (equations.is_trimmed and kind.startswith("HC"))
-        second_root = sandwich.classical_root() if runs_low else None
+        second_root = sandwich.classical_root() if kind == "sandwich" else None
         freedoms = sandwich.freedoms
         degenerate = sandwich.is_degenerate if sandwich.is_degenerate.any() else None
     if equations.shift is not None and kind != "classical" and root.ndim == 2:
@@ -87,7 +87,10 @@ def infer(problem: Problem, equations: Equations) -> Inference | str:
     spread = equations.spread if equations.noise else None
     if spread is not None and spread.reach < np.inf and kind not in ("classical", "bootstrap"):
         added = noisy_levels_root(problem, spread, root)
-        second_root = np.hstack([root if second_root is None else second_root, added]) if added.size else second_root
+        if second_root is None:
+            root = np.hstack([root, added])
+        else:  # MM's own `stderr` stays that of R
+            second_root = np.hstack([second_root, added])
     stderr = row_norms(root)
     caveat = ""
     if degenerate is not None:
@@ -117,7 +120,7 @@ def infer(problem: Problem, equations: Equations) -> Inference | str:
 
 def _kind(problem: Problem, equations: Equations) -> str:
     study = problem.study
-    if study.cov_type in ("bootstrap", "CR2", "driscoll-kraay"):
+    if study.cov_type in ("bootstrap", "CR2", "cluster-CR2", "driscoll-kraay"):
         return study.cov_type
     if study.clusters or study.lags is not None:
         return "cluster" if study.clusters else "HAC"
@@ -136,7 +139,7 @@ def _detail(problem: Problem, kind: str, is_sampled: bool) -> str:
     if study.lags is not None:
         within = "Newey-West within units, " if study.n_periods else "Newey-West, "
         return f"{within * (kind == 'HAC')}{study.lags} lag{'s' * (study.lags != 1)}"
-    return ways if kind in ("cluster", "CR2") else "from a sample of the rows" * is_sampled
+    return ways if study.clusters else "from a sample of the rows" * is_sampled
 
 
 class _Sandwich:
@@ -145,6 +148,7 @@ class _Sandwich:
     def __init__(self, problem: Problem, equations: Equations, n_kept: float) -> None:
         self._given = problem
         self._equations = equations
+        self._lone = np.empty(0, np.intp)  # the rows of leverage 1
         self._n_kept = n_kept
         scores, weights, curvatures, deviation = equations.row_scores(slice(None))
         scores = where_present(problem, scores)
@@ -211,7 +215,7 @@ class _Sandwich:
         """
         given = self._given
         ways = [labels.codes for labels in given.study.clusters]
-        if kind == "CR2":
+        if kind.endswith("CR2"):
             everywhere = np.ones(len(ways[0]), bool)
             parts = [
                 self._corrected(terms, codes, everywhere)
@@ -242,6 +246,8 @@ class _Sandwich:
         contrasts = np.nan_to_num(contrasts / row_norms(contrasts)[:, None]).T
         if not contrasts.size:
             return Corrected(np.zeros((len(contrasts),) * 2), *np.ones((2, contrasts.shape[1])) * [[1], [0]])
+        among = among.copy()
+        among[self._lone] = False  # they are given the others' noise
         return corrected(self._given, terms, self._given.counted(self.rows.weights), clusters, contrasts, among)
 
     def _find_degenerate(self, terms: Terms) -> None:
@@ -340,6 +346,7 @@ class _Sandwich:
             squares /= np.where(leverages > LONE, 1.0, 1 - leverages) ** power
         elif size and not is_modelled and len(chosen := np.flatnonzero(suspects)):
             lone = chosen[self.leverages(chosen) > LONE]
+        self._lone = lone
         if not len(lone) or is_modelled:
             return np.zeros((size, size))
         dispersion = problem.total / self._total_curvature() * self._n_kept / (self._n_kept - self._given.n_params)

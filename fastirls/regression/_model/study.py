@@ -9,7 +9,18 @@ from ..._input.labels import Labels
 from ..._input.options import OptionError, check_choice, check_count
 
 CovType = Literal[
-    "classical", "HC0", "HC1", "HC2", "HC3", "sandwich", "cluster", "CR2", "HAC", "driscoll-kraay", "bootstrap"
+    "classical",
+    "HC0",
+    "HC1",
+    "HC2",
+    "HC3",
+    "sandwich",
+    "cluster",
+    "CR2",
+    "cluster-CR2",
+    "HAC",
+    "driscoll-kraay",
+    "bootstrap",
 ]
 WeightType = Literal["frequency", "precision", "sampling"]
 
@@ -44,7 +55,7 @@ class Options(NamedTuple):
 
     def preferring_cr2(self) -> "Options":
         """The default of the robust fits, whose intervals must cover with few clusters too."""
-        return self._replace(cov_type="CR2") if self.cov_type is None and self.clusters is not None else self
+        return self._replace(cov_type="cluster-CR2") if self.cov_type is None and self.clusters is not None else self
 
     def check(self) -> None:
         """Refuse what is wrong whatever the data."""
@@ -57,6 +68,7 @@ class Options(NamedTuple):
             raise ValueError("n_boot must be at least 2")
         if kind == "classical" and self.weight_type == "sampling":
             raise ValueError("cov_type='classical' does not hold for weight_type='sampling'; leave cov_type out")
+        kind = "CR2" if kind == "cluster-CR2" else kind
         needed = {"cluster": "clusters", "CR2": "clusters", "HAC": "lags", "driscoll-kraay": "time"}.get(kind or "")
         if needed is not None and getattr(self, needed) is None:
             raise OptionError(f"cov_type={kind!r} needs {needed}")

@@ -103,7 +103,7 @@ def table_result(
         noise=facts.noise * facts.spread,
         noise_freedom=max(facts.noise_freedom, min(facts.freedom, 1.0)),
         root=roots[0].T,
-        second_root=roots[1].T if roots[1].any() else None,
+        second_root=roots[1].T if cov_type == "sandwich" else None,
         cov_type=cov_type,
         caveat=unequal_noise(X[present], labels, rows.residuals / facts.scale, table.counts)
         if method.has_one_scale

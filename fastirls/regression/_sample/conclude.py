@@ -118,8 +118,8 @@ def _infer(
     """Returns False if the errors need the general sandwich."""
     p = len(lower)
     root = np.zeros((p + 1, p))
-    if kind == Kind.classical or kind == Kind.sandwich or facts.is_trimmed:
-        out = roots[int(kind != Kind.classical)]
+    if kind == Kind.classical or kind == Kind.sandwich:
+        out = roots[int(kind == Kind.sandwich)]
         if not (classical_root(table, rows, facts, lower, root) and _to_params(root, facts, basis, out, test_stderr)):
             return False
     if kind == Kind.classical:

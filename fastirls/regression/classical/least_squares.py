@@ -75,8 +75,8 @@ def least_squares(
     cov_type : str, optional
         The kind of standard error. By default the solver's own, here "classical". "HC0" to "HC3" allow for noise
         of unequal size, and the last is the safest in small samples. "sandwich" is HC0, with tests that take the
-        classical error where that is larger. `clusters` imply "cluster", and `lags` "HAC". "CR2" suits few clusters,
-        and "driscoll-kraay" shocks that units share. "bootstrap" refits resamples.
+        classical error where that is larger. `clusters` imply "cluster", and `lags` "HAC". "CR2", or
+        "cluster-CR2", suits few clusters, and "driscoll-kraay" shocks that units share. "bootstrap" refits resamples.
     clusters : (n,) or (n, 2) labels, optional
         Allow for any correlation between rows that share a label. Tests then have one degree of freedom less
         than there are clusters, or under "CR2" Satterthwaite's. With "bootstrap", whole clusters are resampled.

@@ -185,10 +185,12 @@ class TrimmedSquares(Method):
         if not self._reweights:
             return "the raw trimmed fit is far from Gaussian in samples of any usual size; pass reweight=True"
         problem = data.screened.problem
+        n_inside = float(problem.counted(fit.weights).sum())
+        errors = error_model(float(fit.scale), n_inside, self._n_kept(problem), float(problem.total), problem.n_params)
 
         def row_scores(rows: Index) -> RowScores:
             scores, curvatures = np.empty((2, problem.rows.n))
-            fill_scores(fit.residuals, fit.weights, optional(problem.counts), float(fit.scale), scores, curvatures)
+            fill_scores(fit.residuals, fit.weights, optional(problem.counts), errors, scores, curvatures)
             return RowScores(scores[rows], fit.weights[rows], curvatures[rows])
 
         equations = Equations(
@@ -199,12 +201,9 @@ class TrimmedSquares(Method):
             "HC3",
             factor=fit.factor,
             rough_factor=fit.factor,
-            is_trimmed=True,
             refit=lambda drawn: settle(self._descend(drawn, fit.model, REFIT_TOLERANCE, None)),
             spread=Spread.of(fit, REWEIGHTING_CUT),
         )
-        n_inside = float(problem.counted(fit.weights).sum())
-        errors = error_model(float(fit.scale), n_inside, self._n_kept(problem), float(problem.total), problem.n_params)
         return infer(problem, equations.with_errors(errors))
 
 

@@ -91,17 +91,23 @@ def fill_scores(
     residuals: np.ndarray,
     weights: np.ndarray,
     counts: ReadOnly,
-    scale: float,
+    errors: ErrorModel,
     scores: np.ndarray,
     curvatures: np.ndarray,
 ) -> None:
-    """A hard cutoff has a slope too: minus the cutoff times the density there, counted within 0.6 scales of it."""
+    """A hard cutoff has a slope too: minus the cutoff times the density there, counted within 0.6 scales of it.
+
+    A sandwich knows nothing of the raw fit's error, so the scores are raised by what that adds for Gaussian noise.
+    """
+    scale = errors.noise
+    inside = math.erf(REWEIGHTING_CUT / np.sqrt(2))
+    inflation = errors.classical / scale * np.sqrt(_inner_moment(REWEIGHTING_CUT) / inside)
     cutoff = REWEIGHTING_CUT * scale
     for i in range(len(residuals)):
         if weights[i] > 0 and (len(counts) == 0 or counts[i] > 0):
             cutoff = max(cutoff, abs(residuals[i]))
     for i in range(len(residuals)):
-        scores[i] = residuals[i] if weights[i] > 0 else 0.0
+        scores[i] = inflation * residuals[i] if weights[i] > 0 else 0.0
         curvatures[i] = weights[i] - cutoff / (1.2 * scale) * (abs(abs(residuals[i]) - cutoff) < 0.6 * scale)
 
 
@@ -257,8 +263,9 @@ def fit_tables(block: Block, share: float, reweights: bool, tol: float, max_iter
             n_inside = dot(table.counts, rows.weights)
             facts.scale = reweighted_scale(np.sqrt(squares), n_inside, cutoff, n_kept, table.total, p)
             facts.is_trimmed = True
-            record_errors(facts, error_model(facts.scale, n_inside, n_kept, table.total, p))
-            fill_scores(rows.residuals, rows.weights, table.counts, facts.scale, rows.scores, rows.curvatures)
+            errors = error_model(facts.scale, n_inside, n_kept, table.total, p)
+            record_errors(facts, errors)
+            fill_scores(rows.residuals, rows.weights, table.counts, errors, rows.scores, rows.curvatures)
         for i in range(m):
             rows.trust[i] = rows.weights[i]
             rows.outliers[i] = abs(rows.residuals[i]) > CUT * facts.scale

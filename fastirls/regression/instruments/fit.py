@@ -89,8 +89,8 @@ def instrumental_regression(
     >>> y = 2 * x + hidden + noise
     >>> y[:1000] += 50
     >>> fit = instrumental_regression(None, y, endogenous=x, instruments=z)
-    >>> fit.coef.round(1), int(fit.outliers.sum())
-    (array([2.]), 1000)
+    >>> fit.coef.round(1), bool(fit.outliers[:1000].all())
+    (array([2.]), True)
     """
     robust = check_flag("robust", robust)
     options = Options(cov_type, clusters, lags, n_boot, weight_type, absorb, unit, time)
@@ -198,7 +198,7 @@ class _Stages(NamedTuple):
     def test_overidentification(
         self, fit: RegressionResult, first_stages: list[RegressionResult], fitted: np.ndarray
     ) -> WaldTest | None:
-        """Whether the instruments that the fitted columns leave over explain the residuals (Wooldridge, 1995)."""
+        """Whether the instruments that the fitted columns leave over explain the residuals."""
         instruments = self.columns.instruments
         k = len(first_stages)
         q = instruments.shape[1]

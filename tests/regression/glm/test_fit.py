@@ -266,8 +266,10 @@ def test_units_origins_order_and_copies(family, exponent, seed):
     X, y = table(family, 80, seed)
     counts = np.random.default_rng(seed).integers(0, 4, 80)
     rows, units = np.repeat(np.arange(80), counts)[::-1], np.array([1e-8, 1, 1e8])
-    fit = glm(X, y, family=family, link="log", sample_weight=counts)
-    moved = glm(X[rows] * units + [0, 1e5, 0], y[rows] * 10.0**exponent, family=family, link="log")
+    fit = glm(X, y, family=family, link="log", sample_weight=counts, cov_type="classical")
+    moved = glm(
+        X[rows] * units + [0, 1e5, 0], y[rows] * 10.0**exponent, family=family, link="log", cov_type="classical"
+    )
     assert_allclose(moved.coef * units, fit.coef, atol=1e-7)
     assert_allclose(
         moved.stderr[1:] * units, fit.stderr[1:] / (10 ** (exponent / 2) if family == "poisson" else 1), 1e-6

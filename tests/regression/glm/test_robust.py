@@ -175,7 +175,8 @@ def test_errors_allow_for_the_background(family, law):
     case.zeros()
     solver = functools.partial(robust_glm, case.X, case.y, family=family, contamination=0.3)
     assert_allclose(solver().stderr, solver(cov_type="bootstrap", n_boot=100).stderr, rtol=0.2)
-    assert_allclose(solver(clusters=np.arange(4000)).stderr, solver().stderr, rtol=1e-3)
+    assert_allclose(solver(clusters=np.arange(4000), cov_type="cluster").stderr, solver().stderr, rtol=1e-3)
+    assert_allclose(solver(clusters=np.arange(4000)).stderr, solver().stderr, rtol=0.02)
 
 
 @pytest.mark.filterwarnings("ignore:the fit rejects", "ignore:a quite different fit")
