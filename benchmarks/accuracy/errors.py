@@ -137,4 +137,4 @@ def report(solver: Solver, quick: bool = False) -> str:
         f"The share of 95% intervals that hold a true slope, with about {_ROWS} rows, of which {share:.0%} are "
         f"outliers. Each rests on {_FITS} fits, and is good to 1 or 2 points."
     )
-    return markdown("Kinds of error", legend, ["StudyDesign", "Slopes"], rows)
+    return markdown("Kinds of error", legend, ["Study", "Slopes"], rows)
