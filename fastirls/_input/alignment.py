@@ -11,7 +11,7 @@ from .._storage.resident import least_distinct
 from .._storage.rows import Rows
 from .arrays import computed, row_vector
 from .frames import is_lazy
-from .labels import Labels, crossed, declared_order, encode, label_columns
+from .labels import Labels, crossed, encode, ranked_levels
 from .missing import describe_missing
 from .options import check_choice
 from .periods import Calendar, Panel, as_periods, refuse_repeats
@@ -100,8 +100,9 @@ def align(
     if time := aligned.labels.get("time"):
         if len(time) > 1:
             raise ValueError(f"time must be one column, but has {len(time)}; join them, as into a date")
-        order = declared_order(label_columns(given["time"], "time", n)[0][1])
-        aligned.periods, aligned.calendar = as_periods(time[0], order, calendar)
+        factors = [labels for name in ("groups", "unit") for labels in aligned.labels.get(name, ())]
+        units = crossed(factors).codes if factors else np.zeros(n, np.intp)
+        aligned.periods, aligned.calendar = as_periods(time[0], ranked_levels(given["time"], n), units, calendar)
     for mask in masks:
         aligned.missing = mask if aligned.missing is None else aligned.missing | mask
     if is_binary and aligned.classes is None:
@@ -169,7 +170,7 @@ def _indexed(name: str, values: Any) -> Iterator[tuple[str, Any]]:
     """The argument, or the series in a list or dict of them."""
     if hasattr(values, "index") and hasattr(values, "loc"):
         yield name, values
-    elif isinstance(values, dict | list | tuple) and name in (*LABELS, "by", "data"):
+    elif isinstance(values, dict | list | tuple) and name in (*LABELS, "by", "data", "endogenous", "instruments"):
         keys = values if isinstance(values, dict) else range(len(values) if values and np.ndim(values[0]) else 0)
         yield from (part for key in keys for part in _indexed(f"{name}[{key!r}]", values[key]))
 

@@ -32,7 +32,7 @@ class Labels(NamedTuple):
 def encode(labels: Any, argument: str, n: int) -> list[Labels]:
     """A vector of n labels, or several: the columns of a table or a matrix, or a list or dict of vectors."""
     found = []
-    for name, column in label_columns(labels, argument, n):
+    for name, column in _columns(labels, argument, n):
         if len(column) != n:
             raise ValueError(f"{argument} has length {len(column)}, but needs {n} labels: one for each row of X")
         try:
@@ -46,7 +46,7 @@ def encode(labels: Any, argument: str, n: int) -> list[Labels]:
     return found
 
 
-def label_columns(labels: Any, argument: str, n: int) -> list[tuple[Any, Any]]:
+def _columns(labels: Any, argument: str, n: int) -> list[tuple[Any, Any]]:
     are_names = isinstance(labels, list) and 0 < len(labels) < min(n, 4) and all(type(k) is str for k in labels)
     if isinstance(labels, str) or are_names:
         raise TypeError(f"{argument} must hold a label for each row; only fit_formula takes a column's name")
@@ -90,7 +90,7 @@ def factorise(column: Any) -> Labels:
     absent = getattr(sys.modules.get("pandas"), "NA", None)
     is_known = [not (level is None or level is absent or level != level) for level in found.levels]
     found = found if all(is_known) else found.among(np.array([*is_known, False])[found.codes])
-    return _in_order(found, declared_order(column))
+    return _in_order(found, _declared_order(column))
 
 
 def _is_plain(dtype: Any) -> bool:
@@ -138,15 +138,21 @@ def _with_nanoseconds(times: list[Any], stamps: np.ndarray) -> list[Any]:
     return times if (known == known.astype(f"{stamps.dtype.kind}8[us]")).all() else list(stamps)
 
 
-def declared_order(column: Any) -> list[Any] | None:
+def _declared_order(column: Any) -> list[Any] | None:
     """That of any pandas categories. An unordered dictionary of polars or Arrow merely lists what came first."""
     if hasattr(column, "factorize"):
         if hasattr(column.dtype, "pyarrow_dtype"):
-            return declared_order(sys.modules["pyarrow"].array(column))
+            return _declared_order(sys.modules["pyarrow"].array(column))
         return list(column.dtype.categories.tolist()) if hasattr(column.dtype, "categories") else None
     series = wrapped(column)
     is_ordered = isinstance(series, nw.Series) and nw.is_ordered_categorical(series)
     return series.cat.get_categories().to_list() if is_ordered else None
+
+
+def ranked_levels(labels: Any, n: int) -> list[Any] | None:
+    """Those of one column, if it says that they are ordered. pandas sorts any others by their spelling."""
+    column = _columns(labels, "time", n)[0][1]
+    return _declared_order(column) if getattr(getattr(column, "dtype", None), "ordered", True) else None
 
 
 def _in_order(labels: Labels, declared: list[Any] | None) -> Labels:

@@ -3,6 +3,7 @@
 import datetime
 import numbers
 import re
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,29 +59,48 @@ def refuse_repeats(panel: Panel, units: list[Labels], time: Labels) -> None:
         raise ValueError(f"rows {first[row]} and {row} both have {shared}, so their order in time is unknown; {advice}")
 
 
-def as_periods(time: Labels, order: list[Any] | None, calendar: Calendar | None = None) -> tuple[np.ndarray, Calendar]:
-    """Each row's period or -1. `order` is that of the time's categories, if it has any."""
+def as_periods(
+    time: Labels, order: list[Any] | None, units: np.ndarray, calendar: Calendar | None = None
+) -> tuple[np.ndarray, Calendar]:
+    """Each row's period or -1. `order` is that of the time's categories, if they have one.
+
+    Numbers share one grid. The step of dates is judged within each unit, since firms end their years in any month.
+    """
     if not time.levels:
         return time.codes, calendar or Calendar("number", 1)
-    ticks, kind = _ticks(time.levels, order, None if calendar is None else calendar.kind)
+    values = read_times(time.levels, order)
+    are_dates = isinstance(values, list)
+    rows = np.flatnonzero((time.codes >= 0) & (units >= 0))
+    pairs = np.unique(units[rows] * len(values) * are_dates + time.codes[rows])
+    owners, codes = np.divmod(pairs, len(values))
+
+    def gaps_of(ticks: np.ndarray) -> np.ndarray:
+        """Between each unit's successive times."""
+        ranked = np.lexsort((ticks[codes], owners))
+        return np.asarray(np.diff(ticks[codes][ranked])[np.diff(owners[ranked]) == 0])
+
+    kind = None if calendar is None else calendar.kind
+    ticks, kind = _ticks_of_dates(values, kind, gaps_of) if isinstance(values, list) else (values, "number")
     ticks = ticks - ticks.min()
+    gaps = gaps_of(ticks)
     if calendar is not None:
         step = calendar.step
     elif ticks.dtype.kind == "i":
-        step = int(np.gcd.reduce(ticks)) or 1
+        step = int(np.gcd.reduce(gaps)) or 1
     else:
-        step = ticks.max() / np.rint(ticks.max() / np.diff(np.unique(ticks)).min()) if ticks.any() else 1.0
-    periods = ticks // step if ticks.dtype.kind == "i" and isinstance(step, int) else np.rint(ticks / step)
-    if (is_off := np.abs(ticks - periods * step) > 0.1 * step).any():
+        step = gaps.sum() / np.rint(gaps.sum() / gaps.min()) if len(gaps) and gaps.all() else 1.0
+    is_sparse = are_dates and calendar is None and 2 * np.count_nonzero(gaps == step) < len(gaps)
+    if is_sparse or (np.abs(gaps - step * np.rint(gaps / step)) > 0.1 * step).any():
         raise ValueError(
-            f"time has {time.levels[is_off.argmax()]!r}, which is no whole number of steps from the others; "
+            f"time has no regular step, as in {time.levels[:4]}, so it is unclear which period comes before which; "
             "number the periods 1, 2, 3 and so on"
         )
+    periods = ticks // step if ticks.dtype.kind == "i" and isinstance(step, int) else np.rint(ticks / step)
     return np.append(periods.astype(np.int64), -1)[time.codes], Calendar(kind, step)
 
 
-def _ticks(levels: list[Any], order: list[Any] | None, kind: str | None) -> tuple[np.ndarray, str]:
-    """The levels as numbers, and what those count."""
+def read_times(levels: list[Any], order: list[Any] | None) -> np.ndarray | list[Any]:
+    """The levels as an array of numbers, or as a list of dates."""
     if all(isinstance(level, str) for level in levels):
         try:
             levels = [_read_text(level) for level in levels]
@@ -88,27 +108,27 @@ def _ticks(levels: list[Any], order: list[Any] | None, kind: str | None) -> tupl
             if order is None:
                 raise TypeError(
                     f"time holds text such as {levels[0]!r}, which has no order; "
-                    "pass numbers, dates, or categories in their order"
+                    "pass numbers, dates, or ordered categories"
                 ) from None
             positions = {level: k for k, level in enumerate(order)}
-            return np.array([positions[level] for level in levels]), "number"
+            return np.array([positions[level] for level in levels])
     levels = [getattr(level, "ordinal", level) for level in levels]  # a period of pandas
     if all(isinstance(level, datetime.timedelta | np.timedelta64) for level in levels):
-        return np.array(levels, "m8[ns]").astype(np.int64), "number"
+        return np.array(levels, "m8[ns]").astype(np.int64)
     if all(isinstance(level, datetime.date | np.datetime64) for level in levels):
-        return _ticks_of_dates(levels, kind)
+        return levels
     if not all(isinstance(level, numbers.Real) and np.isfinite(float(level)) for level in levels):
         raise TypeError(f"time must hold finite numbers or dates, of one kind, but has {levels[:3]}")
     if any(level != int(level) for level in levels):
-        return np.array(levels, np.float64), "number"
+        return np.array(levels, np.float64)
     whole = np.array(levels).astype(np.int64)
     for base, most in (10, 4), (100, 12):  # a year, and then its quarter or month
         years, parts = np.divmod(whole, base)
         if years.min() >= _YEARS[0] and years.max() <= _YEARS[1] and parts.min() >= 1 and parts.max() <= most:
-            return years * most + parts, "number"
+            return years * most + parts
     if all(re.fullmatch(r"(1[89]|2[01])\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])", str(level)) for level in whole):
-        return _ticks_of_dates([datetime.date(k // 10_000, k // 100 % 100, k % 100) for k in whole.tolist()], kind)
-    return whole, "number"
+        return [datetime.date(k // 10_000, k // 100 % 100, k % 100) for k in whole.tolist()]
+    return whole
 
 
 def _read_text(text: str) -> Any:
@@ -118,16 +138,22 @@ def _read_text(text: str) -> Any:
     return float(text) if re.fullmatch(r"\s*-?[\d.]+\s*", text) else np.datetime64(text)
 
 
-def _ticks_of_dates(dates: list[Any], kind: str | None) -> tuple[np.ndarray, str]:
-    """Months if no two dates share one, and else days; weekdays, if they are daily and skip the weekends."""
+def _ticks_of_dates(
+    dates: list[Any], kind: str | None, gaps_of: Callable[[np.ndarray], np.ndarray]
+) -> tuple[np.ndarray, str]:
+    """Months, unless the days are evenly spaced or share a month; and weekdays, if daily dates skip the weekends."""
     local = np.array([_without_zone(date) for date in dates], "M8")
     days = local.astype("M8[D]")
     months = local.astype("M8[M]").astype(np.int64)
-    gaps = np.diff(np.sort(days.astype(np.int64)))
-    if kind is None and len(np.unique(months)) == len(months) and gaps.min(initial=28) >= 25:
+    gaps = gaps_of(days.astype(np.int64))
+    step = np.gcd.reduce(gaps)
+    follows_months = (
+        len(np.unique(days - days.astype("M8[M]"))) == 1 or not ((days + 1) - (days + 1).astype("M8[M]")).any()
+    )
+    if kind is None and gaps_of(months).all() and gaps.min(initial=28) >= 25 and (step < 7 or follows_months):
         kind = "month"
     elif kind is None and gaps.all():
-        kind = "weekday" if np.is_busday(days).all() and np.gcd.reduce(gaps) == 1 else "day"
+        kind = "weekday" if np.is_busday(days).all() and step == 1 else "day"
     if kind == "month":
         return months, kind
     if kind == "weekday":

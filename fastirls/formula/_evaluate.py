@@ -1,7 +1,7 @@
 """The value of an expression: columns of numbers, or a label for each row."""
 
 import ast
-import functools
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from formulaic.utils.stateful_transforms import stateful_eval
 from .._input.arrays import real_values
 from .._input.periods import Panel
 from ._expressions import LABELS, analyse, is_name, is_plain, label
-from ._lags import lag
+from ._lags import calls_lag, lag
 from ._mistakes import check_text
 from ._table import as_series, kind_of, take_rows
 
@@ -76,7 +76,7 @@ class Evaluator:
         as_labels |= expression.startswith(LABELS)
         columns = {name: take_rows(self.table[name], rows) for name in self.columns_of(expression)}
         try:
-            values = self._on(rows)._without_overflow(expression, columns, as_labels)
+            values = self._with_lags(expression, columns, rows, as_labels)
         except Exception as error:
             for name, column in columns.items():
                 if kind_of(column) == "text":
@@ -89,10 +89,26 @@ class Evaluator:
             raise ValueError(f"{label(expression)} has {len(values.cells)} values for {n} rows")
         return values
 
-    def _on(self, rows: RowIndex) -> "Evaluator":
-        if self.panel is None:
-            return self
-        return replace(self, namespace=self.namespace | {"lag": functools.partial(lag, panel=self.panel.take(rows))})
+    def _with_lags(self, expression: str, columns: dict[str, pd.Series], rows: RowIndex, as_labels: bool) -> Values:
+        """A comparison would make False of a missing lag. Its row stays missing, unless the code deals with that."""
+        if not (calls_lag(expression) and self.namespace["lag"] is lag):
+            return self._without_overflow(expression, columns, as_labels)
+        panel = None if self.panel is None else self.panel.take(rows)
+        holes = []
+
+        def noted(*arguments: Any, **options: Any) -> Any:
+            lagged = lag(*arguments, panel=panel, **options)
+            holes.append(np.asarray(pd.isna(lagged)).reshape(len(lagged), -1).any(axis=1))
+            return lagged
+
+        values = replace(self, namespace=self.namespace | {"lag": noted})._without_overflow(
+            expression, columns, as_labels
+        )
+        if not analyse(expression).has(ast.Compare) or re.search(r"fillna|isna|isnull|notna|nan_to_num", expression):
+            return values
+        known = np.flatnonzero(~np.any(holes, axis=0))
+        cells = values.cells[known] if isinstance(values, Numbers) else values.cells.iloc[known]
+        return replace(values, cells=cells).spread(known, len(values.cells))
 
     def _without_overflow(self, expression: str, columns: dict[str, pd.Series], as_labels: bool) -> Values:
         """Arithmetic is done on floats. Labels, and code that refuses floats, get the integers themselves."""

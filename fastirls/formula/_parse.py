@@ -93,12 +93,18 @@ def _parse_model(formula: str, columns: list[str]) -> Parsed:
     offsets = [term for term in terms if any(analyse(each).is_call_of("offset") for each in term.expressions)]
     if any(len(term.expressions) > 1 or term.multiplier != 1 for term in offsets):
         raise ValueError("offset(...) must be a term of its own; put any product inside it")
+    absorbed = [term.expressions for part in parts[1:] for term in _terms(part) if term.expressions]
+    if len(absorbed) > 1 and (both := [term for term in terms if term.expressions in absorbed]):
+        raise ValueError(
+            f"{':'.join(map(label, both[0].expressions))} stands on both sides of '|', where factors are absorbed; "
+            "leave it out on one, or for ivreg's 'y ~ x + w | z + w', with the instrument z, write 'y ~ w | x ~ z'"
+        )
     return Parsed(
         response=responses[0].expressions[0],
         has_intercept=any(not term.expressions for term in terms),
         terms=[term for term in terms if term.expressions and term not in offsets],
         offsets=[term.expressions[0] for term in offsets],
-        absorbed=[term.expressions for part in parts[1:] for term in _terms(part) if term.expressions],
+        absorbed=absorbed,
         mentioned=[label(token.token) for token in names],
         endogenous=[],
         instruments=[],

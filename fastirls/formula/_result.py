@@ -95,7 +95,7 @@ class FormulaInstrumentalResult(FormulaResult, InstrumentalResult):
 class FormulaBatchResult(BatchResult):
     """A `BatchResult` whose `predict` takes a table like the fit's `data`, and reads each row's group from it.
 
-    A contrast with a level that a group lacks is NaN in `params`.
+    A contrast with a level that a group lacks is NaN in `params`, as is a column that is collinear in the group.
 
     Attributes
     ----------
@@ -142,7 +142,8 @@ def with_formula(fit: Any, **fields: Any) -> Any:
         return [with_formula(each, **fields) for each in fit]
     if isinstance(fit, BatchResult):
         if fit._nulls:
-            is_lost = _lost_contrasts(fit._null_matrix(), fit.fit_intercept, fields["_design"])
+            nulls = fit._null_matrix()
+            is_lost = _lost_contrasts(nulls, fit.fit_intercept, fields["_design"]) | ((nulls != 0) & (fit.params == 0))
             fields |= {
                 name: np.where(is_lost, np.nan, getattr(fit, name)) for name in ("params", "_stderr", "_test_stderr")
             }

@@ -26,10 +26,15 @@ def validated(estimator: Any, *arrays: Any, **options: Any) -> Any:
     return validate_data(estimator, *arrays, accept_sparse=["csr", "csc"], dtype=[np.float64, np.float32], **options)
 
 
-def aligned(X: Any, n: int, y: Any = None, **per_row: Any) -> dict[str, Any]:
-    """The `per_row` options as vectors. A transformer numbers the rows of an array from 0, which says nothing."""
+def check_pairing(X: Any, **per_row: Any) -> None:
+    """Refuse pandas indexes that disagree. A transformer numbers the rows of an array from 0, which says nothing."""
     is_renumbered = is_table(X) and np.array_equal(getattr(X, "index", ()), range(len(X)))
-    check_indexes(X=None if is_renumbered else X, y=y, **per_row)
+    check_indexes(X=None if is_renumbered else X, **per_row)
+
+
+def aligned(X: Any, n: int, y: Any = None, **per_row: Any) -> dict[str, Any]:
+    """The `per_row` options as vectors. scikit-learn converts X and y itself."""
+    check_pairing(X, y=y, **per_row)
     given = align(None, n, "raise", **per_row)
     return {name: getattr(given, name) for name in per_row}
 

@@ -18,7 +18,7 @@ from .._ending import Flag, has_converged
 from .._runtime.warnings import ConvergenceWarning, collected, warn
 from ..regression.glm.families import FamilyName, LinkName
 from ..regression.glm.robust.fit import RobustFamily
-from ._base import Estimator, aligned, allowing_one_hot, validated
+from ._base import Estimator, aligned, allowing_one_hot, check_pairing, validated
 
 _OF_REJECTIONS = Flag.OVER_CONTAMINATION | Flag.DISTINCT_GROUP | Flag.RIVAL_IF_CORRUPT  # `glm` repeats the others
 
@@ -179,6 +179,11 @@ class RobustLogisticRegression(ClassifierMixin, Estimator):
             outliers[rows] |= self.outliers_
         self.weights_ = weights * (counts > 0)
         self.outliers_ = outliers
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return the share of rows whose class is predicted."""
+        check_pairing(X, y=y, sample_weight=sample_weight)
+        return float(super().score(X, y, sample_weight))
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         """Return the log odds of the second class; or with more classes, of each against the rest."""

@@ -8,7 +8,7 @@ from sklearn.base import RegressorMixin
 
 import fastirls
 
-from ._base import Estimator, aligned, allowing_one_hot, validated
+from ._base import Estimator, aligned, allowing_one_hot, check_pairing, validated
 
 
 class _Regressor(RegressorMixin, Estimator):
@@ -42,6 +42,11 @@ class _Regressor(RegressorMixin, Estimator):
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Return ``intercept_ + X @ coef_.T``."""
         return self._new_data(X) @ self.coef_.T + self.intercept_
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return the R squared of `predict`."""
+        check_pairing(X, y=y, sample_weight=sample_weight)
+        return float(super().score(X, y, sample_weight))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -171,3 +171,10 @@ def test_windows_that_share_a_label_are_refused_in_predict():
     fits = fi.fit_rolling(twice.x, twice.y, 50, solver=fi.least_squares)
     with pytest.raises(ValueError, match="several fits have the label 30"):
         fits.predict([0.0], [30])
+
+
+@pytest.mark.parametrize("name", ["RobustRegressor", "RobustLogisticRegression", "GLM"])
+def test_a_score_checks_the_index_too(name):
+    y = 1 * (DATA.y > 8)
+    with pytest.raises(ValueError, match="indexes of X and y"):
+        getattr(estimators, name)().fit(X, y).score(X, y[::-1])

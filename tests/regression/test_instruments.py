@@ -98,3 +98,14 @@ def test_the_robust_fit_is_that_of_the_clean_rows(spoilt, is_binary):
     assert (abs(fit.params - clean.params) < 0.2 * clean.stderr).all()
     assert_allclose(fit.stderr, clean.stderr, rtol=0.02)
     assert fit.outliers[:200].all() and fit.n_obs == 1000 and "First-stage F" in str(fit.summary())
+
+
+@pytest.mark.filterwarnings("ignore:in the equation for")
+def test_codes_are_found_in_a_response_that_is_half_zeros():
+    z, own, noise = np.random.default_rng(0).standard_normal((3, 2000))
+    y = np.maximum(2 * z + 3 * own + noise, 0)
+    clean = classical(None, (z + own)[20:], [pd.Series(z[20:], name="z")], y[20:])
+    y[:20] = -9999
+    assert instrumental_regression(None, y, endogenous=z + own, instruments=z).coef == pytest.approx(
+        clean.coef, abs=0.02
+    )

@@ -16,9 +16,10 @@ from .._model.problem import Problem
 def degenerate_variance(problem: Problem, degenerate: np.ndarray) -> str:
     """The reason why these params have no clustered error."""
     columns = describe_columns(problem.labels, np.flatnonzero(degenerate) - problem.coordinates.fit_intercept)
+    part = "cluster" if problem.study.clusters else "period"
     return (
-        f"{columns} of X: single clusters decide the coefficient, as when one cluster is treated, so the residuals "
-        "hide its noise and its clustered error is NaN; it needs more clusters in which the column varies"
+        f"{columns} of X: single {part}s decide the coefficient, as when one {part} is treated, so the residuals "
+        f"hide its noise and its error is NaN; it needs more {part}s in which the column varies"
     )
 
 

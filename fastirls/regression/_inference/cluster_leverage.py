@@ -21,7 +21,8 @@ _MOST_PRODUCTS = 3e9  # for the leverage of absorbed levels; beyond, the usual f
 _LIGHT = 0.05  # a trace of G under which five terms of A's series are right to 1e-8
 _SERIES = 63 / 256, 35 / 128, 5 / 16, 3 / 8, 1 / 2  # of (A - I) / G, from the highest power
 _SINGULAR = 1 - 1e-6
-_HIDDEN = 0.9  # along a larger eigenvalue, the score shows under a tenth of the variance
+_HIDDEN = 0.999  # a larger eigenvalue is 1, but for the last step of an iterated fit
+_ROUGHLY_HIDDEN = 0.9  # without the absorbed levels' columns, one treated cluster of ten or more exceeds this
 
 
 class Corrected(NamedTuple):
@@ -91,9 +92,12 @@ class _Batch(NamedTuple):
 
 
 def _batches(
-    design: _Design, weights: np.ndarray, scores: np.ndarray, clusters: np.ndarray, rows: np.ndarray, n_contrasts: int
+    design: _Design, weights: np.ndarray, scores: np.ndarray, clusters: np.ndarray, rows: np.ndarray, n_cells: int
 ) -> Iterator[_Batch]:
-    """Clusters of about one size are padded with rows of weight 0, so that NumPy takes them all at once."""
+    """Clusters of about one size are padded with rows of weight 0, so that NumPy takes them all at once.
+
+    The caller needs `n_cells` for each cluster.
+    """
     q = design.width
     rows = rows[np.argsort(clusters[rows], kind="stable")]
     sizes = np.bincount(clusters[rows])
@@ -102,7 +106,7 @@ def _batches(
     heights = -(-sizes // steps) * steps
     for height in np.unique(heights[heights > 0]).tolist():
         members = np.flatnonzero(heights == height)
-        count = max(_MOST_CELLS // (q * max(height, n_contrasts)), 1)
+        count = max(_MOST_CELLS // max(q * height, n_cells), 1)
         for chosen in np.split(members, range(count, len(members), count)):
             sums = np.zeros((len(chosen), q, 1))
             gram = np.zeros((len(chosen), q, q) if height > q else 0)
@@ -121,8 +125,8 @@ def _batches(
             yield _Batch(chosen, np.eye(q), gram, sums) if height > q else _Batch(chosen, cells.mT, cells, sums)
 
 
-def _functions(inner: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """(A - I) / G for each matrix; which have large eigenvalues; and for those, the projection on them over G."""
+def _functions(inner: np.ndarray, limit: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """(A - I) / G for each matrix; which have large eigenvalues; and their projection beyond `limit`, over G."""
     identity = np.eye(inner.shape[-1])
     is_heavy = np.trace(inner, axis1=1, axis2=2) > _LIGHT
     excess = np.broadcast_to(_SERIES[0] * identity, inner.shape).copy()
@@ -131,13 +135,20 @@ def _functions(inner: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     values, vectors = np.linalg.eigh(inner[is_heavy])
     roots = np.sqrt(1 - values.clip(0, _SINGULAR))
     excess[is_heavy] = vectors * np.where(values < _SINGULAR, 1 / (roots * (1 + roots)), -1.0)[:, None] @ vectors.mT
-    return excess, is_heavy, vectors * np.where(values > _HIDDEN, 1 / values, 0.0)[:, None] @ vectors.mT
+    return excess, is_heavy, vectors * np.where(values > limit, 1 / values, 0.0)[:, None] @ vectors.mT
 
 
 def corrected(
-    given: Problem, terms: Terms, weights: np.ndarray, clusters: np.ndarray, contrasts: np.ndarray, among: np.ndarray
+    given: Problem,
+    terms: Terms,
+    weights: np.ndarray,
+    clusters: np.ndarray,
+    contrasts: np.ndarray,
+    among: np.ndarray,
+    is_cr2: bool,
 ) -> Corrected:
     """Over the rows in the mask `among`. `weights` include the counts. `contrasts` are columns of unit length.
+    Unless it `is_cr2`, only the hidden shares are found.
 
     The estimate of a contrast c's variance is a sum of squares whose terms have the covariances
     ``Omega[g, h] = (g == h) * a[g] @ t[g] - t[g] @ t[h]``, with a = A c and t = G a. Its degrees of freedom are
@@ -154,20 +165,23 @@ def corrected(
     taken = nuisance_sums(terms, given.counted(among), clusters, int(clusters.max()) + 1)
     meat = np.zeros((p, p))
     trace, squares, hidden = np.zeros((3, n_contrasts))
-    outer = np.zeros((n_contrasts, size, size))
+    outer = np.zeros((n_contrasts, size * is_cr2, size * is_cr2))
     rows = np.flatnonzero(among & ((weights > 0) | (scores != 0)))
-    for chosen, left, right, sums in _batches(design, weights, scores, clusters, rows, n_contrasts):
-        excess, is_heavy, projection = _functions(right @ left)
+    for chosen, left, right, sums in _batches(design, weights, scores, clusters, rows, size * n_contrasts):
+        inner = right @ left
+        excess, is_heavy, projection = _functions(inner, _ROUGHLY_HIDDEN if design.n_omitted else _HIDDEN)
+        loaded = right @ contrasts
+        has_gram = left.ndim == 2
+        hidden += ((contrasts if has_gram else loaded[is_heavy]) * (projection @ loaded[is_heavy])).sum(axis=(0, 1))
+        if not is_cr2:
+            continue
         adjusted = (sums + left @ (excess @ (right @ sums)))[:, :p, 0] - (0.0 if taken is None else taken[chosen])
         meat += adjusted.T @ adjusted
-        loaded = right @ contrasts
-        hidden += ((left if left.ndim == 2 else left[is_heavy]) @ (projection @ loaded[is_heavy]) * contrasts).sum(
-            (0, 1)
-        )
-        a = contrasts + left @ (excess @ loaded)
-        t = left @ (right @ a)
-        diagonal = np.einsum("gij,gij->gj", t, a - t)
-        t = (t if sketch is None else sketch @ t).transpose(2, 0, 1).copy()
+        # With t = left @ b, the products need only the smaller side.
+        raised = excess @ loaded
+        b = loaded + inner @ raised
+        diagonal = np.einsum("gij,gij->gj", b, contrasts + raised - b if has_gram else b - inner @ b)
+        t = ((left if sketch is None else sketch @ left) @ b).transpose(2, 0, 1).copy()
         trace += diagonal.sum(axis=0)
         squares += np.square(diagonal).sum(axis=0) - np.square(np.einsum("jgi,jgi->jg", t, t)).sum(axis=1)
         outer += t.mT @ t

@@ -6,6 +6,7 @@ x is demeaned.
 
 import functools
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
@@ -194,6 +195,7 @@ class _Sandwich:
             return np.hstack([drawn, params_root(given, factor, factor.root @ square_root(lone) * self.unit)])
         if study.clusters:
             return self._clustered_root(terms, lone, kind)
+        self._find_degenerate(terms)
         meat = self._unclustered_meat(terms, squares, kind)
         if (study.cov_type or kind) == "HC1":
             meat *= n / (n - given.n_params)
@@ -241,26 +243,29 @@ class _Sandwich:
             self.is_degenerate |= np.nan_to_num(row_norms(root)) < 1e-7 * usual
         return root
 
-    def _corrected(self, terms: Terms, clusters: np.ndarray, among: np.ndarray) -> Corrected:
+    def _corrected(self, terms: Terms, clusters: np.ndarray, among: np.ndarray, is_cr2: bool = True) -> Corrected:
         contrasts = params_root(self._given, self.factor, self.factor.root)
         contrasts = np.nan_to_num(contrasts / row_norms(contrasts)[:, None]).T
         if not contrasts.size:
             return Corrected(np.zeros((len(contrasts),) * 2), *np.ones((2, contrasts.shape[1])) * [[1], [0]])
         among = among.copy()
         among[self._lone] = False  # they are given the others' noise
-        return corrected(self._given, terms, self._given.counted(self.rows.weights), clusters, contrasts, among)
+        return corrected(self._given, terms, self._given.counted(self.rows.weights), clusters, contrasts, among, is_cr2)
 
     def _find_degenerate(self, terms: Terms) -> None:
         """Only a cluster with much leverage can hide its noise, and few have that."""
         problem = self.problem
         weights = self._given.counted(self.rows.weights)
-        if not (self._given.study.clusters and self.factor.root.size):
+        study = self._given.study
+        is_pooled = study.cov_type == "driscoll-kraay" and study.places is not None  # its periods are clusters
+        ways: list[Any] = [study.places] if is_pooled else [labels.codes for labels in study.clusters]
+        if not (ways and self.factor.root.size):
             return
         shares = problem.rows.squared_products(problem.frame, as_models(problem, self.factor, self.factor.root))
-        for labels in self._given.study.clusters:
-            is_heavy = np.bincount(labels.codes, np.where(weights > 0, weights * shares, 0.0)) > _MOST_HIDDEN
+        for codes in ways:
+            is_heavy = np.bincount(codes, np.where(weights > 0, weights * shares, 0.0)) > _MOST_HIDDEN
             if is_heavy.any():
-                found = self._corrected(terms, labels.codes, is_heavy[labels.codes])
+                found = self._corrected(terms, codes, is_heavy[codes], is_cr2=False)
                 self.is_degenerate |= found.hidden_shares > _MOST_HIDDEN
 
     def _unclustered_meat(self, terms: Terms, squares: np.ndarray, kind: str) -> np.ndarray:

@@ -5,20 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from ..._input.alignment import align
 from ..._input.frames import is_pandas
+from ..._input.labels import encode, ranked_levels
 from ..._input.options import check_count
+from ..._input.periods import read_times
 from ..._runtime.extras import require
 
 
 def row_labels(time: Any, indexed: Any, n: int) -> tuple[np.ndarray, tuple[Any, ...]]:
     """A label for each row, and a name for each of its parts."""
     if time is not None:
-        given = align(None, n, "raise", time=time)
-        if given.periods is not None and len(early := np.flatnonzero(np.diff(given.periods) < 0)):
+        codes, levels, name = encode(time, "time", n)[0]
+        if codes.min() < 0:
+            raise ValueError(f"time has a missing label in row {codes.argmin()}, and a window needs every row's")
+        times = read_times(levels, ranked_levels(time, n))
+        if len(early := np.flatnonzero(np.diff(np.argsort(np.argsort(np.array(times)))[codes]) < 0)):
             raise ValueError(f"the rows must be in time order, but row {early[0] + 1} is earlier than the one before")
-        codes, levels, name = given.labels["time"][0]
-        return np.fromiter(levels, object, len(levels))[codes], (name,)
+        return np.fromiter(times if isinstance(times, list) else levels, object, len(levels))[codes], (name,)
     if is_pandas(indexed):
         return indexed.index.to_numpy(), tuple(indexed.index.names)
     return np.arange(n), (None,)
@@ -53,7 +56,7 @@ def _starts_of_spans(window: Any, labels: np.ndarray) -> np.ndarray:
     """A window holds the rows after its own time less the span."""
     pandas = require("pandas", "formula")
     times = pandas.Index(labels.tolist() if labels.dtype == object else labels)
-    times = pandas.DatetimeIndex(times) if times.inferred_type in ("date", "datetime") else times
+    times = pandas.DatetimeIndex(times) if times.inferred_type in ("date", "datetime", "datetime64") else times
     if times.dtype.kind not in "Mm":
         raise ValueError(f"window={window!r} needs dates: in the pandas index of y or X, or in time=")
     if not times.is_monotonic_increasing:

@@ -47,15 +47,15 @@ class Columns(NamedTuple):
 
 
 def read_columns(X: Any, endogenous: Any, instruments: Any) -> Columns:
-    Z = _dense(as_matrix(computed(instruments, "instruments"), "instruments"))
+    Z, instrument_labels = _read(instruments, "instruments")
     matrix = np.empty((len(Z), 0)) if X is None else as_matrix(computed(X, "X"))
     n, d = matrix.shape
     labels = column_labels(X)
     positions = _positions(endogenous, labels, n, d)
     if positions is None:
-        values = _dense(as_matrix(computed(endogenous, "endogenous"), "endogenous"))
+        values, own = _read(endogenous, "endogenous")
         order = np.arange(d + values.shape[1])
-        if (own := column_labels(endogenous)) or labels:
+        if own or labels:
             unnamed = tuple(f"x{j}" for j in order)
             labels = (labels or unnamed[:d]) + (own or unnamed[d:])
     else:
@@ -66,7 +66,15 @@ def read_columns(X: Any, endogenous: Any, instruments: Any) -> Columns:
     for name, part in ("endogenous", values), ("instruments", Z):
         if len(part) != n or not part.shape[1]:
             raise ValueError(f"{name} needs a column or more, with the {n} rows of X, but its shape is {part.shape}")
-    return Columns(matrix, values, Z, order, labels, column_labels(instruments))
+    return Columns(matrix, values, Z, order, labels, instrument_labels)
+
+
+def _read(given: Any, name: str) -> tuple[np.ndarray, tuple[str, ...] | None]:
+    """A vector, a matrix, a frame or a list of series; and their names."""
+    if isinstance(given, list | tuple) and len(given) and all(map(column_labels, given[:100])):
+        parts = [_read(each, name) for each in given]
+        return np.hstack([cells for cells, _ in parts]), tuple(label for _, own in parts for label in own or ())
+    return _dense(as_matrix(computed(given, name), name)), column_labels(given)
 
 
 def _positions(endogenous: Any, labels: tuple[str, ...] | None, n: int, d: int) -> list[int] | None:

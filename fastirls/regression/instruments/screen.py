@@ -21,17 +21,20 @@ def screen_rows(
     notes: dict[int, str] = {}
 
     def reject(name: str, X: Any, response: np.ndarray) -> bool:
-        """Returns False if the response is a label or mostly one value, and so has no outliers to show."""
+        """Returns whether it could judge all rows. A label shows no outliers, and nor do responses that mostly tie."""
         values, sizes = np.unique(response[is_present], return_counts=True)
-        if len(values) <= 2 or sizes.max() > _MOST_TIED * sizes.sum():
+        is_tied = sizes.max() > _MOST_TIED * sizes.sum()
+        is_judged = is_present & (response != values[sizes.argmax()]) if is_tied else is_present
+        sizes = np.sort(sizes)[: len(sizes) - is_tied]
+        if len(sizes) <= 2 or sizes[-1] > _MOST_TIED * sizes.sum() or sizes.sum() <= 2 * (X.shape[1] + 1):
             return False
         with collected() as caught:
-            fit = robust_regression(X, np.where(is_present, response, np.nan), cov_type="HC0", **options)
+            fit = robust_regression(X, np.where(is_judged, response, np.nan), cov_type="HC0", **options)
         for flag, text in caught:
             if flag & _PASSED_ON:
                 notes.setdefault(flag, f"in the equation for {name}, {text}")
         np.logical_or(rejected, fit.outliers, out=rejected)
-        return True
+        return not is_tied
 
     reject("y", columns.beside(columns.endogenous, columns.instruments), y)
     first_stage = columns.beside(columns.instruments)
