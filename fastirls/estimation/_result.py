@@ -13,6 +13,7 @@ from .._input.missing import incomplete_rows, refuse_missing
 from .._runtime.settings import entry_point
 from .._runtime.stored import Stored
 from .._storage.rows import Frame, Rows
+from ._cells import cell_scores, partial_distances
 from ._whitening import Ellipsoid, models_about
 
 
@@ -48,7 +49,8 @@ class MeanResult(WeightedResult):
     weights : (n,) array
         Each row's share in the estimate; they sum to 1. Rows that ``nan_policy="omit"`` left out have 0.
     outliers : (n,) array of bool
-        The rows that were judged not to belong. Omitted rows, and those of weight 0, are never outliers.
+        The rows that were judged not to belong. Rows of weight 0 are never outliers; nor are omitted rows, except
+        in a `CovarianceResult`.
     scores : (n,) array
         How unusual each row is, for ranking: a robust z-score of its distance. Every outlier scores above every
         other row. NaN for an omitted row, and in a result stored by version 0.1.
@@ -87,7 +89,9 @@ class CovarianceResult(MeanResult):
     ----------
     covariance : (d, d) array
     distances : (n,) array
-        Each row's Mahalanobis distance (not squared), as `distance` gives it.
+        Each row's Mahalanobis distance (not squared), as `distance` gives it. Under ``nan_policy="omit"`` a row with
+        missing cells has no weight in the estimate, but its distance, its score and whether it is among the `outliers`
+        follow from the cells that it has.
     """
 
     __module__ = "fastirls"
@@ -102,11 +106,37 @@ class CovarianceResult(MeanResult):
     def distance(self, X: ArrayLike) -> np.ndarray:
         """Return each row's Mahalanobis distance from `mean`. If `covariance` is singular, it is infinite off its span.
 
-        The columns of data frames are matched by name. A missing cell is an error, or gives NaN if the fit had
-        ``nan_policy="omit"``.
+        The columns of data frames are matched by name. A missing cell is an error, unless the fit had
+        ``nan_policy="omit"``: a row is then measured on the cells that it has, and is NaN if it has none.
         """
         rows, incomplete = self._new_rows(X, self._nan_policy)
-        return np.where(incomplete, np.nan, Ellipsoid(*self._ellipsoid).distances(rows, Frame(*self._frame)))
+        ellipsoid = Ellipsoid(*self._ellipsoid)
+        frame = Frame(*self._frame)
+        distances = ellipsoid.distances(rows, frame)
+        if incomplete.any():
+            distances[incomplete] = partial_distances(rows, frame, ellipsoid, np.flatnonzero(incomplete))
+        return distances
+
+    @entry_point
+    def cell_scores(self, X: ArrayLike) -> np.ndarray:
+        """Return each cell's gap from what the rest of its row predicts, in that prediction's standard deviations.
+
+        Gaussian inliers have standard Gaussian scores. If one cell of a row is wrong, it mostly has the largest in
+        size; it also raises those of the cells that it helps to predict. A cell that breaks an exact relation among
+        the columns has a huge score, and so have the others of that relation. X is read as in `distance`. A missing
+        cell has NaN, and predicts nothing. The answer is a dense array with the columns of `names`.
+
+        Examples
+        --------
+        >>> from fastirls import robust_covariance
+        >>> rng = np.random.default_rng(0)
+        >>> X = rng.standard_normal((500, 1)) + 0.1 * rng.standard_normal((500, 4))
+        >>> scores = robust_covariance(X).cell_scores([[1.0, 1.0, -1.0, 1.0]])
+        >>> int(abs(scores).argmax())
+        2
+        """
+        rows, _ = self._new_rows(X, self._nan_policy)
+        return cell_scores(rows, Frame(*self._frame), Ellipsoid(*self._ellipsoid))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

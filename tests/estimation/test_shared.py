@@ -91,7 +91,8 @@ def test_omitted_rows_have_no_say_and_outliers_score_highest(name):
         ESTIMATORS[name](X)
     fit = ESTIMATORS[name](X, nan_policy="omit")
     assert_allclose(fit.mean, ESTIMATORS[name](X[:-1]).mean, atol=1e-6)
-    assert np.isnan(fit.scores[-1]) and not fit.outliers[-1] and fit.outliers[:20].all()
+    assert np.isnan(fit.scores[-1]) != hasattr(fit, "cell_scores")  # a covariance judges the cells that are there
+    assert not fit.outliers[-1] and fit.outliers[:20].all()
     assert fit.scores[fit.outliers].min() > np.nanmax(fit.scores[~fit.outliers])
 
 

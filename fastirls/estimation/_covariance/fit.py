@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import fdtri
 
 from ..._input.options import NanPolicy, Seed, as_generator
 from ..._iterate.driver import Callback, Driver
@@ -45,8 +46,10 @@ def robust_covariance(
     ----------
     X : (n, d) array, data frame, sparse matrix or Dask array
         With more rows than columns, and at most 1,000 columns.
-    sample_weight, max_iter, progress, nan_policy, rng
+    sample_weight, max_iter, progress, rng
         As in `robust_mean`.
+    nan_policy : {"raise", "omit"}
+        With "omit" the estimate is that of the complete rows, and the others are judged on the cells that they have.
     contamination : float, optional
         An upper bound on the corrupted share, in [0, 0.5). If more rows lie apart, the status is "broke down" and a
         `ConvergenceWarning` says so. They are still cut, up to half of all, unless they are a group near enough to
@@ -81,7 +84,19 @@ def robust_covariance(
         if not outcome.exceeds_bound:
             break
     announce_cut_group(table, outcome.outliers)
-    return report(table, frame, ellipsoid, distances, nan_policy, outcome)
+    limit = partial(_partial_limit, table.counts[kept], distances[kept], ellipsoid.rank)
+    return report(table, frame, ellipsoid, distances, nan_policy, outcome, limit)
+
+
+def _partial_limit(counts: np.ndarray, distances: np.ndarray, rank: int, spans: np.ndarray) -> np.ndarray:
+    """Beyond all but one new Gaussian row in a thousand, and beyond the farthest of these kept rows.
+
+    A new row's squared distance is a multiple of an F. The kept row's loses 1 for each dimension that is missing.
+    """
+    n = max(counts.sum(), rank + 1.0)
+    each = np.arange(1, max(rank, 1) + 1)
+    gaussian = each * (n + 1) * (n - 1) / (n * (n - each)) * fdtri(each, n - each, 0.999)
+    return np.asarray(np.sqrt(np.fmax(gaussian, distances.max() ** 2 - (rank - each)))[spans - 1])
 
 
 def _covariance_of(table: Observations, frame: Frame, found: Found) -> np.ndarray:

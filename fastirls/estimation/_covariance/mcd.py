@@ -110,7 +110,8 @@ def mcd_covariance(
     outcome = FitOutcome(run, subset / subset.sum(), table.present & (distances > cutoff(ellipsoid.rank)))
     if share is not None and _is_under_trimmed(sample, float(points.counts.sum()) / n, share, generator):
         outcome = outcome._replace(flags=Flag.GROUP_KEPT)
-    return report(table._replace(contamination=share or 0.0), frame, ellipsoid, distances, nan_policy, outcome)
+    table = table._replace(contamination=share or 0.0)
+    return report(table, frame, ellipsoid, distances, nan_policy, outcome, np.vectorize(cutoff))
 
 
 def cutoff(d: int) -> float:
