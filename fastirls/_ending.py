@@ -65,6 +65,13 @@ class Flag(enum.IntFlag):
     ON_BOUNDARY = enum.auto()
     NO_SPARSE_SOLUTION = enum.auto()
     WEAK_INSTRUMENTS = enum.auto()
+    NO_CURVE = enum.auto()
+    STRETCH_REJECTED = enum.auto()
+    UNIDENTIFIED = enum.auto()
+    WEAK_RELATION = enum.auto()
+    RIVAL_OUTLIERS = enum.auto()
+    PATH_CUT = enum.auto()
+    SKEWED_TAIL = enum.auto()
     OTHER = enum.auto()
 
 
@@ -117,8 +124,14 @@ ENDINGS = {
     Flag.NO_MAJORITY: Entry(
         BROKE_DOWN,
         _BROKE,
-        "robust_regression has broken down: it rejects {share:.0%} of the rows, and no model fits a majority; "
+        "{solver} has broken down: it rejects {share:.0%} of the rows, and no model fits a majority; "
         "list_regression finds the models that have smaller shares",
+    ),
+    Flag.NO_CURVE: Entry(
+        BROKE_DOWN,
+        _BROKE,
+        "curve_fit has broken down: it rejects {share:.0%} of the rows, and found no curve that fits a majority; "
+        "check f, and give a better p0",
     ),
     Flag.OVER_CONTAMINATION: Entry(
         BROKE_DOWN,
@@ -315,6 +328,41 @@ ENDINGS = {
         "",
         "the instruments are weak: the first stage's F is {statistic:.3g} for {name!r}, which is under 10, so the "
         "estimate leans towards least squares and its intervals may not cover",
+    ),
+    Flag.STRETCH_REJECTED: Entry(
+        None,
+        "",
+        "the fit rejects a stretch of {length} neighbouring rows, {place}; if they are valid, f lacks a feature "
+        "there, or p0 is too far from it",
+    ),
+    Flag.UNIDENTIFIED: Entry(
+        None,
+        "",
+        "the data do not determine {names}: at this fit the derivatives of f by them are 0 or collinear, so their "
+        "errors are NaN; remove a parameter from f, or give a better p0",
+    ),
+    Flag.WEAK_RELATION: Entry(
+        None,
+        "x and y are barely related, so the slope's interval may not cover",
+        "x and y are barely related: the F of their correlation is {statistic:.3g}, which is under 10, so the slope "
+        "may be far off and its interval may not cover; measure over a wider range",
+    ),
+    Flag.RIVAL_OUTLIERS: Entry(
+        None,
+        _AMBIGUOUS,
+        "the fit is ambiguous: quite another choice of outliers explains the rows about as well; look at plot.fit",
+    ),
+    Flag.PATH_CUT: Entry(
+        None,
+        "",
+        "the path ends at its limit of {limit} non-zero coefficients, and a smaller l1 may predict better; "
+        "drop columns, or lower l2",
+    ),
+    Flag.SKEWED_TAIL: Entry(
+        None,
+        _GROUP,
+        "the fit rejects {share:.0%} of the rows, which lie on one side and trail into the rest; if y is skewed they "
+        "may be valid, so fit its logarithm or root",
     ),
     Flag.OTHER: Entry(None, "", ""),  # a warning that is not in this table, such as one about the input
 }

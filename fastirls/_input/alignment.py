@@ -16,7 +16,7 @@ from .missing import describe_missing
 from .options import check_choice
 from .periods import Calendar, Panel, as_periods, refuse_repeats
 
-NUMBERS = ("sample_weight", "offset", "trials")
+NUMBERS = ("sample_weight", "offset", "trials", "sigma")
 LABELS = ("absorb", "clusters", "groups", "unit", "time")
 
 Classes = tuple[Any, Any] | None  # the labels that stand for 0 and 1
@@ -30,6 +30,7 @@ class Aligned:
     sample_weight: np.ndarray | None = None  # 0 where it is missing
     offset: np.ndarray | None = None
     trials: np.ndarray | None = None
+    sigma: np.ndarray | None = None  # error bars
     labels: dict[str, list[Labels]] = field(default_factory=dict)  # by argument
     missing: np.ndarray | None = None  # a mask of the rows that lack any of the above but y, if some do
     classes: Classes = None

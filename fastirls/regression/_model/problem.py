@@ -24,6 +24,7 @@ from .study import PLAIN, StudyDesign
 
 MOST_COLUMNS = 5000
 WHOLE_ROWS = 4000  # a table of up to so many rows is its own sample
+ROWS_PER_COLUMN = 40  # in the sample of a search
 MOST_SEARCHED = 128  # columns, for a solver whose memory may not grow with their square
 _GLANCE_CELLS = 2**17  # in the sample of a solver that does not search
 _MOST_DENSE_CELLS = 2**21  # in the sample of a sparse X
@@ -253,12 +254,13 @@ def _describe_sample(rows: Rows, y: np.ndarray, drawn: np.ndarray, is_whole: boo
     return Sample(drawn, cells, responses, ordered, np.maximum(inner.min(1), spans), float(size), is_whole)
 
 
-def search_size(d: int, n: int) -> int:
-    """Rows in the sample of a search: 40 for each column, and fewer once that takes 32 MB.
+def search_size(d: int, n: int, rows_per_column: int = ROWS_PER_COLUMN) -> int:
+    """Rows in the sample of a search: so many for each column, and fewer once that takes 32 MB.
 
     Searching a table of up to twice the least size costs less than finishing on it after a sample.
     """
-    return max(WHOLE_ROWS if n <= WHOLE_ROWS else WHOLE_ROWS // 2, min(40 * d, max(10 * d, 4_000_000 // max(d, 1))))
+    wanted = min(rows_per_column * d, max(10 * d, 4_000_000 // max(d, 1)))
+    return max(WHOLE_ROWS if n <= WHOLE_ROWS else WHOLE_ROWS // 2, wanted)
 
 
 def is_wide_sparse(rows: Rows) -> bool:
@@ -299,6 +301,7 @@ def prepare_rows(
     penalised: bool = False,
     matrix_free: bool = False,
     resists_leverage: bool = False,
+    rows_per_column: int = ROWS_PER_COLUMN,
 ) -> Problem:
     """`prepare`, for input that is converted already.
 
@@ -309,7 +312,7 @@ def prepare_rows(
     fit_intercept = check_flag("fit_intercept", fit_intercept)
     _check_shape(rows, fit_intercept, 0 if matrix_free else min(rows.n, rows.d) if penalised else rows.d)
     size = (
-        search_size(rows.d, rows.n)
+        search_size(rows.d, rows.n, rows_per_column)
         if searches and (not matrix_free or rows.d <= MOST_SEARCHED) and not is_wide_sparse(rows)
         else min(max(_GLANCE_CELLS // max(rows.d, 1), 48), 256)
     )

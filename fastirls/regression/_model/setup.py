@@ -52,7 +52,7 @@ def prepare_study(
     rng: np.random.Generator,
     *,
     scales_rows: bool = True,
-    **needs: bool,
+    **needs: Any,
 ) -> Problem:
     """`prepare`, with the shared options.
 

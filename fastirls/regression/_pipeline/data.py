@@ -13,7 +13,7 @@ from ..._input.options import as_generator, check_choice, check_flag
 from ..._runtime.settings import entry_point
 from .._linalg.collinearity import Screened, factor_design, screen
 from .._linalg.weighted_solve import Factor
-from .._model.problem import WHOLE_ROWS, Problem
+from .._model.problem import ROWS_PER_COLUMN, WHOLE_ROWS, Problem
 from .._model.setup import prepare_study, read_inputs
 from .._model.study import Options
 from .._starts.leverage import announced_sentinels, far_rows
@@ -32,6 +32,7 @@ class Needs(NamedTuple):
     searches: bool = True
     scales_rows: bool = True
     penalised: bool = False
+    rows_per_column: int = ROWS_PER_COLUMN
 
 
 class _Lazy(Generic[Value]):

@@ -21,5 +21,6 @@ null_fit.py   The test of the mixture against a fit that rejects almost nothing;
 start.py      From the sample's fit to the problem's coordinates.
 refine.py     EM on all rows, if the sample left some out.
 
-absorbed/ has the start for absorbed effects. breakdown/ lends the sample's fit to other solvers, as a check.
+absorbed/ has the start for absorbed effects. breakdown/ lends the sample's fit to other solvers, as a check, and
+verdict.py its choice of outliers.
 """

@@ -209,7 +209,7 @@ class MixtureRegression(Method):
         if start.other is not None:
             facts["params"] = np.array2string(problem.coordinates.to_params(start.other), precision=4, threshold=12)
         for flag in flags:
-            announce(flag, **facts)
+            announce(flag, solver=data.needs.solver, **facts)
         if fit.scale > 0:
             announce_ties(problem)
         is_open = fit.scale > 0 and not self._contamination and Flag.NO_MAJORITY not in flags

@@ -12,7 +12,7 @@ The numbers in this file were chosen on the accuracy suite.
 
 import numpy as np
 
-from ..._runtime.jit import helper
+from ..._runtime.jit import helper, kernel
 from ..._stats.halves import majority
 from ..._stats.scales import NORMAL_MAD
 from ...kernels._linalg import copy, project, total_of
@@ -23,7 +23,7 @@ from .em import MixtureFit, kept_counts, log_likelihood, run_rough_em, with_coun
 from .m_step import log_prior
 from .noise import Noise, initial_noise
 
-_NARROW = 0.6  # of the scale that a cutoff suggests; from a wider start, a large group of near outliers is swallowed
+NARROW = 0.6  # of the scale that a cutoff suggests; from a wider start, a large group of near outliers is swallowed
 
 
 @helper
@@ -94,7 +94,7 @@ def propose_start(k: int, table: Table, finalists: np.ndarray, has_majority: boo
     if k < len(finalists):
         is_tied = finalists[k, p] <= (1 + 1.5 / np.sqrt(table.total)) * finalists[0, p]  # within a standard error
         copy(finalists[k], model)
-        return float(_NARROW * finalists[k, p] / NORMAL_MAD) if is_tied or not has_majority else 0.0
+        return float(NARROW * finalists[k, p] / NORMAL_MAD) if is_tied or not has_majority else 0.0
 
     # A cluster that has captured the search lies at one end of its fitted values, or else among the rows it keeps.
     part = np.empty(m)
@@ -109,17 +109,20 @@ def propose_start(k: int, table: Table, finalists: np.ndarray, has_majority: boo
     return 0.0 if has_majority else _fit_huber(table, model)
 
 
-@helper
-def score(fit: MixtureFit, table: Table, n_kept: float) -> float:
+@kernel
+def score(log_likelihood: float, noise: Noise, total: float, n_kept: float, p: int) -> float:
     """The log posterior, less a small-sample term for each rejected row, since a few rows may fit closely by chance.
 
     The term vanishes fast as rows are kept: it is a nat with p + 3 degrees of freedom, and 1/8 with twice as many.
     """
-    p = len(table.Z)
     small_sample_term = ((p + 3) / max(n_kept - p, 1)) ** 3
-    return (
-        log_likelihood(fit, table.y, table.counts) + log_prior(fit.noise) - (table.total - n_kept) * small_sample_term
-    )
+    return log_likelihood + log_prior(noise) - (total - n_kept) * small_sample_term
+
+
+@kernel
+def small_sample_factor(total: float, n_least: float, p: int) -> float:
+    """The search's cutoff is the least of many, so in a small table it may be this many times too small."""
+    return 1 + 2 * p / total + ((p + 3) / max(n_least - p, 1)) ** 2
 
 
 @helper
@@ -152,13 +155,12 @@ def select(table: Table, finalists: np.ndarray, given: Noise, n_least: float, ri
     strictest_kept = table.total
     without_cluster = best
     without_cluster_kept = table.total
-    # The search's cutoff is the least of many, so in a small table it may be this many times too small.
-    small_sample_factor = 1 + 2 * p / table.total + ((p + 3) / max(n_least - p, 1)) ** 2
+    widest = small_sample_factor(table.total, n_least, p)
 
     for k in range(len(finalists) + 2):
         has_majority = best_score > -np.inf
         scale = propose_start(k, table, finalists, has_majority, model)
-        for widening in (1.0, small_sample_factor / _NARROW):  # the wide start is a second try
+        for widening in (1.0, widest / NARROW):  # the wide start is a second try
             if scale == 0:
                 break
             noise = initial_noise(widening * scale, given.point_mass, given.floor, given.penalty)
@@ -169,7 +171,7 @@ def select(table: Table, finalists: np.ndarray, given: Noise, n_least: float, ri
                 continue
 
             n_kept = total_of(kept_counts(fit, table.counts))
-            value = score(fit, table, n_kept)
+            value = score(log_likelihood(fit, table.y, table.counts), fit.noise, table.total, n_kept, p)
             is_finalist = k < len(finalists)
             if n_kept < n_least:
                 if n_kept >= 0.9 * n_least and value > minority_score:
@@ -190,7 +192,7 @@ def select(table: Table, finalists: np.ndarray, given: Noise, n_least: float, ri
                 without_cluster_kept = n_kept
             # Only a small table needs the second try after a majority, and only if an outlier lies near enough
             # for the wide start to readmit it.
-            if table.total > FEW_ROWS * p or not _has_near_outliers(fit, 20 + 10 * small_sample_factor):
+            if table.total > FEW_ROWS * p or not _has_near_outliers(fit, 20 + 10 * widest):
                 break
 
     if table.total > 10 * p and strictest_kept < table.total and is_captured(table, best, strictest):
