@@ -27,6 +27,8 @@ from .regression.classical.least_squares import least_squares
 from .regression.classical.lts import lts_regression
 from .regression.classical.m import m_regression
 from .regression.classical.mm import mm_regression
+from .regression.curves.fit import curve_fit
+from .regression.curves.result import CurveResult
 from .regression.default.fit import robust_regression
 from .regression.glm.fit import glm
 from .regression.glm.result import GLMResult
@@ -48,6 +50,7 @@ __all__ = [
     "ComponentResult",
     "ConvergenceWarning",
     "CovarianceResult",
+    "CurveResult",
     "GLMResult",
     "InstrumentalResult",
     "MatrixSensingResult",
@@ -59,6 +62,7 @@ __all__ = [
     "SecondOrderResult",
     "baselines",
     "crr",
+    "curve_fit",
     "datasets",
     "fit_columns",
     "fit_formula",

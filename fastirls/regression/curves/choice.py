@@ -1,0 +1,176 @@
+"""The choice among the ends of EM. The numbers in this file were chosen on the accuracy suite's curves.
+
+The likeliest wins, since a trimmed sum is content with a baseline that leaves out the peak. But a curve spans more than
+a line does, and three checks can overrule the likelihood: for rows far out in x, for noise that grows with the curve,
+and for an f that is only roughly right.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._input.sampling import draw_rows
+from ..._stats.scales import CUT, weighted_norm
+from .._model.problem import WHOLE_ROWS
+from ..default.capture import FEW_ROWS
+from ..default.noise import local_scales
+from ..default.selection import NARROW, small_sample_factor
+from .descent import ROUNDING, Curve
+from .em import MixtureFit, compare_with_null, run_em, run_em_from, tie_noise
+from .starts import fit_part, is_nearer, scipy_start, trimmed_starts
+
+_SHORTEST_STRETCH = 5  # rows
+_LEAST_RATE = 0.02  # of scattered outliers, against which a stretch is tested at the 1% level
+_CAPTURE_COST = 0.5  # nats for each row, as in the default
+_TIE = 1.0  # nat
+_POWERS = 0.5, 1.0  # of the curve, to which the noise may be proportional: as for counts, and for relative errors
+_OFFSETS = 1e-1, 1e-2, 1e-3, 1e-4, 1e-6  # of the curve's height, under which such noise levels off
+_GROWTH_COST = 3.0  # nats, for those two choices
+_MISFIT = 0.6  # a correlation of neighbouring residuals, as in the default
+_UNEXPLAINED = 0.2  # of a stretch, if f can be said to fit it
+
+
+class Choice(NamedTuple):
+    fit: MixtureFit
+    local_scales: np.ndarray | None = None  # of each row, if a check has chosen the rows; least squares then fits them
+
+
+def choose(curve: Curve, p0: np.ndarray, options: dict[str, Any], rng: np.random.Generator) -> Choice:
+    """The fit from which the last steps start. `options` are SciPy's."""
+    few = _sample(curve, p0, rng)
+    given = tie_noise(few)
+    plain = scipy_start(few, p0, options)
+    wide = small_sample_factor(few.total, few.majority, few.p)
+    widenings = (NARROW, wide) if few.total <= FEW_ROWS * few.p else (NARROW,)
+    fits = [run_em_from(few, plain, given, wide)]
+    fits += [
+        run_em_from(few, start, given, each) for start in trimmed_starts(few, p0, plain, rng) for each in widenings
+    ]
+    best = _likeliest(few, fits, p0)
+    if few is not curve:
+        best = run_em(curve, best.params, best.noise._replace(penalty=tie_noise(curve).penalty))
+
+    if stretches := rejected_stretches(curve, ~best.kept):  # they may be a peak that every start has trimmed
+        part = best.kept.copy()
+        part[np.concatenate(stretches)] = True
+        starts = [fit_part(curve, start, part) for start in (best.params, p0)]
+        best = _likeliest(curve, [best, *(run_em_from(curve, start, best.noise, wide) for start in starts)], p0)
+    return _with_misfit(curve, best, p0) or _with_growing_noise(curve, best) or Choice(compare_with_null(curve, best))
+
+
+def rejected_stretches(curve: Curve, outliers: np.ndarray) -> list[np.ndarray]:
+    """The runs of neighbouring outliers that are too long for chance, the longest first."""
+    order = np.argsort(curve.places, kind="stable")
+    edges = np.flatnonzero(np.diff(outliers[order], prepend=False, append=False)).reshape(-1, 2)
+    lengths = edges[:, 1] - edges[:, 0]
+    rates = np.maximum((lengths.sum() - lengths) / len(order), _LEAST_RATE)
+    is_long = (lengths >= _SHORTEST_STRETCH) & (len(order) * rates**lengths < 0.01)
+    return sorted((order[first:stop] for first, stop in edges[is_long]), key=len, reverse=True)
+
+
+def _sample(curve: Curve, p0: np.ndarray, rng: np.random.Generator) -> Curve:
+    """Evenly along a long record, if f gives the same values on those rows alone."""
+    n = len(curve.y)
+    if n <= WHOLE_ROWS or curve.function.points.axis is None:
+        return curve
+    order = np.argsort(curve.places, kind="stable")
+    drawn = draw_rows(n, curve.counts[order], curve.total, max(WHOLE_ROWS // 2, 40 * curve.p), rng)
+    rows, counts = np.unique(order[drawn], return_counts=True)
+    # A start may hide how the rows interact, as with a kernel of width 0.
+    moved = (p0 + 1e-3 * curve.function.sizes).clip(*curve.function.bounds)
+    try:
+        few = curve.take(rows, counts.astype(np.float64))
+        is_same = all(np.allclose(few.fitted(at), curve.fitted(at)[rows], 1e-12, ROUNDING) for at in (p0, moved))
+    except (TypeError, AssertionError):  # f counts on the whole record
+        return curve
+    return few if is_same else curve
+
+
+def _likeliest(curve: Curve, fits: list[MixtureFit], p0: np.ndarray) -> MixtureFit:
+    """Unless it has bent to rows that lie far out in x, at a cost to a majority that another fit keeps."""
+    best, *others = sorted(fits, key=lambda fit: fit.rank, reverse=True)
+    for other in (fit for fit in others if fit.rank[0] and fit.kept.any()):
+        gap = np.abs(other.residuals - best.residuals).max(where=best.kept, initial=0.0)
+        is_twin = other.rank[1] > best.rank[1] - _TIE and gap < best.noise.scale
+        if is_twin and is_nearer(curve, p0, other.params, best.params):
+            best = other
+        elif (_far_from(curve, other.kept) & best.kept).any():
+            gains = (other.log_densities - best.log_densities)[other.kept]
+            gain = np.average(gains, weights=curve.counts[other.kept])
+            if gain - np.log((1 - other.noise.share) / (1 - best.noise.share)) > _CAPTURE_COST:
+                return other
+    return best
+
+
+def _far_from(curve: Curve, rows: np.ndarray) -> np.ndarray:
+    """A mask of the rows that lie further from these, in some variable, than these span."""
+    inner = curve.cells[rows]
+    reach = np.ptp(inner, axis=0)
+    return np.asarray(
+        ((curve.cells < inner.min(axis=0) - reach) | (curve.cells > inner.max(axis=0) + reach)).any(axis=1)
+    )
+
+
+def _with_growing_noise(curve: Curve, fit: MixtureFit) -> Choice | None:
+    """The rows as error bars that grow with the curve judge them, if those are likelier.
+
+    The default's noise varies by a factor of 36 at most, so it would reject the top of a tall peak of counts.
+    """
+    is_tied = curve.y == fit.noise.point_mass
+    given = fit.noise._replace(point_mass=0.0 if fit.noise.point_mass == 0 else np.nan)  # error bars break other ties
+    found = fit
+    for _ in range(2):  # the first fit may be poor where it has rejected rows
+        if (renewed := _error_bars(curve, found, ~is_tied)) is None:
+            return None
+        bars = renewed
+        scaled = replace(curve, y=curve.y / bars, factors=curve.factors / bars)
+        found = run_em_from(scaled, found.params, given, 1.0)
+    # In the first fit's units. Rows that both reject say nothing about the noise.
+    is_ignored = is_tied | ~(fit.kept | found.kept)
+    corrections = np.where(is_ignored, fit.log_densities - found.log_densities, -np.log(bars))
+    if not (found.rank[0], found.rank[1] + curve.counts @ corrections - _GROWTH_COST) > fit.rank:
+        return None
+    found = compare_with_null(scaled, found)
+    return Choice(found, bars * local_scales(found.noise, scaled.fitted(found.params)))
+
+
+def _error_bars(curve: Curve, fit: MixtureFit, rows: np.ndarray) -> np.ndarray | None:
+    """The power of the curve that is nearest in log to these rows' absolute residuals. None if no power beats 0."""
+    heights = np.abs(curve.fitted(fit.params))
+    top = heights.max(where=fit.kept, initial=0.0)
+    sizes = np.log(np.maximum(np.abs(curve.y - curve.fitted(fit.params)), fit.noise.floor))[rows]
+
+    def error(bars: np.ndarray) -> float:
+        gaps = sizes - np.log(bars[rows])
+        return float(curve.counts[rows] @ np.abs(gaps - np.median(gaps)))
+
+    laws = ((np.minimum(heights / top, 1e3) + offset) ** power for power in _POWERS for offset in _OFFSETS)
+    bars = min(laws, key=error)
+    return bars / bars.min() if error(bars) < error(np.ones(len(bars))) - _GROWTH_COST / 2 else None
+
+
+def _with_misfit(curve: Curve, fit: MixtureFit, p0: np.ndarray) -> Choice | None:
+    """An f that visibly misses the rows it keeps is no ground for rejecting stretches that it can fit too."""
+    if not ((stretches := rejected_stretches(curve, ~fit.kept)) and fit.kept.any() and fit.noise.scale > 2 * ROUNDING):
+        return None
+    order = np.argsort(curve.places, kind="stable")
+    series = fit.residuals[order][fit.kept[order]] / fit.noise.scale
+    if not series[1:] @ series[:-1] > _MISFIT * series @ series:
+        return None
+    part = fit.kept.copy()
+    part[np.concatenate(stretches)] = True
+    disputed = part & ~fit.kept
+
+    def misfit(params: np.ndarray, rows: np.ndarray) -> float:
+        weights = curve.counts * rows
+        return weighted_norm(curve.y - curve.fitted(params), weights) / weights.sum() ** 0.5
+
+    params, other = (fit_part(curve, start, part) for start in (p0, fit.params))
+    params = other if misfit(other, part) < 0.99 * misfit(params, part) else params  # a tie goes to the user's start
+    allowed = max(2 * misfit(params, fit.kept), _UNEXPLAINED * misfit(fit.params, disputed))
+    if not misfit(params, disputed) <= allowed or _far_from(curve, fit.kept)[disputed].any():
+        return None
+    noise = misfit(params, part)
+    sizes = np.abs(curve.y - curve.fitted(params))
+    return Choice(fit._replace(params=params, kept=part | (sizes <= CUT * noise)), np.full(len(part), noise))

@@ -1,0 +1,111 @@
+"""Weighted nonlinear least squares by damped Gauss-Newton steps (Levenberg, 1944; Marquardt, 1963)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg.blas import dnrm2
+
+from ..._iterate.driver import Driver, Steps
+from ..._stats.halves import majority
+from ..._stats.scales import magnitude_at
+from .function import Function
+
+ROUNDING = 2.0**-46  # of a residual, where the curve's size is 1
+LARGEST = 1e300  # stands for a value that is not finite, which makes its row an outlier
+_REACH = 4.0  # the most that a step multiplies a parameter's size; f may fail or crawl at wild values, as an ODE does
+
+Weigh = Callable[[np.ndarray], np.ndarray]  # from the fitted values to the rows' weights, before their counts
+
+
+@dataclass(frozen=True)
+class Curve:
+    """The rows that are present, each over its error bar, and in a unit that makes the curve's size about 1."""
+
+    function: Function
+    y: np.ndarray
+    factors: np.ndarray  # from the user's y to this one
+    counts: np.ndarray
+    cells: np.ndarray  # the numbers of xdata, with a row for each row
+    places: np.ndarray  # each row's rank along the curve; rows with the same xdata share one
+
+    @property
+    def p(self) -> int:
+        return len(self.function.sizes)
+
+    @property
+    def total(self) -> float:
+        return float(self.counts.sum())
+
+    @property
+    def majority(self) -> float:
+        return majority(self.total, self.p)
+
+    def scaled(self, values: np.ndarray) -> np.ndarray:
+        return np.asarray(np.fmax(np.fmin(values * self.factors, LARGEST), -LARGEST))
+
+    def fitted(self, params: np.ndarray) -> np.ndarray:
+        return self.scaled(self.function.tried(params))
+
+    def cutoff(self, fitted: np.ndarray) -> float:
+        """The largest residual of the nearest majority."""
+        return magnitude_at(self.y - fitted, self.counts, self.majority)
+
+    def tangent(self, params: np.ndarray, values: np.ndarray, among: np.ndarray, central: bool = False) -> np.ndarray:
+        return self.function.tangent(params, values, among, central) * self.factors[:, None]
+
+    def take(self, rows: np.ndarray, counts: np.ndarray) -> "Curve":
+        """For an f that works row by row."""
+        function = self.function.take(rows, alone=True)
+        return Curve(function, self.y[rows], self.factors[rows], counts, self.cells[rows], self.places[rows])
+
+
+def descend(curve: Curve, params: np.ndarray, weigh: Weigh, tol: float) -> Steps[np.ndarray]:
+    """Until a step is under `tol` standard errors, or none lowers the sum of squares, and the weights have settled."""
+    low, high = curve.function.bounds
+    values = curve.function.tried(params)
+    tangent = None
+    damping = 1e-3
+    lengths = np.full(len(params), 1 / LARGEST)  # of the columns; they forget slowly, or a flat direction would run off
+    last = np.full(len(values), np.inf)
+    while True:
+        fitted = curve.scaled(values)
+        weights = np.where(np.abs(fitted) < LARGEST, weigh(fitted), 0.0)
+        if not (rows := weights > 0).any():
+            yield params, True
+        roots = np.sqrt(weights * curve.counts)[rows]
+        residuals = (curve.y - fitted)[rows] * roots
+        misfit = dnrm2(residuals)
+        tangent = curve.tangent(params, values, rows) if tangent is None else tangent
+        J = tangent[rows].clip(-LARGEST, LARGEST) * roots[:, None]
+        lengths = np.maximum(lengths / 2, np.abs(J).max(axis=0))
+        J /= lengths
+        gradient = residuals @ J
+        is_held = ((params <= low) & (gradient < 0)) | ((params >= high) & (gradient > 0))
+        left, singular, right = np.linalg.svd(np.nan_to_num(J * ~is_held), full_matrices=False)
+        rotated = residuals @ left
+        length = np.hypot.reduce(rotated[singular > 1e-9 * singular[0]], initial=0.0)
+        is_short = length <= tol * misfit / curve.total**0.5 + ROUNDING / 16
+
+        lowest = np.maximum(_REACH * (np.minimum(params, 0) - curve.function.sizes), low)
+        highest = np.minimum(_REACH * (np.maximum(params, 0) + curve.function.sizes), high)
+        for _ in range(0 if is_short else 20):
+            step = (rotated * singular / (singular**2 + damping)) @ right / lengths
+            trial = (params + np.nan_to_num(step)).clip(lowest, highest)
+            moved = curve.function.tried(trial)
+            if dnrm2((curve.y - curve.scaled(moved))[rows] * roots) < misfit:
+                params = trial
+                values = moved
+                tangent = None
+                damping /= 10
+                break
+            damping = max(5 * damping, 1e-3 * singular[-1] ** 2, 1e-20)
+        else:
+            damping = min(damping, 1e-3)
+        yield params, tangent is not None and np.abs(weights - last).max() <= tol
+        last = weights
+
+
+def settle(curve: Curve, params: np.ndarray, weigh: Weigh, n_steps: int, tol: float) -> np.ndarray:
+    """The end of a descent that no callback sees, and that never warns."""
+    return Driver(n_steps).run(descend(curve, params, weigh, tol)).state

@@ -1,0 +1,101 @@
+"""The default's EM, with a curve for the fitted values."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._stats.scales import CUT, NORMAL_MAD
+from ..._storage.dense import DenseRows
+from ..._storage.rows import Frame, Response, Sweep
+from ..default.evidence import compare_rows, is_doubtful, null_noise, weigh_evidence
+from ..default.m_step import Statistics, m_step
+from ..default.noise import N_FITTED, Noise, initial_noise
+from ..default.refine import MixtureObjective, describe_rows
+from ..default.selection import score
+from ..default.ties import find_ties
+from .descent import ROUNDING, Curve, settle
+
+_ROUGH = 0.03  # standard errors, for a fit that is only compared with others
+_ROUGH_STEPS = 25
+
+
+class Weigher:
+    """A call is an E-step, which gives the weights, and then an M-step for the noise."""
+
+    def __init__(self, curve: Curve, noise: Noise) -> None:
+        self._curve = curve
+        self._objective = MixtureObjective(noise, curve.total)
+        self.noise = noise
+
+    def __call__(self, fitted: np.ndarray) -> np.ndarray:
+        curve = self._curve
+        rows = DenseRows(fitted[:, None])
+        sweep = Sweep(Frame.identity(1), Response(curve.y, curve.counts), np.array([0.0, 1.0]))
+        weights = np.empty(len(fitted))
+        while True:
+            before = self.noise.scale
+            sums = rows.sweep(
+                sweep._replace(term=self._objective.term(np.array(self.noise[:N_FITTED])), weights=weights)
+            )
+            self.noise = m_step(self.noise, Statistics(*sums.totals.tolist()), curve.p)
+            if not self.noise.scale < before / 10:  # on its way to an exact fit, which the weights would not show
+                return weights
+
+
+class MixtureFit(NamedTuple):
+    params: np.ndarray
+    noise: Noise
+    residuals: np.ndarray
+    log_densities: np.ndarray  # 0 on the point mass
+    kept: np.ndarray  # a mask
+    rank: tuple[bool, float]  # whether it keeps a majority, and its score
+    is_doubtful: bool  # whether its outliers overlap the other rows
+    shift: np.ndarray | None = None  # of the params, as in `Equations`
+    has_rival: bool = False
+
+
+def tie_noise(curve: Curve) -> Noise:
+    """A noise with the entries that EM leaves alone."""
+    given = find_ties(np.tile(1.0 * curve.places, (curve.p, 1)), curve.y, curve.counts)
+    return given._replace(floor=max(given.floor, ROUNDING))
+
+
+def run_em_from(curve: Curve, params: np.ndarray, given: Noise, widening: float) -> MixtureFit:
+    """From a scale that is this many times what the residuals suggest, and the `given` ties."""
+    fitted = curve.fitted(params)
+    scale = min(widening * curve.cutoff(fitted) / NORMAL_MAD, 1e100)
+    noise = initial_noise(scale, given.point_mass, given.floor, given.penalty)
+    near = fitted[np.abs(curve.y - fitted) <= CUT * noise.scale / widening]
+    if len(near):
+        noise = noise._replace(centre=float(near.mean()), width=float(np.abs(near - near.mean()).mean()))
+    return run_em(curve, params, noise)
+
+
+def run_em(curve: Curve, params: np.ndarray, noise: Noise) -> MixtureFit:
+    weigher = Weigher(curve, noise)
+    params = settle(curve, params, weigher, _ROUGH_STEPS, _ROUGH)
+    noise = weigher.noise
+    residuals = curve.y - curve.fitted(params)
+    (densities,), outliers, sums = describe_rows(noise, curve.y, residuals, curve.counts, "density")
+    log_densities = np.where(curve.y == noise.point_mass, 0.0, np.log(densities) - np.log(noise.scale))
+    value = score(float(curve.counts @ log_densities), noise, curve.total, sums.n_kept, curve.p)
+    rank = (sums.n_kept >= curve.majority, value) if np.isfinite(value) else (False, -np.inf)
+    overlaps = is_doubtful(curve.total, sums.n_inliers, sums.overlap)
+    return MixtureFit(params, noise, residuals, log_densities, ~outliers, rank, overlaps)
+
+
+def compare_with_null(curve: Curve, mixture: MixtureFit) -> MixtureFit:
+    """As in the default, outliers that overlap the other rows must beat the fit that rejects almost nothing."""
+    if not mixture.is_doubtful:
+        return mixture
+    null = run_em(curve, mixture.params, null_noise(mixture.noise, curve.total))
+    disputed = np.empty(len(curve.y))
+    sums = compare_rows(mixture.noise, null.noise, curve.y, mixture.residuals, null.residuals, curve.counts, disputed)
+    rows = disputed > 0
+    roots = np.sqrt(disputed * curve.counts)[rows]
+    J = curve.tangent(mixture.params, curve.function.tried(mixture.params), mixture.kept)[rows]
+    basis = np.linalg.qr(J * roots[:, None])[0]
+    explained = np.square(mixture.residuals[rows] * roots / mixture.noise.scale @ basis).sum()
+    evidence = weigh_evidence(sums, float(explained), curve.p)
+    shift = evidence.p_value**0.5 * (null.params - mixture.params)
+    return (mixture if evidence.mixture_stands else null._replace(has_rival=evidence.is_rival))._replace(shift=shift)

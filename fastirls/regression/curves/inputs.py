@@ -1,0 +1,186 @@
+"""From SciPy's arguments to a `Curve`, or to an error that names the cause."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._input.alignment import Aligned, align
+from ..._input.arrays import as_vector, real_values
+from ..._input.missing import describe_missing
+from ..._input.options import check_choice
+from ..._stats.scales import location_and_spread
+from .._model.study import Options
+from .descent import LARGEST, Curve
+from .function import Function, Points
+
+_WILD = 1e6  # spreads of a variable, beyond which a row says nothing of the curve's size
+_SEARCH_OPTIONS = {"method", "maxfev", "max_nfev", "ftol", "xtol", "gtol", "epsfcn", "factor", "diag", "x_scale"}
+_INSTEAD = {
+    "f_scale": "the default loss finds the scale itself",
+    "full_output": "the result has residuals, n_iter and status",
+}
+
+
+class CurveInputs(NamedTuple):
+    curve: Curve
+    p0: np.ndarray
+    names: tuple[str, ...]
+    given: Aligned  # for all rows
+    present: np.ndarray  # the curve's rows among them
+    incomplete: np.ndarray  # a mask
+    unit: float  # the curve's factors are 1 / (sigma * unit)
+
+
+def search_options(options: dict[str, Any]) -> dict[str, Any]:
+    """Those of SciPy's options that steer its search."""
+    options = {name: value for name, value in options.items() if name != "check_finite"}
+    if options.get("full_output") is False:
+        del options["full_output"]
+    if unknown := sorted(set(options) - _SEARCH_OPTIONS - {"diff_step", "tr_solver", "tr_options", "verbose"}):
+        name = unknown[0]
+        raise TypeError(f"curve_fit has no option {name!r}" + (f"; {_INSTEAD[name]}" if name in _INSTEAD else ""))
+    if options.get("method") is not None:
+        check_choice("method", options["method"], ("lm", "trf", "dogbox"))
+    return options
+
+
+def read_curve(
+    f: Callable[..., Any],
+    jac: Any,
+    xdata: Any,
+    ydata: Any,
+    p0: Any,
+    bounds: Any,
+    nan_policy: str,
+    options: Options,
+    **per_row: Any,
+) -> CurveInputs:
+    if not callable(f) or not (callable(jac) or jac in (None, "2-point", "3-point", "cs")):
+        raise TypeError(f"f and jac must be functions of xdata and the parameters, not {jac if callable(f) else f!r}")
+    names = _parameter_names(f, None if p0 is None else np.size(p0))
+    bounds, p0 = _bounds_and_start(bounds, p0, names)
+    n = len(np.atleast_1d(real_values(ydata, "ydata")))
+    as_vector(ydata, "ydata", n)
+    if np.shape(per_row["sigma"]) == (n, n) and n > 1:
+        raise ValueError("sigma must be a vector, since rows are judged one by one; for correlated noise, pass lags")
+    points = Points.read(xdata, n)
+    if points.n != n:
+        raise ValueError(f"xdata has {points.n} rows, but ydata has {n}")
+    given = align(xdata, n, nan_policy, y=ydata, **per_row, **options.labels)
+    counts, incomplete = _present_counts(points.cells, given, nan_policy)
+    present = np.flatnonzero(counts)
+    if len(present) < len(p0):
+        raise ValueError(f"f has {len(p0)} parameters, but there are only {len(present)} rows to fit")
+    sigma = np.ones(len(present)) if given.sigma is None else given.sigma[present]
+    if not (sigma > 0).all():
+        raise ValueError(f"sigma must be positive, but row {present[np.argmin(sigma > 0)]} has {sigma.min()}")
+
+    # A parameter that starts at 0 may be a baseline, in the units of y.
+    y = given.y[present]
+    sizes = np.where(p0 == 0, max(np.median(np.abs(y)), 1.0), np.abs(p0))
+    function = Function(f, jac if callable(jac) else None, points, bounds, sizes, 1e-8 * np.where(p0, sizes, 1.0))
+    if len(present) < n:
+        function = function.take(present, alone=not np.isfinite(points.cells).all())
+    function, values = _checked_at_start(function, p0, present)
+
+    cells = points.cells[present]
+    unit = _size(cells, y / sigma, values / sigma)
+    factors = 1 / sigma / unit
+    counts = counts[present] / min(counts[present].mean(), 1.0)
+    curve = Curve(function, (y * factors).clip(-LARGEST, LARGEST), factors, counts, cells, _places(cells))
+    return CurveInputs(curve, p0, names, given, present, incomplete, unit)
+
+
+def _parameter_names(f: Callable[..., Any], p: int | None) -> tuple[str, ...]:
+    """Those after f's first; "p0", "p1" and so on for any that it does not name."""
+    try:
+        signature = inspect.signature(f)
+    except (TypeError, ValueError):  # as for a function in C
+        signature = inspect.signature(lambda *_: None)
+    kinds = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
+    named = [name for name, each in signature.parameters.items() if each.kind in kinds][1:]
+    if not (p := len(named) if p is None else p):
+        raise ValueError("f must take xdata and then one parameter or more; if it takes *args, p0 says how many")
+    try:
+        signature.bind(*range(p + 1))
+    except TypeError as error:
+        raise ValueError(f"p0 has {p} entries, which f cannot take: {error}") from error
+    return (*named[:p], *(f"p{j}" for j in range(len(named), p)))
+
+
+def _bounds_and_start(bounds: Any, p0: Any, names: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Without p0 it starts as SciPy does: from 1, from 1 inside a lone bound, or between two."""
+    ends = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
+    try:
+        low, high = (np.broadcast_to(np.asarray(end, np.float64), len(names)) for end in ends)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"bounds must be a pair (lower, upper), each a number or {len(names)} of them") from error
+    if not (low < high).all():
+        raise ValueError(
+            f"bounds must have each lower end under the upper, unlike for {names[np.argmin(low < high)]!r}"
+        )
+    if p0 is None:
+        p0 = np.select(
+            [np.isfinite(high - low), low > -np.inf, high < np.inf], [low / 2 + high / 2, low + 1, high - 1], 1
+        )
+    p0 = as_vector(np.ravel(p0), "p0", len(names)).copy()
+    if len(outside := np.flatnonzero(~(np.isfinite(p0) & (low <= p0) & (p0 <= high)))):
+        raise ValueError(f"p0 must be finite and within the bounds, but {names[outside[0]]!r} is {p0[outside[0]]}")
+    return np.array([low, high]), p0
+
+
+def _present_counts(cells: np.ndarray, given: Aligned, nan_policy: str) -> tuple[np.ndarray, np.ndarray]:
+    """The counts, with 0 for the rows that lack something, and a mask of those."""
+    table = np.column_stack([cells, given.y])
+    lacks = ~np.isfinite(table)
+    incomplete = lacks.any(axis=1)
+    counts = np.ones(len(table)) if (weights := given.counts()) is None else weights
+    if nan_policy == "raise" and len(rows := np.flatnonzero(incomplete & (counts > 0))):
+        j = int(lacks[rows[0]].argmax())
+        name = "xdata" if j < cells.shape[1] else "ydata"
+        raise ValueError(describe_missing(name, table[rows[0], j], rows[0], ""))
+    return counts * ~incomplete, incomplete if given.missing is None else incomplete | given.missing
+
+
+def _checked_at_start(function: Function, p0: np.ndarray, present: np.ndarray) -> tuple[Function, np.ndarray]:
+    """With the precision of its values, and those. An overflow in a few rows is left to the fit, as for a sentinel."""
+    if np.asarray(function.f(function.points.x, *p0)).dtype == np.float32:
+        function = replace(function, precision=2.0**-23, steps=2e4 * function.steps)
+    try:
+        values = function(p0)
+    except ValueError as error:
+        if function.points.axis is None and isinstance(function.points.x, np.ndarray):
+            raise ValueError(
+                f"{error}; xdata has shape {function.points.x.shape}, and ydata's length differs"
+            ) from None
+        raise
+    is_bad = np.isnan(values) if 2 * np.isinf(values).sum() < len(values) else ~np.isfinite(values)
+    if is_bad.any():
+        raise ValueError(
+            f"f returns {values[is_bad][0]} at p0 in row {present[is_bad.argmax()]}, and is not finite in "
+            f"{np.count_nonzero(is_bad)} rows; give a p0 at which it has no NaN or infinity, or leave those rows out"
+        )
+    return function, values
+
+
+def _size(cells: np.ndarray, y: np.ndarray, values: np.ndarray) -> float:
+    """A power of two near the curve's largest value. The start bounds what outliers can make of it, and y the start."""
+    is_tame = np.ones(len(y), bool)
+    for column in cells.T:
+        middle, spread = location_and_spread(column)
+        is_tame &= np.abs(column - middle) <= _WILD * spread
+    size = max(np.median(np.abs(y)), min(np.abs(each).max(where=is_tame, initial=0) for each in (y, values)))
+    return float(np.ldexp(1.0, np.frexp(size or np.abs(y).max())[1] - 1))
+
+
+def _places(cells: np.ndarray) -> np.ndarray:
+    """By x, if there is one variable; otherwise as the rows first appear."""
+    if cells.shape[1] == 1:
+        return np.unique(cells[:, 0], return_inverse=True)[1]
+    if not cells.size:
+        return np.arange(len(cells))
+    _, firsts, copies = np.unique(cells, axis=0, return_index=True, return_inverse=True)
+    return np.asarray(firsts[copies.ravel()])
