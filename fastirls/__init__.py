@@ -30,6 +30,7 @@ from .regression.classical.mm import mm_regression
 from .regression.curves.fit import curve_fit
 from .regression.curves.result import CurveResult
 from .regression.default.fit import robust_regression
+from .regression.deming import deming_regression
 from .regression.glm.fit import glm
 from .regression.glm.result import GLMResult
 from .regression.glm.robust.fit import robust_glm
@@ -64,6 +65,7 @@ __all__ = [
     "crr",
     "curve_fit",
     "datasets",
+    "deming_regression",
     "fit_columns",
     "fit_formula",
     "fit_groups",

@@ -1,0 +1,244 @@
+"""A line through points that have errors in both coordinates (Deming, 1943)."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._ending import Flag, announce
+from .._input.options import NanPolicy, Seed, as_generator, check_flag, check_number
+from .._iterate.driver import Callback, Driver, Steps
+from .._runtime.settings import entry_point
+from .._stats.scales import median_magnitude, weighted_norm
+from .._storage.dense import DenseRows
+from ._engine.fit import Fit
+from ._inference.basis import factor_weighted
+from ._inference.equations import Classical, Equations, RowScores
+from ._inference.result import RegressionResult
+from ._inference.sandwich import infer
+from ._model.problem import Problem
+from ._model.setup import Inputs, prepare_study, read_inputs
+from ._model.study import CovType, Options, WeightType
+from ._pipeline.data import draw_seed
+from ._report.groups import warn_of_distinct_group
+from ._report.report import report
+from .default.verdict import Verdict, judge_rows
+
+_WEAK = 10.0  # the F under which a ratio's normal approximation fails, as it does for a weak instrument
+
+
+@entry_point
+def deming_regression(
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    variance_ratio: float = 1.0,
+    robust: bool = True,
+    sample_weight: ArrayLike | None = None,
+    fit_intercept: bool = True,
+    cov_type: CovType | None = None,
+    clusters: Any = None,
+    n_boot: int = 200,
+    weight_type: WeightType | None = None,
+    max_iter: int = 50,
+    callback: Callback | None = None,
+    progress: bool = False,
+    nan_policy: NanPolicy = "raise",
+    rng: Seed = 0,
+) -> RegressionResult:
+    """The line between two measurements of one thing, when both have error. Least squares would flatten it.
+
+    It minimises ``sum(residuals**2) / (variance_ratio + slope**2)``: the squared distances from the line, once the two
+    errors have one size. That is consistent if the ratio is right. Swapping x and y, and inverting the ratio, gives the
+    same line. The robust fit is that of the rows which `robust_regression` keeps when it judges them by this distance.
+    It is a heuristic, which survives about 30% of outliers in x or y, and costs about four such fits.
+
+    Parameters
+    ----------
+    x, y : (n,) or (n, 1) array
+    variance_ratio : float
+        The variance of y's error over that of x's, as replicates give it. 1 is orthogonal regression.
+    robust : bool
+        False keeps every row.
+    cov_type, clusters, n_boot, weight_type
+        As in `least_squares`. Unasked, the errors are "HC3", which is near the jackknife, and tests have fewer
+        degrees of freedom if a few rows decide the slope. Precision weights scale both errors of a row,
+        as ``1 / level**2`` does for a constant coefficient of variation.
+    sample_weight, fit_intercept, max_iter, callback, progress, nan_policy, rng
+        As in `robust_regression`.
+
+    Returns
+    -------
+    RegressionResult
+        Its `weights` are 0 for the `outliers` and 1 for the other rows. `residuals` and `scale` are measured along y.
+        `mean_interval` is for the line at a true x, as for the bias at a decision level.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> truth = rng.normal(10, 2, 2000)
+    >>> x, y = truth + rng.standard_normal((2, 2000))
+    >>> y[:200] = rng.uniform(-100, 100, 200)
+    >>> deming_regression(x, y).coef.round(1)
+    array([1.])
+    """
+    ratio = check_number("variance_ratio", variance_ratio, 0, np.inf, open_low=True)
+    driver = Driver(max_iter, callback, "raise max_iter", progress)
+    seed = draw_seed(rng)
+    options = Options(cov_type, clusters, None, n_boot, weight_type).preferring_cr2()
+    inputs = read_inputs(x, y, nan_policy, options, sample_weight=sample_weight)
+    if inputs.rows.d != 1:
+        raise ValueError(f"x must be one column, but it has {inputs.rows.d}")
+    problem = prepare_study(inputs, fit_intercept, as_generator(rng))
+    pairs = _Pairs.of(inputs, problem, ratio, bool(fit_intercept))
+
+    steps = _steps(pairs, seed) if check_flag("robust", robust) else iter([(Verdict(pairs.weights > 0), True)])
+    verdict, n_iter, converged = driver.run(steps, lambda each: pairs.params(each.kept))
+    params = pairs.params(verdict.kept)
+    if not np.isfinite(params).all():
+        raise ValueError("the line is vertical, or has no direction: x is constant or unrelated to y in the rows kept")
+    flags = verdict.announce("deming_regression", problem)
+
+    model = problem.coordinates.to_model(params)
+    residuals = problem.residuals(model)
+    kept = 1.0 * verdict.kept
+    n_kept = float(problem.counted(kept).sum())
+    scale = weighted_norm(residuals, problem.counted(kept)) / max(n_kept - problem.n_params, 0.5) ** 0.5
+    scale *= scale > 16 * problem.rounding_level(model)
+    outliers = ~verdict.kept & (pairs.weights > 0)
+    if scale > 0:
+        flags |= _announce_weak_relation(pairs, verdict.kept, n_kept - problem.n_params)
+        warn_of_distinct_group(problem, outliers, residuals)
+
+    def refit(drawn: Problem) -> np.ndarray:
+        return drawn.coordinates.to_model(pairs.params(drawn.counts / problem.counted(np.ones(len(kept))).clip(1e-300)))
+
+    regressor = pairs.equivalent_regressor(verdict.kept)
+    design = prepare_study(inputs._replace(rows=DenseRows(regressor[:, None])), fit_intercept, as_generator(rng))
+    equations = Equations(
+        "Robust Deming regression" if robust else "Deming regression",
+        design.coordinates.to_model(params),
+        lambda _: RowScores(residuals, kept),
+        scale,
+        "HC3",
+        classical=Classical(scale),
+        freedom=_freedom(pairs, problem, verdict.kept, regressor) if options.cov_type is None and scale else None,
+        noise_freedom=n_kept - problem.n_params,
+        refit=refit,
+    )
+    inference = infer(design.without(outliers), equations)
+    if not isinstance(inference, str):
+        inference = inference._replace(n_rows=problem.total)
+    fit = Fit(model, residuals, kept, scale, factor_weighted(problem, kept))
+    return report(problem, fit, outliers, n_iter, converged, inference, flags=flags)
+
+
+class _Pairs(NamedTuple):
+    """A line is its intercept and slope. `shares` are of each row's weight, and mostly a mask."""
+
+    x: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray  # 0 for an absent row
+    ratio: float
+    has_intercept: bool
+    weight_type: WeightType | None
+
+    @classmethod
+    def of(cls, inputs: Inputs, problem: Problem, ratio: float, has_intercept: bool) -> "_Pairs":
+        weights = problem.counted(np.ones(problem.rows.n))
+        if problem.study.scaling is not None:
+            weights = weights * problem.study.scaling.roots**2
+        weight_type: Any = inputs.study.weight_type
+        return cls(inputs.rows.column(0), inputs.given.y, weights, ratio, has_intercept, weight_type)
+
+    def mean(self, values: np.ndarray, shares: np.ndarray) -> float:
+        """0 without an intercept."""
+        weights = self.weights * shares
+        origin = values[weights.argmax()]  # so that a constant has no rounding
+        return (origin + np.average(np.where(weights > 0, values - origin, 0), weights=weights)) * self.has_intercept
+
+    def moments(self, shares: np.ndarray) -> tuple[float, float, float]:
+        """The lengths of the centred x and y, and their correlation."""
+        weights = self.weights * shares
+        x, y = (np.where(weights > 0, each - self.mean(each, shares), 0.0) for each in (self.x, self.y))
+        x_length, y_length = (weighted_norm(each, weights) for each in (x, y))
+        return x_length, y_length, (x / (x_length or 1.0) * weights) @ (y / (y_length or 1.0))
+
+    def line(self, shares: np.ndarray) -> np.ndarray:
+        """The top axis of x and y / sqrt(ratio), by the root of its quadratic that cancels no digits."""
+        x_length, y_length, correlation = np.array(self.moments(shares))
+        steepness = y_length / self.ratio**0.5 / x_length
+        half_gap = (steepness - 1 / steepness) / 2
+        root = np.hypot(half_gap, correlation) + abs(half_gap)
+        slope = self.ratio**0.5 * (root / correlation if half_gap > 0 else correlation / root)
+        return np.array([self.mean(self.y, shares) - slope * self.mean(self.x, shares), slope])
+
+    def params(self, shares: np.ndarray) -> np.ndarray:
+        return self.line(shares)[int(not self.has_intercept) :]
+
+    def project(self, line: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's signed distance from the line, and the x of its nearest point there."""
+        intercept, slope = line
+        length = np.hypot(self.ratio**0.5, slope)
+        distances = (self.y - intercept - slope * self.x) / length
+        return distances, self.x + slope / length * distances
+
+    def equivalent_regressor(self, kept: np.ndarray) -> np.ndarray:
+        """The column for which least squares with these residuals has this fit's sandwich.
+
+        The equations are sum(residuals * [1, u]) = 0, where u is the projected x. Their derivative by the slope lacks
+        the part of u's variance that is noise. Shrinking u to its mean by that share has the same effect.
+        """
+        line = self.line(kept)
+        distances, projected = self.project(line)
+        centre = self.mean(projected, kept)
+        noise, spread = (weighted_norm(each, self.weights * kept) for each in (distances, projected - centre))
+        shrinkage = 1 - (noise / spread * self.ratio**0.5 / np.hypot(self.ratio**0.5, line[1])) ** 2
+        return np.where(kept, centre + shrinkage * (projected - centre), np.where(np.isfinite(self.x), centre, self.x))
+
+
+def _steps(pairs: _Pairs, seed: int) -> Steps[Verdict]:
+    """Judge the rows by the line, and fit the line to the rows, until a choice comes up again.
+
+    The start is the regression of y on x or that of x on y, whichever leaves the rows nearer.
+    """
+    weights = None if (pairs.weights == 1).all() and pairs.weight_type is None else pairs.weights
+
+    def judge(regressor: np.ndarray, response: np.ndarray) -> Verdict:
+        return judge_rows(regressor, response, weights, pairs.has_intercept, seed, pairs.weight_type)
+
+    def median_distance(verdict: Verdict) -> float:
+        distances = np.fmin(np.abs(pairs.project(pairs.line(verdict.kept))[0]), np.inf)
+        return median_magnitude(distances, pairs.weights, float(pairs.weights.sum()))
+
+    verdict = min(judge(pairs.x, pairs.y), judge(pairs.y, pairs.x), key=median_distance)
+    seen: list[np.ndarray] = []
+    while not any(np.array_equal(verdict.kept, kept) for kept in seen):
+        seen.append(verdict.kept)
+        if not np.isfinite(line := pairs.line(verdict.kept)).all():
+            break
+        yield verdict, False
+        # Against the projected x, either variable's residual is a multiple of the distance, and keeps its ties.
+        # The one that varies less has the larger multiple.
+        response = pairs.y if abs(line[1]) <= pairs.ratio**0.5 else pairs.x
+        verdict = judge(pairs.project(line)[1].clip(-1e308, 1e308), response)
+    yield verdict, True
+
+
+def _freedom(pairs: _Pairs, problem: Problem, kept: np.ndarray, regressor: np.ndarray) -> float:
+    """Satterthwaite's, for the slope's sandwich. If errors grow with the level, a few rows make up most of that.
+
+    It is a sum of squared scores, whose own variance is at most the sum of their fourth powers.
+    """
+    copies = problem.counted(1.0 * kept) if problem.study.counts_are_copies else 1.0 * kept
+    distances = pairs.project(pairs.line(kept))[0]
+    factors = pairs.weights[kept] / copies[kept], distances[kept], regressor[kept] - pairs.mean(regressor, kept)
+    squares = np.prod([each / np.abs(each).max() for each in factors], axis=0) ** 2
+    freedom = 2 * (copies[kept] @ squares) ** 2 / (copies[kept] @ squares**2)
+    return float(np.fmin(freedom, copies.sum() - problem.n_params))
+
+
+def _announce_weak_relation(pairs: _Pairs, kept: np.ndarray, freedom: float) -> Flag:
+    squared = pairs.moments(kept)[2] ** 2
+    statistic = freedom * squared / max(1 - squared, 1e-300)
+    return announce(Flag.WEAK_RELATION, statistic=statistic) if statistic < _WEAK else Flag.NONE
