@@ -42,6 +42,7 @@ from .regression.lp.irls import irls, staged_irls
 from .regression.quantile.fit import quantile_regression
 from .regression.quantile.process import QuantileProcessResult, quantile_process
 from .regression.sparse.fit import robust_sparse_regression
+from .regression.sparse.lasso import LassoResult, robust_lasso
 from .regression.sparse.recovery import sparse_recovery
 from .regression.torrent.fit import crr, torrent
 
@@ -54,6 +55,7 @@ __all__ = [
     "CurveResult",
     "GLMResult",
     "InstrumentalResult",
+    "LassoResult",
     "MatrixSensingResult",
     "MeanResult",
     "OptimizationResult",
@@ -90,6 +92,7 @@ __all__ = [
     "robust_covariance",
     "robust_glm",
     "robust_gradient_descent",
+    "robust_lasso",
     "robust_matrix_sensing",
     "robust_mean",
     "robust_pca",

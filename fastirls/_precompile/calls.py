@@ -92,6 +92,9 @@ EVERYDAY: list[Call] = [
     functools.partial(_regress, fastirls.mm_regression),
     functools.partial(_regress, fastirls.lts_regression),
     lambda X, y: fastirls.instrumental_regression(X[:, 2:], y, endogenous=X[:, 0], instruments=X[:, :2]),
+    lambda X, y: fastirls.deming_regression(X[:, 0], y),
+    lambda X, y: fastirls.curve_fit(lambda x, a, b: a * np.exp(b * x), X[:, 0], y, [1, 0.1]).predict_interval([0.0]),
+    lambda X, y: fastirls.robust_lasso(np.sin(X[:60] @ np.arange(160).reshape(4, 40)), y[:60]),  # wide, and loose
     lambda X, y: fastirls.robust_glm(X, y > 0, family="binomial"),
     lambda X, y: fastirls.robust_glm(X, np.abs(y).round(), family="poisson"),
     lambda X, y: _read(_dense(X, "float64"), y),

@@ -50,6 +50,10 @@ class SparseRows(Rows):
     def columns(self, indices: np.ndarray) -> np.ndarray:
         return np.asarray(self._matrix[:, indices].toarray(), np.float64)
 
+    def narrowed(self, indices: np.ndarray) -> Rows:
+        """Some columns, still sparse."""
+        return SparseRows(self._matrix[:, indices])
+
     def column_range(self, start: int, stop: int) -> np.ndarray:
         return np.asarray(self._by_columns[:, start:stop].toarray())
 

@@ -5,6 +5,13 @@ formulaic's is dense or slow, and codes a row with an unknown level as the basel
 """
 
 from ._fit import fit_formula
-from ._result import FormulaBatchResult, FormulaGLMResult, FormulaInstrumentalResult, FormulaResult
+from ._result import FormulaBatchResult, FormulaGLMResult, FormulaInstrumentalResult, FormulaLassoResult, FormulaResult
 
-__all__ = ["FormulaBatchResult", "FormulaGLMResult", "FormulaInstrumentalResult", "FormulaResult", "fit_formula"]
+__all__ = [
+    "FormulaBatchResult",
+    "FormulaGLMResult",
+    "FormulaInstrumentalResult",
+    "FormulaLassoResult",
+    "FormulaResult",
+    "fit_formula",
+]

@@ -17,9 +17,10 @@ from ..regression.default.fit import robust_regression
 from ..regression.instruments.fit import instrumental_regression
 from ..regression.lp.gradient_irls import gradient_irls
 from ..regression.sparse.fit import robust_sparse_regression
+from ..regression.sparse.lasso import robust_lasso
 from ._result import with_formula
 
-_MATRIX_FREE = (gradient_irls, robust_sparse_regression)
+_MATRIX_FREE = (gradient_irls, robust_lasso, robust_sparse_regression)
 
 
 def fit_formula(formula: str, data: Any, *, solver: Callable[..., Any] = robust_regression, **options: Any) -> Any:

@@ -13,6 +13,7 @@ from ..regression.batch.result import BatchResult
 from ..regression.glm.result import GLMResult
 from ..regression.instruments.result import InstrumentalResult
 from ..regression.quantile.process import QuantileProcessResult
+from ..regression.sparse.lasso import LassoResult
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -92,6 +93,13 @@ class FormulaInstrumentalResult(FormulaResult, InstrumentalResult):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class FormulaLassoResult(FormulaResult, LassoResult):
+    """A `LassoResult` that is a `FormulaResult` too."""
+
+    __module__ = "fastirls.formula"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class FormulaBatchResult(BatchResult):
     """A `BatchResult` whose `predict` takes a table like the fit's `data`, and reads each row's group from it.
 
@@ -133,6 +141,7 @@ _TWINS: dict[type, type[FormulaResult]] = {
     RegressionResult: FormulaResult,
     GLMResult: FormulaGLMResult,
     InstrumentalResult: FormulaInstrumentalResult,
+    LassoResult: FormulaLassoResult,
 }
 
 

@@ -8,6 +8,7 @@ from ._diagnostics import leverage, qq
 from ._general import convergence, weights
 from ._lists import groups, models
 from ._multivariate import distances, outlier_map
+from ._path import lasso_path
 from ._process import quantile_process
 from ._regression import fit, residuals
 
@@ -16,6 +17,7 @@ __all__ = [
     "distances",
     "fit",
     "groups",
+    "lasso_path",
     "leverage",
     "models",
     "outlier_map",

@@ -159,3 +159,22 @@ class RobustSparseRegressor(_Regressor):
     n_nonzero: int | None = None
     max_iter: int = 200
     _function = fastirls.robust_sparse_regression
+
+
+class RobustLasso(_Regressor):
+    """`fastirls.robust_lasso` as an estimator. ``l1_`` is the penalty that it chose.
+
+    ``Lasso(alpha=a)`` on m rows is ``l1=2 * m * a`` with ``standardize=False``.
+    """
+
+    l1: ArrayLike | None = None
+    l2: float = 0.0
+    standardize: bool = True
+    max_iter: int = 1000
+    _function = fastirls.robust_lasso
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Set ``l1_``, which is None for several targets, and what every regressor sets."""
+        super().fit(X, y, sample_weight)
+        self.l1_ = getattr(self.result_, "l1", None)
+        return self

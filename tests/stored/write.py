@@ -40,9 +40,15 @@ def results():
     table |= {"year": np.arange(60) // 6, "z": two_stages["instruments"][:, 0], "w": X[:, 1]}
     yield fastirls.fit_formula("y ~ lag(x) | w ~ z", table, **panel), [("predict", (table,)), ("conf_int", ())]
 
+    shape = np.random.default_rng(1).uniform(1, 2, 60)
+    curve = fastirls.curve_fit(np.multiply, shape, 20 * shape + y - X @ [2, -1], [1])  # an f that any program has
+    yield curve, [("predict", ([1.0, 2.0],)), ("conf_int", ()), ("predict_interval", ([1.5],))]
+    yield fastirls.robust_lasso(X, y), intervals[:1]
+    yield fastirls.fit_formula("y ~ x + w", table, solver=fastirls.robust_lasso), [("predict", (table,))]
+
     cloud = rng.standard_normal((80, 4)) * [3, 1, 1, 1]
     yield fastirls.robust_mean(cloud), []
-    yield fastirls.robust_covariance(cloud), [("distance", (cloud[:3],))]
+    yield fastirls.robust_covariance(cloud), [("distance", (cloud[:3],)), ("cell_scores", (cloud[:3],))]
     yield fastirls.robust_pca(cloud, n_components=2), [("transform", (cloud[:3],))]
     yield fastirls.robust_sparse_pca(cloud, n_nonzero=1), []
     yield fastirls.robust_gradient_descent(lambda x: x - X, np.zeros(2)), []
@@ -54,7 +60,9 @@ def results():
 
 def entry(result, calls):
     names = [field.name for field in dataclasses.fields(result) if not field.name.startswith("_")]
-    values = {name: getattr(result, name) for name in (*names, *_PROPERTIES) if hasattr(result, name)}
+    lacking = ("stderr", "pvalues") if isinstance(result, fastirls.LassoResult) else ()
+    names += [name for name in _PROPERTIES if name not in lacking and hasattr(result, name)]
+    values = {name: getattr(result, name) for name in names}
     plain = {name: value for name, value in values.items() if name != "fits"}
     return result, plain, [(name, arguments, getattr(result, name)(*arguments)) for name, arguments in calls]
 

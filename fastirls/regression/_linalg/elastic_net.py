@@ -48,8 +48,12 @@ class ElasticNet:
         lengths = np.sqrt(np.einsum("ij,ij->j", self._root, self._root)).clip(1)
         self._root /= lengths
         self._norms = np.where(peaks > 0, peaks * lengths, 1.0)
-        self._threshold = np.minimum(penalty.l1 / 2 * units / self._norms, 1e300)
-        self._ridge = np.clip(penalty.l2**0.5 * units / self._norms, 1e-100 * bool(penalty.l2), 1e100)
+        self._units = units
+        self.set_penalty(penalty)
+
+    def set_penalty(self, penalty: Penalty) -> None:
+        self._threshold = np.minimum(penalty.l1 / 2 * self._units / self._norms, 1e300)
+        self._ridge = np.clip(penalty.l2**0.5 * self._units / self._norms, 1e-100 * bool(penalty.l2), 1e100)
         self._is_smooth = not penalty.l1
 
     def minimise(self, misfit: np.ndarray, start: np.ndarray) -> np.ndarray:

@@ -82,7 +82,7 @@ class Job:
         if "rng" in options and type(options["rng"]) is not int:  # or a fit would depend on those before it
             self._options["rng"] = draw_seed(options["rng"])
         self._needs_rows = "n_nonzero" not in parameters and not any(options.get(name) for name in _SELECTING)
-        self._needs_rows &= getattr(solver, "__name__", "") != "sparse_recovery"
+        self._needs_rows &= getattr(solver, "__name__", "") not in ("sparse_recovery", "robust_lasso")
         self.fit_intercept = bool(options.get("fit_intercept", True))
         self.counts_untyped = options.get("weight_type") is None
         self.d = X.shape[1]

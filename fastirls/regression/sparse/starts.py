@@ -7,17 +7,18 @@ from dataclasses import replace
 import numpy as np
 
 from ..._input.sampling import draw_rows
-from ..._stats.scales import location_and_spread, magnitude_at, middle_value, weighted_norm
-from .._linalg.greedy_selection import Pursuit
+from ..._stats.scales import location_and_spread, middle_value
 from .._model.problem import Problem
 from .basis_pursuit import LinearSystem, smoothed_minima
+from .chains import PART, flipping_chain, trimmed_chain
 
 # These were chosen on the accuracy suite's sparse regressions.
 _WILD = 30.0  # spreads of y
-_PART = 0.62  # of the rows: a clean part is then left by outliers of up to 38% that lie at one end
-_T_SHARE = 0.7  # of the t that a column needs, since a part has fewer rows and some outliers
 _NEAR_COPY = 0.1  # of the median squared distance between two rows
-N_STEPS = 4  # of a greedy fit, and of the C-steps after it
+_FEWEST_VALUES = 10  # of a column that is a measurement, and no label
+_N_FLIPPING = 8  # chains
+_MOST_FLIPPING_STEPS = 200  # in each
+_FLIPPING_CELLS = 5e8  # that they may visit in all
 
 
 def few_rows(problem: Problem, rng: np.random.Generator) -> Problem:
@@ -35,6 +36,32 @@ def inner_products(few: Problem) -> np.ndarray:
     return np.asarray(scores @ scores.T)
 
 
+class Splits:
+    """Each column's best cut into two groups. Bad leverage in a few columns shows there, and not in rows' lengths."""
+
+    def __init__(self, problem: Problem) -> None:
+        ordered = problem.sample.ordered
+        m = ordered.shape[1]
+        cells = ordered.clip(ordered[:, [m // 20]], ordered[:, [-1 - m // 20]]) - ordered[:, [m // 2]]
+        cells /= np.abs(cells).max(axis=1, keepdims=True)
+        cells -= cells.mean(axis=1, keepdims=True)
+        n_below = np.arange(1, m)
+        between = np.cumsum(cells, axis=1)[:, :-1] ** 2 * (m / (n_below * (m - n_below)))
+        is_measured = np.count_nonzero(np.diff(ordered, axis=1), axis=1) >= _FEWEST_VALUES
+        self._problem = problem
+        self._places = between.argmax(axis=1)
+        self._shares = np.nan_to_num(between.max(axis=1) / np.einsum("ij,ij->i", cells, cells)) * is_measured
+
+    def keys(self, columns: np.ndarray, least_share: float = 0.0) -> Iterator[np.ndarray]:
+        """The two of these columns with most of their variance between the groups. The smaller group is above 0."""
+        ordered = self._problem.sample.ordered
+        for j in columns[np.argsort(-self._shares[columns])[:2]]:
+            if self._shares[j] > least_share:
+                place = self._places[j]
+                gaps = self._problem.rows.column(j) - ordered[j, place : place + 2].mean()
+                yield gaps if 2 * (place + 1) >= ordered.shape[1] else -gaps
+
+
 def without_copies(few: Problem, products: np.ndarray) -> Problem:
     """A tight cluster in X counts as one row. A few columns can fit all of it, so it is one piece of evidence."""
     distances = products.diagonal() + products.diagonal()[:, None] - 2 * products
@@ -49,22 +76,34 @@ def ordinary_rows(problem: Problem) -> np.ndarray:
     return np.asarray(np.abs(problem.y - middle) <= _WILD * spread)
 
 
-def concentration_starts(few: Problem, keys: list[np.ndarray], least_t: float) -> Iterator[np.ndarray]:
-    """For each key, a greedy fit to the rows at its low end, and C-steps from there."""
-    pursuit = Pursuit(few)
-    ordinary = ordinary_rows(few)
-    for key in keys:
-        weights = 1.0 * (ordinary & (key <= np.quantile(np.where(ordinary, key, np.inf), _PART, method="lower")))
-        most = int(weights.sum()) // 4
-        model = few.flat_model()
-        model[0] = middle_value(few.y[weights > 0]) * few.free[0]
-        for n_steps in range(2 * N_STEPS):
-            residuals = few.residuals(model)
-            scale = weighted_norm(residuals, weights) / max(weights.sum() - np.count_nonzero(model), 1) ** 0.5
-            if n_steps >= N_STEPS:
-                weights = 1.0 * (np.abs(residuals) <= magnitude_at(residuals, None, _PART * few.total))
-            model = model + pursuit.step(model, weights, most, _T_SHARE * least_t * scale).change
-        yield model
+class Chains:
+    """Runs them on the rows whose responses are not wild, and gives their ends as the problem's models."""
+
+    def __init__(self, few: Problem, penalty: float, rng: np.random.Generator) -> None:
+        middle, self._spread = location_and_spread(few.y)
+        self._origin = middle * few.free[0]
+        self._rows = np.flatnonzero(ordinary_rows(few))
+        self._Z = np.ascontiguousarray(few.frame.apply(few.rows.take(self._rows))[:, 1:].T).clip(-1e100, 1e100)
+        self._y = (few.y[self._rows] - self._origin) / self._spread
+        self._n_part = min(int(PART * few.rows.n), len(self._rows) - 1)
+        self._settings = bool(few.free[0]), float(penalty)
+        self._random = rng.integers(2**63, size=1, dtype=np.uint64)
+
+    def from_parts(self, keys: list[np.ndarray]) -> Iterator[np.ndarray]:
+        """For each key, from the rows at its low end."""
+        for key in keys:
+            part = key[self._rows] <= np.partition(key[self._rows], self._n_part)[self._n_part]
+            yield self._as_model(trimmed_chain(self._Z, self._y, 1.0 * part, *self._settings, self._random))
+
+    def with_flipped_signs(self) -> Iterator[np.ndarray]:
+        n_steps = int(np.clip(_FLIPPING_CELLS / _N_FLIPPING / max(self._Z.size, 1), 10, _MOST_FLIPPING_STEPS))
+        for _ in range(_N_FLIPPING):
+            yield self._as_model(flipping_chain(self._Z, self._y, *self._settings, n_steps, self._random))
+
+    def _as_model(self, model: np.ndarray) -> np.ndarray:
+        model *= self._spread
+        model[0] += self._origin
+        return model
 
 
 def recovery_start(few: Problem) -> np.ndarray:
