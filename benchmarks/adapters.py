@@ -8,7 +8,7 @@ from fastirls import datasets, losses, plot, sklearn
 
 from .common import SHAPES, Timed, corrupted_regression
 
-_OF_ROWS = ("predict", "mean_interval", "predict_interval", "distance", "transform")
+_OF_ROWS = ("predict", "mean_interval", "predict_interval", "distance", "cell_scores", "transform")
 _OF_PARAMS = ("conf_int", "cov_params", "summary", "to_frame", "wald_test")
 
 
@@ -16,6 +16,7 @@ class Estimators(Timed):
     regressors = (
         *("RobustRegressor", "MRegressor", "MMRegressor", "LTSRegressor", "QuantileRegressor", "IRLSRegressor"),
         *("StagedIRLSRegressor", "GradientIRLSRegressor", "TorrentRegressor", "CRRRegressor", "RobustSparseRegressor"),
+        "RobustLasso",
     )
     of_labels = ("GLM", "RobustGLM", "RobustLogisticRegression")
     params = ([*regressors, *of_labels, "RobustMean", "RobustCovariance", "RobustEnvelope", "RobustPCA"],)
@@ -35,7 +36,7 @@ class Results(Timed):
         [
             *(f"{fit}.{method}" for method in (*_OF_ROWS[:3], *_OF_PARAMS) for fit in ("regression", "glm")),
             *(f"{fit}.{method}" for method in ("predict", "conf_int", "to_frame") for fit in ("process", "batch")),
-            *("covariance.distance", "pca.transform"),
+            *("covariance.distance", "covariance.cell_scores", "pca.transform"),
         ],
     )
     param_names = ("method",)
@@ -63,7 +64,7 @@ class Plots(Timed):
         ["small", "tall"],
         [
             *("fit", "residuals", "qq", "leverage", "quantile_process", "weights", "convergence", "models", "groups"),
-            *("distances", "outlier_map"),
+            *("distances", "outlier_map", "lasso_path"),
         ],
     )
     param_names = ("shape", "plot")
@@ -78,6 +79,7 @@ class Plots(Timed):
             "qq": lambda: (fit,),
             "leverage": lambda: (fit, X),
             "quantile_process": lambda: (fastirls.quantile_process(X, X[:, 0] + np.sin(y)),),
+            "lasso_path": lambda: (fastirls.robust_lasso(X, y),),
             "weights": lambda: (fit,),
             "convergence": lambda: (path,),
             "models": lambda: ([fit], X, y),

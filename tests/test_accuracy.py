@@ -4,7 +4,18 @@ import numpy as np
 import pytest
 
 import fastirls
-from benchmarks.accuracy import breakdown, coverage, designs, efficiency, errors, multivariate, public_tables
+from benchmarks.accuracy import (
+    breakdown,
+    coverage,
+    curves,
+    designs,
+    efficiency,
+    errors,
+    lasso,
+    measurements,
+    multivariate,
+    public_tables,
+)
 from benchmarks.accuracy.__main__ import main
 
 
@@ -57,3 +68,10 @@ def test_the_measures_of_a_table_and_of_components():
     X = np.random.default_rng(0).standard_normal((300, 3)) * [3, 2, 1]
     assert multivariate.on_table(fastirls.robust_covariance, X, "shifted 5 SD") == pytest.approx((1, 0, 0, False))
     assert multivariate.lost_variance(np.eye(3)[1:2], X) == pytest.approx(1 - 4 / 9, abs=0.1)
+
+
+def test_the_measures_of_curves_paths_and_cells():
+    assert curves.on_table("datasets Loblolly") == ["Loblolly", 84, "0.00", 0, "0.00", 0]
+    assert not curves.failure("decay", "shift", 0)
+    assert lasso.under_attack("rare dummy", 200) == pytest.approx(1, abs=0.15)
+    assert measurements.cells("MASS crabs")[2:] == ["100%", "100%", "0%"]

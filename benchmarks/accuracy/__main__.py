@@ -9,10 +9,13 @@ from . import (
     breakdown,
     clusters,
     coverage,
+    curves,
     designs,
     efficiency,
     errors,
     generalised,
+    lasso,
+    measurements,
     multivariate,
     panels,
     public_tables,
@@ -31,6 +34,9 @@ REGRESSION = {
     "tables": public_tables.report,
     "large": partial(public_tables.report, large=True),
     "glm": lambda _, quick: generalised.report(quick),  # always `robust_glm`
+    "curves": lambda _, quick: curves.report(quick),
+    "lasso": lambda _, quick: lasso.report(quick),
+    "measurements": lambda _, quick: measurements.report(quick),
 }
 SECTIONS = [*REGRESSION, *multivariate.SECTIONS]
 

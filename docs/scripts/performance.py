@@ -14,7 +14,7 @@ import matplotlib.pyplot as plt
 import numba
 import numpy as np
 
-from benchmarks import estimation, generalised, growth, kernels, many, regression, startup
+from benchmarks import estimation, generalised, growth, kernels, many, regression, special, startup
 from benchmarks.common import SHAPES, corrupted_regression
 from fastirls._storage.dense import DenseRows
 from fastirls._storage.rows import Rows
@@ -133,6 +133,16 @@ def estimation_table():
     return rows
 
 
+def special_table():
+    rows = [["Fit", "Shape", "Time, error", "Peer", "Its time, error"]]
+    for kind in special.Curves, special.Lasso, special.Deming:
+        shapes, (ours, peer) = kind.params
+        for shape in shapes:
+            cells = [cell(*measure(kind, shape, name)) for name in (ours, peer)]
+            rows.append([f"`{ours}`", size(*kind.sizes[shape]), cells[0], peer, cells[1]])
+    return rows
+
+
 def kernel_table():
     """A kernel's limit is the longer of two times: for the bytes it must touch, and for its arithmetic."""
     n_threads, square = numba.config.NUMBA_NUM_THREADS, np.ones((2000, 2000))
@@ -196,6 +206,7 @@ def main():
         generalised_table,
         many_table,
         estimation_table,
+        special_table,
         kernel_table,
         growth_table,
         startup_table,
