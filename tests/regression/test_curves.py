@@ -95,6 +95,13 @@ def test_a_tall_peak_of_counts_keeps_its_top(base):
     assert 200 < high < 800 and low < high / 5
 
 
+@pytest.mark.parametrize("seed", range(4230, 4233))
+def test_a_peak_of_counts_among_zeros(seed):
+    x = np.linspace(0, 10, 300)
+    y = np.random.default_rng([seed, 0]).poisson(peak(x, 300, 5, 0.2, 0))
+    assert not curve_fit(peak, x, y, [200, 4.9, 0.3, 5]).outliers.any()
+
+
 def test_an_f_that_is_roughly_right_gives_least_squares():
     x = np.linspace(0, 10, 200)
     y = 10 / (1 + ((x - 5) / 0.3) ** 2) + 0.003 * np.random.default_rng(0).standard_normal(200)
@@ -177,6 +184,9 @@ def test_endings():
     with pytest.warns(UserWarning, match="exact fit: 80 of 100"):
         fit = curve_fit(decay, x, decay(x, 10, 0.6, 2) + (np.arange(100) % 5 == 0), START)
     assert fit.scale == 0 and fit.status == "exact fit"
+    with pytest.warns(UserWarning, match="same value"):
+        fit = curve_fit(lambda x, a, b: a + b * x, x, np.where(np.arange(100) % 5, 3, 20 + 7 * x**2))
+    assert_allclose(fit.params, [3, 0], atol=1e-9)
     assert np.isnan(curve_fit(decay, x[:3], decay(x[:3], 10, 0.6, 2), START)[1]).all()
 
 

@@ -17,6 +17,7 @@ from .descent import ROUNDING, Curve, settle
 
 _ROUGH = 0.03  # standard errors, for a fit that is only compared with others
 _ROUGH_STEPS = 25
+_THROUGH = 0.02  # of the other rows' distance from a point mass; a heuristic
 
 
 class Weigher:
@@ -57,13 +58,24 @@ class MixtureFit(NamedTuple):
 def tie_noise(curve: Curve) -> Noise:
     """A noise with the entries that EM leaves alone."""
     given = find_ties(np.tile(1.0 * curve.places, (curve.p, 1)), curve.y, curve.counts)
-    return given._replace(floor=max(given.floor, ROUNDING))
+    floor = max(given.floor, ROUNDING)
+    # Counts on a baseline of 0 have a step too, although few of those in a peak tie.
+    if len(np.unique(gaps := np.abs(curve.y - given.point_mass))) > 2 and not np.isnan(given.point_mass):
+        step = gaps[gaps > 0].min()
+        multiples = gaps[gaps > 0] / step
+        is_whole = (np.abs(multiples - np.rint(multiples)) < 1e-6) & (multiples < 1e9)
+        floor = max(floor, step / 2) if is_whole.mean() > 0.75 else floor
+    return given._replace(floor=floor)
 
 
 def run_em_from(curve: Curve, params: np.ndarray, given: Noise, widening: float) -> MixtureFit:
     """From a scale that is this many times what the residuals suggest, and the `given` ties."""
     fitted = curve.fitted(params)
-    scale = min(widening * curve.cutoff(fitted) / NORMAL_MAD, 1e100)
+    cutoff = curve.cutoff(fitted)
+    is_tied = curve.y == given.point_mass
+    if widening >= 1 and curve.total / 2 < curve.counts @ is_tied < curve.total:  # the others show the noise
+        cutoff = max(cutoff, np.quantile(np.abs(curve.y - fitted)[~is_tied], 0.25))
+    scale = min(widening * cutoff / NORMAL_MAD, 1e100)
     noise = initial_noise(scale, given.point_mass, given.floor, given.penalty)
     near = fitted[np.abs(curve.y - fitted) <= CUT * noise.scale / widening]
     if len(near):
@@ -79,9 +91,19 @@ def run_em(curve: Curve, params: np.ndarray, noise: Noise) -> MixtureFit:
     (densities,), outliers, sums = describe_rows(noise, curve.y, residuals, curve.counts, "density")
     log_densities = np.where(curve.y == noise.point_mass, 0.0, np.log(densities) - np.log(noise.scale))
     value = score(float(curve.counts @ log_densities), noise, curve.total, sums.n_kept, curve.p)
-    rank = (sums.n_kept >= curve.majority, value) if np.isfinite(value) else (False, -np.inf)
+    holds_majority = sums.n_kept >= curve.majority and not _misses_tied_majority(curve, noise, residuals)
+    rank = (holds_majority, value) if np.isfinite(value) else (False, -np.inf)
     overlaps = is_doubtful(curve.total, sums.n_inliers, sums.overlap)
     return MixtureFit(params, noise, residuals, log_densities, ~outliers, rank, overlaps)
+
+
+def _misses_tied_majority(curve: Curve, noise: Noise, residuals: np.ndarray) -> bool:
+    """The likelihood ignores a point mass. If that holds most rows, a fit must still run through it."""
+    is_tied = curve.y == noise.point_mass
+    if not curve.total / 2 < curve.counts @ is_tied < curve.total:
+        return False
+    gap = np.median(np.abs(curve.y - noise.point_mass)[~is_tied])
+    return bool(np.median(np.abs(residuals[is_tied])) > _THROUGH * gap + 2 * noise.floor)
 
 
 def compare_with_null(curve: Curve, mixture: MixtureFit) -> MixtureFit:
