@@ -46,7 +46,7 @@ from .regression.sparse.lasso import LassoResult, robust_lasso
 from .regression.sparse.recovery import sparse_recovery
 from .regression.torrent.fit import crr, torrent
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "BatchResult",
     "ComponentResult",

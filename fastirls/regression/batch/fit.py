@@ -171,8 +171,9 @@ def fit_rolling(
 ) -> BatchResult:
     """Fit the window of rows that ends at each row: a rolling beta, or a local trend.
 
-    A fit sees no row after its label. Huber's and the quantile fits start from the window before, which changes
-    only their time. Those that search do so afresh, so a bad stretch is forgotten when it leaves the window.
+    A fit sees no row after its label. But the first window judges all of its rows, so their `outliers` depend on
+    later rows. Huber's and the quantile fits start from the window before, which can change them within `tol`, or to
+    another optimum. Those that search do so afresh, so a bad stretch is forgotten when it leaves the window.
     `fit_columns` says what is promised, and what is compiled.
 
     Parameters

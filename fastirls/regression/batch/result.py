@@ -43,7 +43,8 @@ class BatchResult(Stored):
     status : (m,) array of str
         As in `RegressionResult`, or "too few rows".
     outliers : array of bool
-        Shaped like the responses. Among windows, a row is judged by the first that has it: the one that it ends.
+        Shaped like the responses. Among windows, a row is judged by the one that it ends. The earlier rows of the
+        first window are judged by that window, and so with later data.
     fit_intercept : bool
     classes : tuple or None
         As in `GLMResult`, and the same for all groups or windows.

@@ -50,8 +50,9 @@ def torrent(
     those rows, fitting them, and repeating.
 
     Choose it when only responses are corrupted and their share has a known bound. Overstating the
-    bound costs a little efficiency. Understating it is fatal, and bad leverage can trap the descent;
-    either gives ``converged=False`` and a `ConvergenceWarning`. A step is one to five passes over X.
+    bound costs a little efficiency. Understating it biases the fit, and bad leverage can trap the descent.
+    A heuristic check then gives ``converged=False`` and a `ConvergenceWarning`, but it can miss near outliers.
+    A step is one to five passes over X.
 
     Parameters
     ----------

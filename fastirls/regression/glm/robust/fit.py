@@ -70,8 +70,8 @@ def robust_glm(
 
     It weighs the rows, and then fits `glm` to them. A row may come from a background, a histogram of y alone, in
     place of the model; and rows that lie apart in X are left out if they pull the fit away from the others. Each
-    extension is used only if it raises the penalised likelihood, so clean data give the fit of `glm`, also if they are
-    overdispersed or have a long tail.
+    extension is used only if it raises the penalised likelihood, so most clean data give the fit of `glm`, also if they
+    are smoothly overdispersed. Excess zeros, or a distinct group of high counts, can be rejected though they are valid.
 
     Bad rows that overlap the inliers, such as flipped labels or a second model, look like a model that fits
     badly. They are kept, with a warning if it matters, unless `contamination` says that rows are corrupt. The method
