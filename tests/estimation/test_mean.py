@@ -157,3 +157,13 @@ def test_diffuse_rows_beyond_the_first_bound_raise_it():
     X[:230] += 10 * X.std(0) * np.random.default_rng(0).standard_normal((230, 6))
     fit = robust_mean(X)
     assert fit.converged and fit.outliers[:230].mean() > 0.95 and fit.outliers[230:].mean() < 0.05
+
+
+def test_a_near_point_mass_is_cut_although_a_few_inliers_lie_further_out():
+    ratios = []
+    for seed in range(5):
+        X = np.random.default_rng(seed).standard_normal((4000, 100))
+        X[:1200] = 3 * np.eye(100)[0]
+        fit = robust_mean(X, contamination=0.3, covariance=1.0)
+        ratios.append(norm(fit.mean) / norm(X[1200:].mean(0)))
+    assert np.median(ratios) < 1.03

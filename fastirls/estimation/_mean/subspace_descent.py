@@ -54,12 +54,16 @@ def _hard_cut(points: np.ndarray, before: np.ndarray, soft: np.ndarray, cap: Cap
     masses = cap * (before > 0)  # those of the rows that stay must sum to 1
     for tail in _TAILS:
         limit = chdtri(len(points), tail)
-        mass = masses @ (squares <= limit)
+        kept = 1.0 * (squares <= limit)
+        mass = masses @ kept
         if mass < 1 - 1.5 * tail - 1e-9:
             break
         if mass < 1 - 1e-9:  # the cut took its few inliers, which `contamination` has no room for
             limit = magnitude_at(squares, masses * len(masses), (1 - 1e-9) * len(masses))
-        hard = before * (squares <= limit)
+            kept = 1.0 * (squares < limit)
+            tied = squares == limit  # they share the room that is left, since they may be a point mass of outliers
+            kept[tied] = min((1 - masses @ kept) / (masses @ tied), 1.0)
+        hard = before * kept
         hard /= hard.sum()
         if np.linalg.eigvalsh(_covariance(points, hard))[-1] <= clean_top_eigenvalue(len(points), effective_rows(hard)):
             return np.asarray(hard)
