@@ -178,3 +178,24 @@ def test_moderate_bad_leverage_on_a_small_table_is_no_tie():
         y[:20] -= 4
         n_captured += abs(robust_regression(X, y).coef[0] - TRUTH[1]) > 0.7
     assert n_captured <= 1
+
+
+@plants_a_group
+def test_a_valid_far_row_returns_if_the_others_predict_it():
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        X = np.exp(2 * rng.standard_normal((200, 3)))
+        is_bad = (np.arange(200) % 5 == 0) & (X.max(1) < 20)
+        y = X @ TRUTH[1:] + 0.1 * rng.standard_normal(200) + is_bad * rng.uniform(20, 50, 200)
+        assert not robust_regression(X, y).outliers[X.max(1) > 100].any()
+
+
+@pytest.mark.parametrize("seed", range(6))
+@plants_a_group
+def test_a_shifted_quarter_of_ratings_is_rejected(seed):
+    """The top rating lies above the mean of all responses, so a split that starts there takes it for shifted."""
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((2000, 2))
+    y = rng.choice([1.0, 2, 3, 4, 5], 2000, p=[0.14, 0.18, 0.24, 0.23, 0.21])
+    y[:500] += 4 * y.std()
+    assert robust_regression(X, y).intercept == pytest.approx(y[500:].mean(), abs=0.25)

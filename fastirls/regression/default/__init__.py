@@ -16,7 +16,7 @@ sample.py     The fit of the sample, step by step. It calls the next five.
 ties.py       Equal responses: a point mass, or a rounding step.
 em.py         EM on the sample.
 selection.py  The starts, their score, and the choice among them.
-capture.py    Three checks for outliers that have captured the likeliest fit.
+capture.py    Three checks for outliers that have captured the likeliest fit, and one for good leverage.
 null_fit.py   The test of the mixture against a fit that rejects almost nothing; evidence.py has its statistic.
 start.py      From the sample's fit to the problem's coordinates.
 refine.py     EM on all rows, if the sample left some out.

@@ -2,16 +2,17 @@
 
 A fit that runs through a far cluster is often the likeliest, whatever the cluster's responses are, since one slope
 explains many rows. So in these checks the likelihood of the other rows decides.
-They are heuristics, and their numbers were chosen on the accuracy suite.
+A last check takes back valid far rows. All are heuristics, and their numbers were chosen on the accuracy suite.
 """
 
 import numpy as np
 
 from ..._runtime.jit import helper
 from ..._stats.halves import order_statistic
+from ..._stats.scales import CUT
 from ...kernels._linalg import copy, dot, factorise, leverages, project, subtract_fitted, total_of
 from .._sample.groups import ISOLATED, separation
-from .._sample.table import Table
+from .._sample.table import Table, refit
 from .em import MixtureFit, kept_counts, log_likelihood, run_rough_em, with_counts
 from .noise import initial_noise, with_outliers
 
@@ -41,7 +42,14 @@ def _has_full_rank(table: Table, counts: np.ndarray) -> bool:
 def _two_means(values: np.ndarray, table: Table, members: np.ndarray) -> float:
     """Lloyd's clustering of numbers into two groups. Marks the smaller with ones, and returns its share."""
     mean = dot(table.counts, values) / table.total
-    cut = mean
+    squares = 0.0
+    cubes = 0.0
+    for i in range(len(values)):
+        squares += table.counts[i] * (values[i] - mean) ** 2
+        cubes += table.counts[i] * (values[i] - mean) ** 3
+    # Two points have their midpoint here. From the mean, a value that many rows share could hold the cut.
+    reach = np.sqrt(squares / table.total)
+    cut = mean + min(max(cubes / (2 * squares + 1e-300), -reach), reach)
     n_above = 0.0
     for _ in range(_N_TURNS):
         n_above = 0.0
@@ -234,6 +242,19 @@ def _lies_beyond_a_gap(table: Table, residuals: np.ndarray, refused: np.ndarray)
 
 
 @helper
+def _prediction_variances(table: Table, counts: np.ndarray, fit: MixtureFit) -> np.ndarray:
+    """Of each row's prediction by a fit with these counts, over the noise's. A level that it lacks has a huge one."""
+    p, m = table.Z.shape
+    lower = np.empty((p, p))
+    variances = np.empty(m)
+    for i in range(m):
+        variances[i] = counts[i] * fit.weights[i] + 1e-9 * table.counts[i]
+    factorise(table.Z, variances, lower)
+    leverages(table.Z, lower, variances)
+    return variances
+
+
+@helper
 def reject_outer_rows(table: Table, fit: MixtureFit, n_least: float, left_out: np.ndarray) -> MixtureFit:
     """Bad leverage rows can hold a noisy fit without showing large residuals. The core of X then wants another fit.
 
@@ -257,12 +278,7 @@ def reject_outer_rows(table: Table, fit: MixtureFit, n_least: float, left_out: n
     if not (_gain_per_row(other, fit, table, core) > _CURVATURE_GAIN and other.noise.scale > table.rounding):
         return fit
 
-    lower = np.empty((p, p))
-    variances = np.empty(m)  # of each row's prediction by the core, over the noise's
-    for i in range(m):
-        core[i] = core[i] * other.weights[i] + 1e-9 * table.counts[i]  # so that it refuses no level that it lacks
-    factorise(table.Z, core, lower)
-    leverages(table.Z, lower, variances)
+    variances = _prediction_variances(table, core, other)
     dropped = np.empty(m)
     n_kept = 0.0
     for i in range(m):
@@ -276,3 +292,32 @@ def reject_outer_rows(table: Table, fit: MixtureFit, n_least: float, left_out: n
         return fit
     copy(dropped, left_out)
     return other
+
+
+@helper
+def readmit_predicted_rows(table: Table, fit: MixtureFit, n_least: float) -> MixtureFit:
+    """Good leverage. EM cannot return to a far row, since it ignores the error of predicting it from the others.
+
+    So if the fit predicts most of the far rows that it rejects, EM starts again with them, and the likelier fit wins.
+    """
+    m = len(table.y)
+    far = np.empty(m)
+    for i in range(m):
+        far[i] = table.counts[i] if fit.inlier[i] < 0.5 and table.distances[i] > 1 else 0.0
+    if total_of(far) == 0:
+        return fit
+    variances = _prediction_variances(table, table.counts, fit)
+    weights = np.empty(m)
+    lead = 0.0
+    for i in range(m):
+        is_uncertain = far[i] > 0 and variances[i] > 1
+        is_predicted = is_uncertain and fit.z[i] < CUT * np.sqrt(1 + variances[i])
+        weights[i] = 1.0 if is_predicted else fit.weights[i]
+        lead += far[i] * (2 * is_predicted - is_uncertain)
+    if lead <= 0:
+        return fit
+    model = fit.model.copy()
+    refit(table, weights, model, fit.residuals.copy())
+    other = run_rough_em(table, model, fit.noise, n_least, ROUGH)
+    is_likelier = log_likelihood(other, table.y, table.counts) > log_likelihood(fit, table.y, table.counts)
+    return other if is_likelier and other.noise.scale > table.rounding else fit

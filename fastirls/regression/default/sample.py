@@ -13,7 +13,7 @@ from .._sample.conclude import note_noisy_level
 from .._sample.groups import classify_group
 from .._sample.search import finalists_of, find_minima
 from .._sample.table import Block, Models, Record, RowFit, Stage, Table, fill_residuals, record_errors, unpack
-from .capture import reject_outer_rows, reject_shifted_group
+from .capture import readmit_predicted_rows, reject_outer_rows, reject_shifted_group
 from .em import MixtureFit, run_em, with_counts
 from .evidence import is_null
 from .noise import Noise, error_model, read_noise, tally, write_noise
@@ -51,6 +51,7 @@ def _fit_table(
     if not fit.noise.scale > table.rounding:
         return fit
     fit = reject_shifted_group(table, fit, n_least)
+    fit = readmit_predicted_rows(table, fit, n_least)
     find_rival(table, finalists, fit, rival)
     fit = reject_outer_rows(table, fit, n_least, rows.left_out)
 
