@@ -2,8 +2,10 @@
 
 import contextlib
 import re
+import shutil
 import subprocess
 import sys
+import tempfile
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +16,7 @@ import matplotlib.pyplot as plt
 import numba
 import numpy as np
 
-from benchmarks import estimation, generalised, growth, kernels, many, regression, special, startup
+from benchmarks import estimation, generalised, growth, kernels, many, real, regression, special, startup
 from benchmarks.common import SHAPES, corrupted_regression
 from fastirls._storage.dense import DenseRows
 from fastirls._storage.rows import Rows
@@ -72,6 +74,31 @@ def regression_table():
         for name in found
     ]
     return [["Time, error", *(size(*shape) for shape in SHAPES.values())], *rows]
+
+
+def real_table():
+    solvers = real.RealTables.params[1]
+    rows = [["Time in ms", "Shape", f"`{solvers[0]}`", *solvers[1:], "lmrob"]]
+    for name in real.MODELS:
+        X, y = real.table(name)
+        times = [*(measure(real.RealTables, name, solver)[0] for solver in solvers), lmrob_time(X, y)]
+        cells = ["-" if each is None else f"{each * 1e3:,.{int(each < 0.01)}f}" for each in times]
+        rows.append([name, size(*X.shape), *cells])
+    return rows
+
+
+def lmrob_time(X, y):
+    """Of one call in R, or None without R and robustbase."""
+    if not shutil.which("Rscript"):
+        return None
+    script = (
+        f'cells <- matrix(readBin(commandArgs(TRUE), "double", {y.size + X.size}), {len(y)}); library(robustbase);'
+        'cat(system.time(lmrob(cells[, 1] ~ cells[, -1]))[["elapsed"]])'
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        np.vstack([y, X.T]).tofile(path := Path(folder, "cells"))
+        run = subprocess.run(["Rscript", "-e", script, path], capture_output=True, text=True, check=False)
+    return None if run.returncode else float(run.stdout)
 
 
 def passes_table():
@@ -202,6 +229,7 @@ def main():
     page = DOCS / "performance.md"
     tables = (
         regression_table,
+        real_table,
         passes_table,
         generalised_table,
         many_table,
