@@ -20,6 +20,7 @@ Item = TypeVar("Item")
 Part = TypeVar("Part")
 
 _BLOCK_CYCLES = 1_000_000  # about 0.3 ms: a smaller block does not repay its dispatch
+_LEAST_SPLIT = 0.8  # blocks of work; from here on, two halves still repay their dispatch
 _MOST_BLOCKS = 256
 _ROW_MULTIPLE = 64
 _MOST_THREADS: int = numba.config.NUMBA_NUM_THREADS
@@ -56,9 +57,9 @@ def row_blocks(
     """Split n rows into (start, stop) pairs that are each worth handing to a thread."""
     worth = n * cycles_per_row / _BLOCK_CYCLES
     count = int(min(worth, 2 * worth**0.5, n / max(least_rows, 1), _MOST_BLOCKS))  # more work: more and larger blocks
-    if count < 2:
+    if min(worth / _LEAST_SPLIT, n / max(least_rows, 1) / 2) < 1:
         return [(0, n)]
-    count -= count % 2
+    count = max(count - count % 2, 2)
     size = -(-n // (count * multiple)) * multiple
     return [(start, min(start + size, n)) for start in range(0, n, size)]
 

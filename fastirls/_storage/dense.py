@@ -10,7 +10,7 @@ from .._runtime.threads import collect, fold, row_blocks
 from ..kernels._passes import dense as passes
 from ..kernels._passes import products as _products
 from ..kernels._passes.dense import Depth
-from ..kernels._simd.tiles import gram_blocks, unfold
+from ..kernels._simd.tiles import unfold
 from .rows import BLOCK_CELLS, Frame, Rows, Sums, Survey, Sweep
 
 _MISS_CYCLES = 60  # to wait for a row that is not in the cache
@@ -77,11 +77,12 @@ class DenseRows(Rows):
     def sweep(self, sweep: Sweep) -> Sums:
         frame, response, model, term, residuals, weights, depth = sweep
         p = self.d + 1
+        with_gram = depth == Depth.GRAM
         kernel = passes.sweep_with(term.evaluate)
         given = *map(optional, response), np.ascontiguousarray(model), *term.arguments(), term.n_totals, int(depth)
-        blocks = gram_blocks(self.n, p) if depth == Depth.GRAM else self._blocks
+        blocks = row_blocks(self.n, 2 * p + term.cycles + with_gram * p * p / 16, least_rows=2 * p * with_gram)
         sums = fold(lambda block: kernel(self._X, *frame, *given, *block, residuals, weights), blocks, operator.iadd)
-        gram = unfold(sums[p + term.n_totals :], p) if depth == Depth.GRAM else np.empty(0)
+        gram = unfold(sums[p + term.n_totals :], p) if with_gram else np.empty(0)
         return Sums(sums[:p].copy(), gram, sums[p : p + term.n_totals].copy())
 
     def transposed_product(self, frame: Frame, values: np.ndarray) -> np.ndarray:

@@ -136,3 +136,22 @@ def test_a_quantiles_meat_comes_from_the_designs_factor(options):
     assert passes.count("gram") == more.count("gram") - 1
     assert fit.params == pytest.approx(summed.params, rel=1e-9)
     assert fit.stderr == pytest.approx(summed.stderr, rel=0.02)  # the noise's sizes come from another sample
+
+
+def test_a_null_fit_that_loses_on_a_subsample_takes_no_pass():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((200_000, 4))
+    is_bad = rng.random(len(X)) < 0.2
+    y = np.where(is_bad, -1, 1) * X.sum(1) + 0.1 * np.exp(X[:, 0] / 2) * rng.standard_t(3, len(X))
+    fit, passes = fit_and_passes(X, y)
+    assert len(passes) <= 6 and fit.outliers[is_bad].mean() > 0.7
+    assert fit.coef == pytest.approx(np.ones(4), abs=0.002)
+
+
+def test_dummies_cost_one_gram_matrix_beside_the_steps():
+    X, y = table(100_000, 4)
+    X[:, 1:] = X[:, 1:] > 0
+    y = X.sum(1) + np.random.default_rng(1).standard_normal(len(y)) + 20 * (np.arange(len(y)) % 50 == 0)
+    with mock.patch.object(DenseRows, "gram", autospec=True, side_effect=DenseRows.gram) as gram:
+        robust_regression(X, y)
+    assert [call.args[0].n for call in gram.call_args_list].count(len(y)) == 1

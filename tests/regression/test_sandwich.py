@@ -219,3 +219,14 @@ def test_r_squared_of_a_robust_fit_describes_the_rows_that_it_keeps():
     assert mm_regression(cells, dirty).r_squared == pytest.approx(
         least_squares(cells[~bad], dirty[~bad]).r_squared, abs=0.02
     )
+
+
+@pytest.mark.parametrize("solver", [fastirls.robust_regression, fastirls.lts_regression])
+@pytest.mark.parametrize(("share", "is_sampled"), [(0.5, True), (0.008, False)])
+def test_errors_come_from_a_sample_only_if_it_has_many_rows_of_each_level(solver, share, is_sampled):
+    rng = np.random.default_rng(0)
+    dummies = 1.0 * (rng.random((120_000, 6)) < share)
+    response = dummies.sum(1) + rng.standard_normal(len(dummies))
+    fit = solver(dummies, response)
+    assert ("from a sample" in str(fit.summary())) == is_sampled
+    assert_allclose(fit.stderr, solver(dummies, response, cov_type="HC3").stderr, rtol=0.05)

@@ -43,6 +43,11 @@ class RowTerm(NamedTuple):
     n_totals: int = 0  # sums over the rows that a pass returns for this term
 
     @property
+    def cycles(self) -> int:
+        """Of the processor for each row, roughly."""
+        return 2
+
+    @property
     def evaluate(self) -> Callable[..., None]:
         """A method with a term of its own subclasses this, and passes are compiled apart for its function."""
         return evaluate_loss

@@ -5,7 +5,6 @@ level's fitted value can move without touching other rows. So each doubtful leve
 most of its rejected rows, and takes it if the objective's loss falls.
 """
 
-import functools
 import hashlib
 from collections.abc import Callable
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
+from ..._runtime.lazy import Lazy
 from ..._stats.scales import densest_point, location_and_spread
 from ..._storage.resident import over_rows
 from ...kernels._passes.row_terms import GIVEN, RowTerm
@@ -74,13 +74,11 @@ def discrete_columns(problem: Problem) -> np.ndarray:
     return 1 + np.flatnonzero(problem.free[1:] & (problem.survey.n_off_centre <= 0.8 * problem.n_present))
 
 
-def thin_directions(
-    problem: Problem, columns: np.ndarray, whole_gram: np.ndarray, kept_gram: np.ndarray, share: float
-) -> np.ndarray:
+def thin_directions(problem: Problem, columns: np.ndarray, kept_gram: np.ndarray, share: float) -> np.ndarray:
     """Combinations of these columns in which the kept rows hold under this share of the spread, the least first."""
     entries = np.concatenate([np.flatnonzero(problem.free[:1]), columns])
-    norms = np.sqrt(whole_gram.diagonal()[entries])
-    whole, kept = (gram[np.ix_(entries, entries)] / norms / norms[:, None] for gram in (whole_gram, kept_gram))
+    norms = np.sqrt(problem.gram.diagonal()[entries])
+    whole, kept = (gram[np.ix_(entries, entries)] / norms / norms[:, None] for gram in (problem.gram, kept_gram))
     if not np.isfinite(whole + kept).all() or not lapack.dpotrf(kept - share * whole)[1]:  # none is thin
         return np.empty((0, len(kept_gram)))
     values, vectors = np.linalg.eigh(whole)
@@ -98,14 +96,13 @@ class Levels:
         self._problem = problem
         self._objective = objective
         self._columns = columns
-        self._counts = np.ones_like(problem.y) if problem.counts is None else problem.counts
         self._middle = location_and_spread(problem.sample.y)[0]
         self.kept = np.empty(0, bool)
         self.ties: list[str] = []
 
-    @functools.cached_property
-    def _whole_gram(self) -> np.ndarray:
-        return self._problem.rows.gram(self._problem.frame, self._counts)
+    @Lazy
+    def _counts(self) -> np.ndarray:
+        return self._problem.counted(np.ones_like(self._problem.y))
 
     def repaired(self, fit: Fit) -> np.ndarray | None:
         """A model that fits some level better, or None."""
@@ -113,10 +110,10 @@ class Levels:
         cutoff = self._objective.cutoff(fit)
         self.ties = []
         self.kept = ~distant_rows(problem, fit, cutoff)
-        if not self._counts @ ~self.kept:
+        if self.kept.all():
             return None
         split = _Split(fit, fit.model, fit.residuals, self.kept, cutoff or 16 * problem.rounding_level(fit.model))
-        kept_gram = problem.rows.gram(problem.frame, self._counts * self.kept)
+        kept_gram = problem.gram_without(~self.kept)
         model = self._repair_columns(split, kept_gram)
         return self._repair_combination(split, kept_gram) if model is None and problem.effects is None else model
 
@@ -131,7 +128,7 @@ class Levels:
         problem = self._problem
         repaired = False
         split = _Split(split.fit, split.model.copy(), split.residuals.copy(), split.kept.copy(), split.cutoff)
-        shares = kept_gram.diagonal()[self._columns] / self._whole_gram.diagonal()[self._columns]
+        shares = kept_gram.diagonal()[self._columns] / problem.gram.diagonal()[self._columns]
         for j in self._columns[~(shares > SURE_SHARE)]:
             slopes = (problem.rows.column(j - 1) - problem.frame.centre[j - 1]) * problem.frame.factor[j - 1]
             level = np.flatnonzero((slopes != 0) & (self._counts > 0))
@@ -148,9 +145,7 @@ class Levels:
         """Levels that are a combination of columns: a factor's baseline, or any level under contrast coding."""
         problem = self._problem
         named = list(self.ties)
-        for direction in thin_directions(problem, self._columns, self._whole_gram, kept_gram, SURE_SHARE)[
-            :_MOST_DIRECTIONS
-        ]:
+        for direction in thin_directions(problem, self._columns, kept_gram, SURE_SHARE)[:_MOST_DIRECTIONS]:
             along = np.where(self._counts > 0, problem.product(direction), 0.0)
             level = np.flatnonzero(along / along[np.abs(along).argmax()] > 0.5)
             if len(level) and (rival := self._rival(split, level, np.ones(len(level)), f"the level of row {level[0]}")):

@@ -22,12 +22,12 @@ _MOST_LEVELS = 50  # each costs a pass
 def noisy_levels_root(problem: Problem, spread: Spread, root: np.ndarray) -> np.ndarray:
     """Columns to add to a `root` of the covariance of params, for the levels that lose far more rows than most."""
     changes = []
-    if problem.effects is None and len(columns := discrete_columns(problem)):
+    columns = discrete_columns(problem) if problem.effects is None else np.empty(0, np.intp)
+    if len(columns) and _loses_unevenly(problem, columns, ~((sizes := np.abs(spread.standardised())) <= CUT)):
         counts = problem.counted(np.ones_like(problem.y))
-        sizes = np.abs(spread.standardised())
         kept = np.where(sizes <= CUT, counts * (1 - 1e-4 * sizes**2), 0.0)  # the small term parts equal shares
-        whole_gram, kept_gram = (problem.rows.gram(problem.frame, each) for each in (counts, kept))
-        directions = thin_directions(problem, columns, whole_gram, kept_gram, kept.sum() / problem.total - NOISY_LOSS)
+        kept_gram = problem.rows.gram(problem.frame, kept)
+        directions = thin_directions(problem, columns, kept_gram, kept.sum() / problem.total - NOISY_LOSS)
         if len(directions):
             usual = max(magnitude_at(sizes, problem.counts, problem.total / 2), NORMAL_MAD)  # outliers raise it
             models = np.array([problem.coordinates.to_model(column) for column in root.T])
@@ -43,3 +43,8 @@ def noisy_levels_root(problem: Problem, spread: Spread, root: np.ndarray) -> np.
             if shown < 1:
                 changes.append(direction * error * np.sqrt(1 - shown**2) / along.max())
     return problem.coordinates.to_params(np.array(changes).reshape(-1, len(problem.free))).T
+
+
+def _loses_unevenly(problem: Problem, columns: np.ndarray, lost: np.ndarray) -> bool:
+    share = 1 - problem.counted(lost).sum() / problem.total
+    return share < 1 and len(thin_directions(problem, columns, problem.gram_without(lost), share - NOISY_LOSS)) > 0

@@ -33,10 +33,9 @@ PENALISED = "a penalty biases the coefficients towards 0, so intervals around th
 _LEVERAGE_POWERS = {"HC2": 1, "HC3": 2}  # of 1 - h, which divides a row's squared score
 _FLAT = 1e-9  # a curvature under this share of the weight is none
 _MOST_HIDDEN = 0.25  # of a variance; were more hidden, a 95% interval would miss over 9%
-# Enough for errors that are right to about 2%.
 _SAMPLED_ROWS = 10_000
 _SAMPLED_PER_PARAMETER = 100
-_MOST_SAMPLED_LEVERAGE = 0.02  # above twice the mean; 50 rows at least then stand behind any coefficient
+_MOST_SAMPLING_ERROR = 0.025  # the standard deviation of a sampled standard error, relative to it
 _MOST_SAMPLED_DISTORTION = 2.5  # between a sample's bread and the factor of all rows; chance alone gives 1.5
 
 
@@ -361,28 +360,53 @@ class _Sandwich:
 
 
 def _sampled_root(problem: Problem, equations: Equations, factor: Factor) -> np.ndarray | None:
-    """From an even sample of many rows. None if there are few, or if some coefficient rests on few of them."""
+    """From an even sample, with enough rows behind each coefficient. None if that would take a quarter of all."""
     n = problem.rows.n
-    size = max(_SAMPLED_ROWS, _SAMPLED_PER_PARAMETER * problem.n_params)
-    if n < 2 * size or not factor.well_conditioned or problem.effects is not None or equations.nuisance is not None:
+    if not (factor.well_conditioned and factor.root.size) or problem.effects is not None or equations.nuisance:
         return None
-    chosen = draw_rows(n, None, n, size, np.random.default_rng(0))
-    counts = None if problem.counts is None else problem.counts[chosen]
-    total = float(size if counts is None else counts.sum())
-    sample = replace(problem, rows=problem.rows.subset(chosen), counts=counts, total=total)
-    scores, weights, curvatures, _ = equations.row_scores(chosen)
+    size = max(_SAMPLED_ROWS, _SAMPLED_PER_PARAMETER * problem.n_params)
+    while True:
+        if 4 * size > n:
+            return None
+        chosen = draw_rows(n, None, n, size, np.random.default_rng(0))
+        counts = None if problem.counts is None else problem.counts[chosen]
+        total = float(size if counts is None else counts.sum())
+        sample = replace(problem, rows=problem.rows.subset(chosen), counts=counts, total=total)
+        scores, weights, curvatures, _ = equations.row_scores(chosen)
+        rows = RowScores(scores, weights, weights if curvatures is None else curvatures)
+        if (excess := _sampling_error(sample, factor, rows) / _MOST_SAMPLING_ERROR) <= 1:
+            break
+        size = int(1.5 * size * excess**2) if excess < 100 else n
+
     # The factor of all rows, rescaled, is a good enough basis; the bread makes up for the rest.
-    rows = RowScores(scores, weights, weights if curvatures is None else curvatures)
     stand_in = replace(factor, root=factor.root * (n / size) ** 0.5)
     sandwich = _Sandwich(sample, equations._replace(row_scores=lambda _: rows, factor=stand_in), total)
-    if not (
-        total > 0 and sandwich.leverages(slice(None)).max() <= _MOST_SAMPLED_LEVERAGE + 2 * problem.n_params / size
-    ):
-        return None
     values = np.linalg.eigvalsh(sandwich.bread)
-    if not (len(values) and 0 < values[-1] <= _MOST_SAMPLED_DISTORTION * values[0]):
+    if not 0 < values[-1] <= _MOST_SAMPLED_DISTORTION * values[0]:
         return None
     return sandwich.root("HC0") * (size / n) ** 0.5
+
+
+def _sampling_error(sample: Problem, factor: Factor, rows: RowScores) -> float:
+    """The largest relative error of a parameter's standard error, by the delta method.
+
+    A variance is meat / bread**2. A row adds to its logarithm its share of the meat, less twice that of the bread.
+    """
+    assert rows.curvatures is not None
+    contrasts = params_root(sample, factor, factor.root)
+    contrasts = contrasts[contrasts.any(axis=1)]
+    models = as_models(sample, factor, factor.root @ (contrasts / row_norms(contrasts)[:, None]).T)
+    scores = where_present(sample, rows.scores)
+    meat = sample.counted((scores / np.abs(scores).max()) ** 2)
+    meat = meat if sample.study.counts_are_copies else sample.counted(meat)
+    bread = sample.counted(where_present(sample, rows.curvatures))
+    powers = sample.rows.products(sample.frame, models)
+    powers[:, (meat == 0) & (bread == 0)] = 0.0  # such a row may hold anything
+    powers *= powers
+    a, b = np.array([meat, bread]) @ powers.T
+    powers *= powers
+    aa, ab, bb = np.array([meat**2, meat * bread, bread**2]) @ powers.T
+    return float(np.sqrt(aa / a**2 - 4 * ab / (a * b) + 4 * bb / b**2).max() / 2)
 
 
 def _unnested_params(problem: Problem) -> int:

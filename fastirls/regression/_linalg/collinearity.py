@@ -30,10 +30,9 @@ def screen(problem: Problem, far: np.ndarray | None, quietly: bool = False) -> S
 
 def factor_design(problem: Problem) -> Factor:
     """Factorise the design with every row at full weight. Only a hard case needs a whole step, with its vectors."""
-    if problem.effects is None and problem.n_params <= problem.rows.n and problem.rows.d <= MOST_COLUMNS:
-        weights = np.ones_like(problem.y) if problem.counts is None else problem.counts
-        if (factor := factor_gram(problem, problem.rows.gram(problem.frame, weights))) is not None:
-            return factor
+    is_plain = problem.effects is None and problem.n_params <= problem.rows.n and problem.rows.d <= MOST_COLUMNS
+    if is_plain and (factor := factor_gram(problem, problem.gram)) is not None:
+        return factor
     blank = replace(problem, y=np.zeros_like(problem.y))  # a wild response could overflow the step
     return WeightedSolve(blank).step(np.zeros(problem.size), RowTerm(UNIT)).factor
 

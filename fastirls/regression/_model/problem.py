@@ -12,6 +12,7 @@ from ..._input.frames import column_labels
 from ..._input.missing import incomplete_rows, refuse_missing
 from ..._input.options import as_generator, check_flag
 from ..._input.sampling import draw_rows
+from ..._runtime.lazy import Lazy
 from ..._runtime.threads import collect, row_blocks
 from ..._stats.halves import majority
 from ..._stats.scales import ROUNDING, magnitude_at
@@ -29,6 +30,7 @@ MOST_SEARCHED = 128  # columns, for a solver whose memory may not grow with thei
 _GLANCE_CELLS = 2**17  # in the sample of a solver that does not search
 _MOST_DENSE_CELLS = 2**21  # in the sample of a sparse X
 _FEW_TIES = 0.1  # of a sample of 2,000 rows or more: 11 standard errors under the fifth that makes a column discrete
+_LEAST_REMAINDER = 1e-4  # of a sum of squares; a subtraction that leaves less has cancelled too many digits
 THIN = 1 / 8  # a sparse column with a smaller share of cells is left out of a search
 
 
@@ -95,6 +97,21 @@ class Problem:
     @property
     def majority(self) -> float:
         return majority(float(self.total), int(self.n_params))
+
+    @Lazy
+    def gram(self) -> np.ndarray:
+        """Of the design, with every row at its count."""
+        return self.rows.gram(self.frame, np.ones_like(self.y) if self.counts is None else self.counts)
+
+    def gram_without(self, left_out: np.ndarray) -> np.ndarray:
+        """To the precision of `gram`, from which a few rows are subtracted to save a pass."""
+        if np.count_nonzero(left_out) <= min(self.rows.n // 8, _MOST_DENSE_CELLS // len(self.free)):
+            chosen = np.flatnonzero(left_out)
+            counts = np.ones(len(chosen)) if self.counts is None else self.counts[chosen]
+            rest = self.gram - self.rows.subset(chosen).gram(self.frame, counts) if len(chosen) else self.gram
+            if (rest.diagonal() >= _LEAST_REMAINDER * self.gram.diagonal()).all():
+                return rest
+        return self.without(left_out).gram
 
     def residuals(self, model: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         residuals = self.rows.residuals(self.frame, self.y, model[: len(self.free)], out)

@@ -1,15 +1,15 @@
 """The first stage: the user's input, checked. What only passes over all rows need is made when they ask for it."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._input.alignment import align
 from ..._input.arrays import as_matrix, is_in_memory
 from ..._input.options import as_generator, check_choice, check_flag
+from ..._runtime.lazy import Lazy
 from ..._runtime.settings import entry_point
 from .._linalg.collinearity import Screened, factor_design, screen
 from .._linalg.weighted_solve import Factor
@@ -17,8 +17,6 @@ from .._model.problem import ROWS_PER_COLUMN, WHOLE_ROWS, Problem
 from .._model.setup import prepare_study, read_inputs
 from .._model.study import Options
 from .._starts.leverage import announced_sentinels, far_rows
-
-Value = TypeVar("Value")
 
 MOST_PARAMS = 32  # of a table that compiled code loads; LAPACK is faster for more
 
@@ -33,17 +31,6 @@ class Needs(NamedTuple):
     scales_rows: bool = True
     penalised: bool = False
     rows_per_column: int = ROWS_PER_COLUMN
-
-
-class _Lazy(Generic[Value]):
-    """`functools.cached_property`, without the lock that makes all threads wait for each other in Python 3.11."""
-
-    def __init__(self, compute: Callable[[Any], Value]) -> None:
-        self._compute = compute
-
-    def __get__(self, owner: Any, kind: type) -> Value:
-        vars(owner)[self._compute.__name__] = value = self._compute(owner)
-        return value
 
 
 @dataclass
@@ -100,11 +87,11 @@ class Data:
         self.screened = self.screened._replace(problem=replace(problem, study=study))
         vars(self).pop("near", None)
 
-    @_Lazy
+    @Lazy
     def rng(self) -> np.random.Generator:
         return as_generator(self.random)
 
-    @_Lazy
+    @Lazy
     @entry_point
     def problem(self) -> Problem:
         needs = self.needs._asdict()
@@ -114,7 +101,7 @@ class Data:
         inputs = read_inputs(self.X, self.y, self.nan_policy, self.options, resident, sample_weight=self.sample_weight)
         return prepare_study(inputs, self.fit_intercept, self.rng, **needs)
 
-    @_Lazy
+    @Lazy
     def screened(self) -> Screened:
         """A solver that cannot resist leverage has only missing-value codes for far rows, and leaves those out."""
         problem = self.problem
@@ -125,12 +112,12 @@ class Data:
             return Screened(problem, far, Factor.unknown(problem))
         return screen(problem, far)
 
-    @_Lazy
+    @Lazy
     def near(self) -> Problem:
         """Without the collinear columns and the far rows."""
         return self.screened.problem.without(self.screened.far)
 
-    @_Lazy
+    @Lazy
     def design(self) -> Factor:
         return factor_design(self.near)
 

@@ -87,6 +87,8 @@ def _find_fences(problem: Problem, gap: float) -> list[Fence]:
     reach = problem.survey.reach + high - low
     fences = []
     for j in np.flatnonzero(problem.survey.reach > gap * np.minimum(high - middle, middle - low)):
+        if not _has_room_for_gap(ordered[j], middle[j], reach[j] / gap):
+            continue
         distances = np.sort(np.abs(ordered[j] - middle[j]))
         distances = distances[distances > 1e-13 * abs(middle[j])]
         # The gap must come after most rows, after most distinct values, and after more than a stray few.
@@ -99,6 +101,13 @@ def _find_fences(problem: Problem, gap: float) -> list[Fence]:
         if limit < reach[j]:
             fences.append(Fence(int(j), middle[j], limit))
     return fences
+
+
+def _has_room_for_gap(ordered: np.ndarray, middle: float, radius: float) -> bool:
+    """Whether some cell off the middle lies within the radius. A dummy has none, which spares sorting its distances."""
+    low, first = np.searchsorted(ordered, [middle - radius, middle])
+    last, high = np.searchsorted(ordered, [middle, middle + radius], "right")
+    return bool(low < first or last < high)
 
 
 def _beyond(problem: Problem, fences: list[Fence]) -> np.ndarray | None:

@@ -32,7 +32,7 @@ class WhitenedSample(NamedTuple):
     @property
     def n_streams(self) -> int:
         """For its search. The shape alone decides, so that the thread count changes nothing."""
-        return 2 if self.table.Z.size > 15_000 else 1
+        return 2 if self.table.Z.size > 15_000 or not self.is_whole else 1
 
     def to_change(self, vector: np.ndarray) -> np.ndarray:
         """The difference of two of the table's models, as that of the problem's."""

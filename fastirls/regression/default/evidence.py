@@ -153,6 +153,12 @@ def _standard_error(sums: Comparison) -> float:
     return float(np.sqrt(max(sums.gain_squares - sums.gain**2 / sums.total, 1e-30)))
 
 
+@kernel
+def is_decisive(sums: Comparison) -> bool:
+    """Whether the mixture gains the most that `weigh_evidence` can ask for, with six standard errors to spare."""
+    return sums.gain - 3 * sums.entropy > 6 * _standard_error(sums)
+
+
 @helper
 def is_tie(sums: Comparison) -> bool:
     """Whether the null fit passes through the disputed rows, is about as likely, and serves the inliers too."""

@@ -9,6 +9,7 @@ from ..._ending import Flag, announce
 from ..._input.options import NanPolicy, Seed, check_number
 from ..._iterate.driver import Callback, Driver
 from .._engine.fit import Descent, Fit, distant_rows, settle
+from .._engine.levels import discrete_columns
 from .._inference.equations import REFIT_TOLERANCE, Equations, Index, RowScores, Spread
 from .._inference.intervals import Inference
 from .._inference.result import RegressionResult
@@ -166,7 +167,7 @@ class MixtureRegression(Method):
                 sums = self._describe(remaining, start, fit).sums
                 if is_doubtful(remaining.total, sums.n_inliers, sums.overlap):
                     yield fit, False
-                    fit = yield from compare_with_null(remaining, fit, start, tol)
+                    fit = yield from compare_with_null(remaining, fit, start, tol, data.rng)
             has_majority = self._describe(problem.without(start.left_out), start, fit).sums.n_kept > problem.total / 2
             if has_majority or is_retry or not is_sampled or problem.effects is not None:
                 break
@@ -179,7 +180,8 @@ class MixtureRegression(Method):
         if self._described is None or self._described[0] is not fit:
             if fit.scale > 0:
                 noise = MixtureObjective(start.noise, problem.total).noise_of(fit)
-                rows = describe_rows(noise, problem.y, fit.residuals, problem.counts, "inlier")
+                fields = ("inlier", "z") if len(discrete_columns(problem)) else ("inlier",)  # z is for noisy levels
+                rows = describe_rows(noise, problem.y, fit.residuals, problem.counts, *fields)
             else:
                 n_exact = float(problem.counted(fit.weights).sum())
                 rows = Description(fit.weights[None], distant_rows(problem, fit), Tally(n_exact, 0.0, n_exact, 0.0))
@@ -194,11 +196,14 @@ class MixtureRegression(Method):
         problem = data.screened.problem.without(start.left_out)
         rows = self._describe(problem, start, fit)
         self._sums = rows.sums
+        self._fields = rows.fields
         if fit.scale == 0:
             return fit, rows.outliers
         start.noise = MixtureObjective(start.noise, problem.total).noise_of(fit)
         scale = error_model(start.noise, rows.sums, problem.n_params).noise
-        return fit._replace(weights=rows.fields[0], scale=scale), rows.outliers
+        return fit._replace(
+            weights=rows.fields[0].copy() if len(rows.fields) > 1 else rows.fields[0], scale=scale
+        ), rows.outliers
 
     def diagnose(self, data: Data, start: Start, fit: Fit, outliers: np.ndarray) -> Flag:
         problem = data.screened.problem
@@ -240,9 +245,7 @@ class MixtureRegression(Method):
             "HC3" if problem.effects is None else "HC1",  # HC3 needs leverages, which many levels put out of reach
             rough_factor=fit.factor,
             shift=start.shift,
-            spread=Spread(
-                fit.residuals, lambda: describe_rows(start.noise, problem.y, fit.residuals, None, "z").fields[0], _REACH
-            ),
+            spread=Spread(fit.residuals, lambda: self._fields[1], _REACH),
             refit=lambda drawn: settle(run_em(drawn, fit.model, start.noise, REFIT_TOLERANCE)),
         )
         if fit.scale == 0:

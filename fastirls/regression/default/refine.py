@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._iterate.driver import Driver
 from ..._runtime.jit import helper, kernel
 from ..._runtime.threads import fold, row_blocks
 from ..._storage.dense import optional
@@ -19,7 +20,7 @@ from .._engine.subsample import stand_in, subsample
 from .._linalg.weighted_solve import Factor, Step, WeightedSolve
 from .._model.problem import Problem
 from .._starts.start import Start
-from .evidence import TILE, Comparison, compare_rows, null_noise, weigh_evidence
+from .evidence import TILE, Comparison, compare_rows, is_decisive, null_noise, weigh_evidence
 from .m_step import IMPORTANCE, Statistics, m_step, sum_up
 from .noise import (
     N_FITTED,
@@ -31,6 +32,7 @@ from .noise import (
     new_posterior,
     read_noise,
     tally,
+    write_noise,
 )
 
 
@@ -61,6 +63,15 @@ def _evaluate_mixture(
 
 class _MixtureTerm(RowTerm):
     evaluate = staticmethod(_evaluate_mixture)
+    cycles = 50
+
+
+@kernel
+def _renew(entries: np.ndarray, totals: tuple[float, ...], p: int) -> np.ndarray:
+    """`m_step` without its named tuples, which Numba is slow to take from Python."""
+    fitted = np.empty(N_FITTED)
+    write_noise(m_step(read_noise(entries), Statistics(*totals), p), fitted)
+    return fitted
 
 
 class MixtureObjective(Objective):
@@ -79,12 +90,11 @@ class MixtureObjective(Objective):
         return read_noise(np.concatenate([[fit.scale], fit.shape, self._given]))
 
     def term(self, nuisance: np.ndarray) -> RowTerm:
-        return _MixtureTerm(UNIT, (*nuisance, *self._given), len(Statistics._fields))
+        return _MixtureTerm(UNIT, (*nuisance.tolist(), *self._given), len(Statistics._fields))
 
     def renewed(self, solve: WeightedSolve, model: np.ndarray, nuisance: np.ndarray) -> np.ndarray:
         self._n_steps += 1
-        noise = read_noise(np.append(nuisance, self._given))
-        return np.array(m_step(noise, Statistics(*solve.totals.tolist()), solve.problem.n_params)[:N_FITTED])
+        return _renew(np.concatenate([nuisance, self._given]), tuple(solve.totals.tolist()), solve.problem.n_params)
 
     def drift(self, nuisance: np.ndarray, renewed: np.ndarray) -> np.ndarray:
         return np.asarray(np.where(self._importance > 0, super().drift(nuisance, renewed) * self._importance, 0.0))
@@ -94,7 +104,7 @@ class MixtureObjective(Objective):
         return min(tol, max(tol / 25, 1e-6)) if 3 < self._n_steps <= 100 else tol
 
     def stretch(self, solve: WeightedSolve, step: Step) -> float:
-        sums = Statistics(*solve.totals)
+        sums = Statistics(*solve.totals.tolist())
         return newton_stretch(sums.weight, sums.curvature)
 
     def losses(self, fit: Fit, y: np.ndarray, residuals: np.ndarray) -> np.ndarray:
@@ -127,25 +137,41 @@ def maximise(problem: Problem, start: Start, far: np.ndarray | None, tol: float,
     return repair_levels(solve, objective, descend, start.model, far)
 
 
-def compare_with_null(problem: Problem, mixture: Fit, start: Start, tol: float) -> Descent:
+def compare_with_null(problem: Problem, mixture: Fit, start: Start, tol: float, rng: np.random.Generator) -> Descent:
     """The test of `null_fit.py`, without its rule for small tables. The winner's noise and the rest go in `start`."""
     noise = MixtureObjective(start.noise, problem.total).noise_of(mixture)
     initial = null_noise(noise, problem.total)
+    # A subsample favours the null fit, which is fitted to it. If the mixture wins beyond doubt, all rows would agree.
+    if (few := subsample(problem, rng, rows_per_parameter=100)) is not None:
+        null, _, converged = Driver(50).run(as_steps(run_em(few, mixture.model, initial, tol)))
+        if converged and null.scale > 0:
+            final = MixtureObjective(initial, few.total).noise_of(null)
+            if is_decisive(_compare(few, few.residuals(mixture.model), noise, null.residuals, final)[1]):
+                return mixture
+
     null = yield from run_em(problem, mixture.model, initial, tol)
     if null.scale == 0:
         return mixture
     final = MixtureObjective(initial, problem.total).noise_of(null)
     solve = WeightedSolve(problem)
-    vectors = problem.y, mixture.residuals, null.residuals, problem.counts
-    solve.weights, sums = rows_and_sums(_compared, *vectors, noise=noise, null=final)
+    solve.weights, sums = _compare(problem, mixture.residuals, noise, null.residuals, final)
     explained = (solve.step(mixture.model, RowTerm(GIVEN)).length / noise.scale) ** 2
-    evidence = weigh_evidence(Comparison(*sums.tolist()), float(explained), problem.n_params)
+    evidence = weigh_evidence(sums, float(explained), problem.n_params)
     start.shift = evidence.p_value**0.5 * (null.model - mixture.model)
     if evidence.mixture_stands:
         return mixture
     start.noise = final
     start.other = mixture.model if evidence.is_rival else None
     return null
+
+
+def _compare(
+    problem: Problem, residuals: np.ndarray, noise: Noise, null_residuals: np.ndarray, null: Noise
+) -> tuple[np.ndarray, Comparison]:
+    """Each row's probability of being disputed, and the sums."""
+    vectors = problem.y, residuals, null_residuals, problem.counts
+    disputed, sums = rows_and_sums(_compared, *vectors, noise=noise, null=null)
+    return disputed, Comparison(*sums.tolist())
 
 
 def _compared(

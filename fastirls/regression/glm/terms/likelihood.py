@@ -141,3 +141,4 @@ def sum_log_peaks(y: np.ndarray, trials: np.ndarray, counts: np.ndarray) -> floa
 
 class FamilyTerm(RowTerm):
     evaluate = staticmethod(evaluate_likelihood)
+    cycles = 25
