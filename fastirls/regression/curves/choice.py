@@ -1,10 +1,10 @@
 """The choice among the ends of EM. The numbers in this file were chosen on the accuracy suite's curves.
 
-The likeliest wins, since a trimmed sum is content with a baseline that leaves out the peak. But a curve spans more than
-a line does, and three checks can overrule the likelihood: for rows far out in x, for noise that grows with the curve,
-and for an f that is only roughly right.
+The likeliest wins, since a trimmed sum is content with a baseline that leaves out the peak. Three checks can overrule
+the likelihood: for rows far out in x, for an f that is only roughly right, and for noise that grows with the curve.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -27,7 +27,10 @@ _TIE = 1.0  # nat
 _POWERS = 0.5, 1.0  # of the curve, to which the noise may be proportional: as for counts, and for relative errors
 _OFFSETS = 1e-1, 1e-2, 1e-3, 1e-4, 1e-6  # of the curve's height, under which such noise levels off
 _GROWTH_COST = 3.0  # nats, for those two choices
-_MISFIT = 0.6  # a correlation of neighbouring residuals, as in the default
+_SMOOTH = 1.2  # steps between neighbouring residuals, over their size; independent noise gives sqrt(2)
+_GRADUAL = 0.65  # of a run's largest residual, for its first and last
+_AT_END = 0.03  # the chance under which a run at an end is no coincidence
+_SPIKE = 3.0  # times the residuals of both neighbours
 _UNEXPLAINED = 0.2  # of a stretch, if f can be said to fit it
 
 
@@ -50,23 +53,40 @@ def choose(curve: Curve, p0: np.ndarray, options: dict[str, Any], rng: np.random
     best = _likeliest(few, fits, p0)
     if few is not curve:
         best = run_em(curve, best.params, best.noise._replace(penalty=tie_noise(curve).penalty))
-
-    if stretches := rejected_stretches(curve, ~best.kept):  # they may be a peak that every start has trimmed
-        part = best.kept.copy()
-        part[np.concatenate(stretches)] = True
-        starts = [fit_part(curve, start, part) for start in (best.params, p0)]
-        best = _likeliest(curve, [best, *(run_em_from(curve, start, best.noise, wide) for start in starts)], p0)
     return _with_misfit(curve, best, p0) or _with_growing_noise(curve, best) or Choice(compare_with_null(curve, best))
 
 
+def _rejected_runs(curve: Curve, outliers: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
+    """Of neighbouring rows; each with the chance that the other outliers, scattered, would fill those rows."""
+    edges = np.flatnonzero(np.diff(outliers[curve.order], prepend=False, append=False)).reshape(-1, 2)
+    n_outliers = np.count_nonzero(outliers)
+    for first, stop in edges[edges[:, 1] - edges[:, 0] > 1]:
+        rate = max((n_outliers - (stop - first)) / len(outliers), _LEAST_RATE)
+        yield curve.order[first:stop], rate ** (stop - first)
+
+
 def rejected_stretches(curve: Curve, outliers: np.ndarray) -> list[np.ndarray]:
-    """The runs of neighbouring outliers that are too long for chance, the longest first."""
-    order = np.argsort(curve.places, kind="stable")
-    edges = np.flatnonzero(np.diff(outliers[order], prepend=False, append=False)).reshape(-1, 2)
-    lengths = edges[:, 1] - edges[:, 0]
-    rates = np.maximum((lengths.sum() - lengths) / len(order), _LEAST_RATE)
-    is_long = (lengths >= _SHORTEST_STRETCH) & (len(order) * rates**lengths < 0.01)
-    return sorted((order[first:stop] for first, stop in edges[is_long]), key=len, reverse=True)
+    """The runs that are too long for chance to put anywhere, the longest first."""
+    runs = (run for run, chance in _rejected_runs(curve, outliers) if len(outliers) * chance < 0.01)
+    return sorted((run for run in runs if len(run) >= _SHORTEST_STRETCH), key=len, reverse=True)
+
+
+def _is_smooth(curve: Curve, residuals: np.ndarray, rows: np.ndarray) -> bool:
+    """Whether neighbours among these rows have like residuals, by von Neumann's ratio."""
+    series = residuals[curve.order][rows[curve.order]]
+    return len(series) > 1 and weighted_norm(np.diff(series), None) < _SMOOTH * weighted_norm(series, None)
+
+
+def _rank(curve: Curve, fit: MixtureFit) -> tuple[bool, float]:
+    """A block of outliers is one event, so its rows after the first do not pay for being rare.
+
+    But where the kept residuals wander, a stretch may have wandered off too.
+    """
+    if not (stretches := rejected_stretches(curve, ~fit.kept)) or _is_smooth(curve, fit.residuals, fit.kept):
+        return fit.rank
+    drifting = _drifting_rows(curve, fit)
+    n_following = sum(curve.counts[run[1:]].sum() for run in stretches if not drifting[run].any())
+    return fit.rank[0], fit.rank[1] - n_following * np.log(fit.noise.share)
 
 
 def _sample(curve: Curve, p0: np.ndarray, rng: np.random.Generator) -> Curve:
@@ -74,9 +94,8 @@ def _sample(curve: Curve, p0: np.ndarray, rng: np.random.Generator) -> Curve:
     n = len(curve.y)
     if n <= WHOLE_ROWS or curve.function.points.axis is None:
         return curve
-    order = np.argsort(curve.places, kind="stable")
-    drawn = draw_rows(n, curve.counts[order], curve.total, max(WHOLE_ROWS // 2, 40 * curve.p), rng)
-    rows, counts = np.unique(order[drawn], return_counts=True)
+    drawn = draw_rows(n, curve.counts[curve.order], curve.total, max(WHOLE_ROWS // 2, 40 * curve.p), rng)
+    rows, counts = np.unique(curve.order[drawn], return_counts=True)
     # A start may hide how the rows interact, as with a kernel of width 0.
     moved = (p0 + 1e-3 * curve.function.sizes).clip(*curve.function.bounds)
     try:
@@ -89,7 +108,7 @@ def _sample(curve: Curve, p0: np.ndarray, rng: np.random.Generator) -> Curve:
 
 def _likeliest(curve: Curve, fits: list[MixtureFit], p0: np.ndarray) -> MixtureFit:
     """Unless it has bent to rows that lie far out in x, at a cost to a majority that another fit keeps."""
-    best, *others = sorted(fits, key=lambda fit: fit.rank, reverse=True)
+    best, *others = sorted(fits, key=lambda fit: _rank(curve, fit), reverse=True)
     for other in (fit for fit in others if fit.rank[0] and fit.kept.any()):
         gap = np.abs(other.residuals - best.residuals).max(where=best.kept, initial=0.0)
         is_twin = other.rank[1] > best.rank[1] - _TIE and gap < best.noise.scale
@@ -129,7 +148,8 @@ def _with_growing_noise(curve: Curve, fit: MixtureFit) -> Choice | None:
     # In the first fit's units. Rows that both reject say nothing about the noise.
     is_ignored = is_tied | ~(fit.kept | found.kept)
     corrections = np.where(is_ignored, fit.log_densities - found.log_densities, -np.log(bars))
-    if not (found.rank[0], found.rank[1] + curve.counts @ corrections - _GROWTH_COST) > fit.rank:
+    holds_majority, value = _rank(scaled, found)
+    if not (holds_majority, value + curve.counts @ corrections - _GROWTH_COST) > _rank(curve, fit):
         return None
     found = compare_with_null(scaled, found)
     return Choice(found, bars * local_scales(found.noise, scaled.fitted(found.params)))
@@ -151,16 +171,11 @@ def _error_bars(curve: Curve, fit: MixtureFit, rows: np.ndarray) -> np.ndarray |
 
 
 def _with_misfit(curve: Curve, fit: MixtureFit, p0: np.ndarray) -> Choice | None:
-    """An f that visibly misses the rows it keeps is no ground for rejecting stretches that it can fit too."""
-    if not ((stretches := rejected_stretches(curve, ~fit.kept)) and fit.kept.any() and fit.noise.scale > 2 * ROUNDING):
+    """Least squares with the rows that drift away from the fit, if f can follow them and then misses smoothly."""
+    disputed = _drifting_rows(curve, fit)
+    if not (disputed.any() and fit.kept.any() and fit.noise.scale > 2 * ROUNDING):
         return None
-    order = np.argsort(curve.places, kind="stable")
-    series = fit.residuals[order][fit.kept[order]] / fit.noise.scale
-    if not series[1:] @ series[:-1] > _MISFIT * series @ series:
-        return None
-    part = fit.kept.copy()
-    part[np.concatenate(stretches)] = True
-    disputed = part & ~fit.kept
+    part = fit.kept | disputed
 
     def misfit(params: np.ndarray, rows: np.ndarray) -> float:
         weights = curve.counts * rows
@@ -169,8 +184,27 @@ def _with_misfit(curve: Curve, fit: MixtureFit, p0: np.ndarray) -> Choice | None
     params, other = (fit_part(curve, start, part) for start in (p0, fit.params))
     params = other if misfit(other, part) < 0.99 * misfit(params, part) else params  # a tie goes to the user's start
     allowed = max(2 * misfit(params, fit.kept), _UNEXPLAINED * misfit(fit.params, disputed))
-    if not misfit(params, disputed) <= allowed or _far_from(curve, fit.kept)[disputed].any():
-        return None
+    residuals = curve.y - curve.fitted(params)
     noise = misfit(params, part)
-    sizes = np.abs(curve.y - curve.fitted(params))
-    return Choice(fit._replace(params=params, kept=part | (sizes <= CUT * noise)), np.full(len(part), noise))
+    if not (misfit(params, disputed) <= allowed and _is_smooth(curve, residuals, part)):
+        return None
+    return Choice(
+        fit._replace(params=params, kept=part | (np.abs(residuals) <= CUT * noise)), np.full(len(part), noise)
+    )
+
+
+def _drifting_rows(curve: Curve, fit: MixtureFit) -> np.ndarray:
+    """A mask of the rejected runs that leave the fit gradually, as a fault of f does. Outliers jump."""
+    drifting = np.zeros(len(curve.y), bool)
+    series = np.pad(np.abs(fit.residuals[curve.order]), 1)
+    is_spike = np.empty(len(drifting), bool)
+    is_spike[curve.order] = series[1:-1] > _SPIKE * np.maximum(series[:-2], series[2:])
+    ends = curve.order[[0, -1]]
+    at_ends = [run for run, chance in _rejected_runs(curve, ~fit.kept) if chance < _AT_END and np.isin(ends, run).any()]
+    for run in rejected_stretches(curve, ~fit.kept) + at_ends:
+        rows = run[~is_spike[run]]
+        sizes = np.abs(fit.residuals[rows])
+        if len(rows) > 1:
+            entries = sizes[[0, -1]][~np.isin(ends, run)]
+            drifting[rows] = (entries < _GRADUAL * sizes.max()).all()
+    return drifting

@@ -1,9 +1,11 @@
 """Weighted nonlinear least squares by damped Gauss-Newton steps (Levenberg, 1944; Marquardt, 1963)."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
+from scipy.linalg import solve_triangular
 from scipy.linalg.blas import dnrm2
 
 from ..._iterate.driver import Driver, Steps
@@ -28,6 +30,11 @@ class Curve:
     counts: np.ndarray
     cells: np.ndarray  # the numbers of xdata, with a row for each row
     places: np.ndarray  # each row's rank along the curve; rows with the same xdata share one
+    whiten: Callable[[np.ndarray], np.ndarray] = np.asarray  # for correlated noise; y has had it
+
+    @cached_property
+    def order(self) -> np.ndarray:
+        return np.argsort(self.places, kind="stable")
 
     @property
     def p(self) -> int:
@@ -42,7 +49,7 @@ class Curve:
         return majority(self.total, self.p)
 
     def scaled(self, values: np.ndarray) -> np.ndarray:
-        return np.asarray(np.fmax(np.fmin(values * self.factors, LARGEST), -LARGEST))
+        return np.asarray(np.fmax(np.fmin(self.whiten(values * self.factors), LARGEST), -LARGEST))
 
     def fitted(self, params: np.ndarray) -> np.ndarray:
         return self.scaled(self.function.tried(params))
@@ -52,12 +59,23 @@ class Curve:
         return magnitude_at(self.y - fitted, self.counts, self.majority)
 
     def tangent(self, params: np.ndarray, values: np.ndarray, among: np.ndarray, central: bool = False) -> np.ndarray:
-        return self.function.tangent(params, values, among, central) * self.factors[:, None]
+        return self.whiten(self.function.tangent(params, values, among, central) * self.factors[:, None])
 
     def take(self, rows: np.ndarray, counts: np.ndarray) -> "Curve":
         """For an f that works row by row."""
         function = self.function.take(rows, alone=True)
         return Curve(function, self.y[rows], self.factors[rows], counts, self.cells[rows], self.places[rows])
+
+    def decorrelated(self, correlations: np.ndarray, kept: np.ndarray) -> "Curve":
+        """For generalised least squares on a mask of rows."""
+        whiten = partial(_whitened, kept, np.linalg.cholesky(correlations[np.ix_(kept, kept)]))
+        return replace(self, y=whiten(self.y), whiten=whiten)
+
+
+def _whitened(kept: np.ndarray, lower: np.ndarray, values: np.ndarray) -> np.ndarray:
+    out = values.copy()
+    out[kept] = solve_triangular(lower, values[kept], lower=True, check_finite=False)
+    return out
 
 
 def descend(curve: Curve, params: np.ndarray, weigh: Weigh, tol: float) -> Steps[np.ndarray]:

@@ -76,8 +76,9 @@ def curve_fit(
     ydata : (n,) array
     p0 : array, optional
         The start. By default it is ones, or inside the bounds.
-    sigma : float or (n,) array, optional
-        Error bars. Each row is weighted, and judged, by its own.
+    sigma : float, (n,) or (n, n) array, optional
+        Error bars. Each row is weighted, and judged, by its own. A matrix is the noise's covariance: its diagonal
+        judges the rows, and generalised least squares fits those that are kept.
     absolute_sigma : bool
         Whether the standard errors take `sigma` at its word, and not as known only up to a factor.
     bounds : pair of floats or arrays, or scipy.optimize.Bounds
@@ -94,7 +95,8 @@ def curve_fit(
     sample_weight, max_iter, callback, progress, nan_policy, rng
         As in `robust_regression`.
     **scipy_options
-        Such as `method`, `maxfev` and `ftol`. They steer SciPy's fit, which is the first start.
+        Such as `method`, `maxfev` and `ftol`. They steer SciPy's fit, which is the first start. With
+        ``full_output=True`` it returns SciPy's five values, whose dict holds "fvec" and "nfev".
 
     Returns
     -------
@@ -123,9 +125,10 @@ def curve_fit(
     tol = checked_tolerance(tol)
     driver = Driver(max_iter, callback, "give a better p0, or raise max_iter or tol", progress)
     generator = as_generator(rng)
+    wants_tuple = scipy_options.pop("full_output", False)
     scipy_options = search_options(scipy_options)
     nan_policy = "raise" if nan_policy is None else nan_policy
-    inputs = read_curve(f, jac, xdata, ydata, p0, bounds, nan_policy, options, sigma=sigma, sample_weight=sample_weight)
+    inputs = read_curve(f, jac, xdata, ydata, p0, bounds, nan_policy, options, loss is None, sigma, sample_weight)
     if scipy_options.get("method") == "lm" and np.isfinite(inputs.curve.function.bounds).any():
         raise ValueError("method='lm' takes no bounds; leave method out")
     curve = inputs.curve
@@ -134,7 +137,14 @@ def curve_fit(
         end = _least_squares(curve, start, np.ones(len(curve.y), bool), driver, tol)
     else:
         end = _robust(curve, choose(curve, inputs.p0, scipy_options, generator), driver, tol)
-    return _conclude(inputs, end, options, is_absolute, nan_policy, generator)
+    if inputs.correlations is not None:
+        curve = curve.decorrelated(inputs.correlations, ~end.outliers)
+        end = _least_squares(curve, end.run.state, ~end.outliers, driver, tol)._replace(flags=end.flags)
+    result = _conclude(inputs, curve, end, options, is_absolute, nan_policy, generator)
+    if not wants_tuple:
+        return result
+    infodict = {"fvec": (curve.fitted(result.params) - curve.y) * inputs.unit, "nfev": curve.function.n_calls[0]}
+    return *result, infodict, str(result.status), 1 if result.converged else 5  # type: ignore[return-value]
 
 
 class _End(NamedTuple):
@@ -185,9 +195,15 @@ def _robust(curve: Curve, choice: Choice, driver: Driver, tol: float | None) -> 
 
 
 def _conclude(
-    inputs: CurveInputs, end: _End, options: Options, is_absolute: bool, nan_policy: str, rng: np.random.Generator
+    inputs: CurveInputs,
+    curve: Curve,
+    end: _End,
+    options: Options,
+    is_absolute: bool,
+    nan_policy: str,
+    rng: np.random.Generator,
 ) -> CurveResult:
-    curve, _, names, given, present, incomplete, unit = inputs
+    _, _, names, given, present, incomplete, coded, _, unit = inputs
     params = end.run.state
     values = curve.function.tried(params)
     has_say = (end.weights > 0) & np.isfinite(values)
@@ -237,9 +253,16 @@ def _conclude(
             scales = end.local_scales[~end.outliers][places[some]]
             inference = inference._replace(knots=unit * knots[some], local_scales=unit * scales)
     _, n_iter, converged = end.run
-    explained = _r_squared(curve, end.trust, values)
+    explained = _r_squared(inputs.curve, end.trust, values)
     result = report(
-        problem, fit, on_all_rows(end.outliers), n_iter, converged, inference, flags=end.flags, explained=explained
+        problem,
+        fit,
+        on_all_rows(end.outliers) | coded,
+        n_iter,
+        converged,
+        inference,
+        flags=end.flags,
+        explained=explained,
     )
     return _as_curve_result(vars(result) | {"params": params.copy()}, inputs)
 
@@ -255,7 +278,7 @@ def _as_curve_result(fields: dict[str, Any], inputs: CurveInputs) -> CurveResult
     if given.sigma is not None:
         fields["_error_bars"] = np.where(fields["weights"] + fields["outliers"] > 0, given.sigma, np.nan)
         fields["_weight_type"] = "precision"
-    stored = {name: value for name, value in vars(function).items() if name not in ("points", "rows")}
+    stored = {name: value for name, value in vars(function).items() if name not in ("points", "rows", "n_calls")}
     return CurveResult(**fields, _function=stored, _axis=function.points.axis)
 
 

@@ -1,7 +1,7 @@
 """The user's function at given xdata, and its derivatives by the parameters."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -56,8 +56,10 @@ class Function:
     steps: np.ndarray  # of the differences; `tangent` adapts them in place
     precision: float = 2.0**-52  # of f's values
     rows: Any = None  # of f's values, if not all are wanted
+    n_calls: list[int] = field(default_factory=lambda: [0])  # of f; copies share the list
 
     def __call__(self, params: np.ndarray) -> np.ndarray:
+        self.n_calls[0] += 1
         values = real_values(self.f(self.points.x, *params), "the value of f")
         n = self.points.n
         if not values.shape and len(params) == 1:  # a constant

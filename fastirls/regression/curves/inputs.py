@@ -6,22 +6,22 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
+from ..._ending import Flag, announce
 from ..._input.alignment import Aligned, align
 from ..._input.arrays import as_vector, real_values
 from ..._input.missing import describe_missing
 from ..._input.options import check_choice
-from ..._stats.scales import location_and_spread
+from .._model.problem import prepare
 from .._model.study import Options
+from .._starts.leverage import far_rows, sentinel_rows
 from .descent import LARGEST, Curve
 from .function import Function, Points
 
-_WILD = 1e6  # spreads of a variable, beyond which a row says nothing of the curve's size
-_SEARCH_OPTIONS = {"method", "maxfev", "max_nfev", "ftol", "xtol", "gtol", "epsfcn", "factor", "diag", "x_scale"}
-_INSTEAD = {
-    "f_scale": "the default loss finds the scale itself",
-    "full_output": "the result has residuals, n_iter and status",
-}
+_NINES = 10.0 ** np.arange(2, 10) - 1
+_LM_OPTIONS = {"method", "maxfev", "ftol", "xtol", "gtol", "epsfcn", "factor", "diag"}
+_SEARCH_OPTIONS = _LM_OPTIONS | {"max_nfev", "x_scale", "diff_step", "tr_solver", "tr_options", "verbose"}
 
 
 class CurveInputs(NamedTuple):
@@ -31,17 +31,18 @@ class CurveInputs(NamedTuple):
     given: Aligned  # for all rows
     present: np.ndarray  # the curve's rows among them
     incomplete: np.ndarray  # a mask
+    coded: np.ndarray  # a mask of the rows that are left out for a missing-value code in xdata
+    correlations: np.ndarray | None  # of the curve's rows, if sigma is a matrix
     unit: float  # the curve's factors are 1 / (sigma * unit)
 
 
 def search_options(options: dict[str, Any]) -> dict[str, Any]:
     """Those of SciPy's options that steer its search."""
     options = {name: value for name, value in options.items() if name != "check_finite"}
-    if options.get("full_output") is False:
-        del options["full_output"]
-    if unknown := sorted(set(options) - _SEARCH_OPTIONS - {"diff_step", "tr_solver", "tr_options", "verbose"}):
-        name = unknown[0]
-        raise TypeError(f"curve_fit has no option {name!r}" + (f"; {_INSTEAD[name]}" if name in _INSTEAD else ""))
+    if "f_scale" in options:
+        raise TypeError("curve_fit has no option 'f_scale'; the default loss finds the scale itself")
+    if unknown := sorted(set(options) - _SEARCH_OPTIONS):
+        raise TypeError(f"curve_fit has no option {unknown[0]!r}")
     if options.get("method") is not None:
         check_choice("method", options["method"], ("lm", "trf", "dogbox"))
     return options
@@ -56,7 +57,9 @@ def read_curve(
     bounds: Any,
     nan_policy: str,
     options: Options,
-    **per_row: Any,
+    is_robust: bool,
+    sigma: Any,
+    sample_weight: Any,
 ) -> CurveInputs:
     if not callable(f) or not (callable(jac) or jac in (None, "2-point", "3-point", "cs")):
         raise TypeError(f"f and jac must be functions of xdata and the parameters, not {jac if callable(f) else f!r}")
@@ -64,14 +67,14 @@ def read_curve(
     bounds, p0 = _bounds_and_start(bounds, p0, names)
     n = len(np.atleast_1d(real_values(ydata, "ydata")))
     as_vector(ydata, "ydata", n)
-    if np.shape(per_row["sigma"]) == (n, n) and n > 1:
-        raise ValueError("sigma must be a vector, since rows are judged one by one; for correlated noise, pass lags")
+    sigma, correlations = _split_sigma(sigma, n)
     points = Points.read(xdata, n)
     if points.n != n:
         raise ValueError(f"xdata has {points.n} rows, but ydata has {n}")
-    given = align(xdata, n, nan_policy, y=ydata, **per_row, **options.labels)
+    given = align(xdata, n, nan_policy, y=ydata, sigma=sigma, sample_weight=sample_weight, **options.labels)
     counts, incomplete = _present_counts(points.cells, given, nan_policy)
-    present = np.flatnonzero(counts)
+    far, coded = _far_and_coded(points.cells, counts * is_robust)
+    present = np.flatnonzero(counts * ~coded)
     if len(present) < len(p0):
         raise ValueError(f"f has {len(p0)} parameters, but there are only {len(present)} rows to fit")
     sigma = np.ones(len(present)) if given.sigma is None else given.sigma[present]
@@ -87,11 +90,12 @@ def read_curve(
     function, values = _checked_at_start(function, p0, present)
 
     cells = points.cells[present]
-    unit = _size(cells, y / sigma, values / sigma)
+    unit = _size(y / sigma, values / sigma, ~far[present])
     factors = 1 / sigma / unit
     counts = counts[present] / min(counts[present].mean(), 1.0)
     curve = Curve(function, (y * factors).clip(-LARGEST, LARGEST), factors, counts, cells, _places(cells))
-    return CurveInputs(curve, p0, names, given, present, incomplete, unit)
+    correlations = None if correlations is None else correlations[np.ix_(present, present)]
+    return CurveInputs(curve, p0, names, given, present, incomplete, coded, correlations, unit)
 
 
 def _parameter_names(f: Callable[..., Any], p: int | None) -> tuple[str, ...]:
@@ -132,6 +136,17 @@ def _bounds_and_start(bounds: Any, p0: Any, names: tuple[str, ...]) -> tuple[np.
     return np.array([low, high]), p0
 
 
+def _split_sigma(sigma: Any, n: int) -> tuple[Any, np.ndarray | None]:
+    """The error bars, and the correlations if it is a covariance matrix."""
+    if sigma is None or np.shape(sigma) != (n, n) or n < 2:
+        return np.ravel(sigma)[0] if np.shape(sigma) == (1,) else sigma, None
+    covariance = real_values(sigma, "sigma").astype(np.float64)
+    if not np.isfinite(covariance).all() or lapack.dpotrf(covariance, lower=True)[1]:
+        raise ValueError("sigma is a matrix, so it must be a covariance: finite and positive definite")
+    bars = np.sqrt(covariance.diagonal())
+    return bars, covariance / bars / bars[:, None]
+
+
 def _present_counts(cells: np.ndarray, given: Aligned, nan_policy: str) -> tuple[np.ndarray, np.ndarray]:
     """The counts, with 0 for the rows that lack something, and a mask of those."""
     table = np.column_stack([cells, given.y])
@@ -143,6 +158,25 @@ def _present_counts(cells: np.ndarray, given: Aligned, nan_policy: str) -> tuple
         name = "xdata" if j < cells.shape[1] else "ydata"
         raise ValueError(describe_missing(name, table[rows[0], j], rows[0], ""))
     return counts * ~incomplete, incomplete if given.missing is None else incomplete | given.missing
+
+
+def _far_and_coded(cells: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Masks of the rows that lie beyond a gap in xdata, and of those among them with a missing-value code.
+
+    A line misses such a row by far, but a curve that levels off does not. So residuals cannot find them.
+    """
+    nowhere = np.zeros(len(counts), bool)
+    if not (cells.size and counts.any()):
+        return nowhere, nowhere
+    problem = prepare(cells, np.zeros(len(counts)), counts, True, "omit", penalised=True, matrix_free=True)
+    if (far := far_rows(problem)) is None:
+        return nowhere, nowhere
+    coded = far & np.isin(np.abs(cells), _NINES).any(axis=1)
+    if (sentinels := sentinel_rows(problem)[0]) is not None:
+        coded |= sentinels
+    if coded.any():
+        announce(Flag.SENTINELS, columns="a column", n_rows=np.count_nonzero(coded), solver="curve_fit")
+    return far, coded
 
 
 def _checked_at_start(function: Function, p0: np.ndarray, present: np.ndarray) -> tuple[Function, np.ndarray]:
@@ -166,13 +200,9 @@ def _checked_at_start(function: Function, p0: np.ndarray, present: np.ndarray) -
     return function, values
 
 
-def _size(cells: np.ndarray, y: np.ndarray, values: np.ndarray) -> float:
+def _size(y: np.ndarray, values: np.ndarray, among: np.ndarray) -> float:
     """A power of two near the curve's largest value. The start bounds what outliers can make of it, and y the start."""
-    is_tame = np.ones(len(y), bool)
-    for column in cells.T:
-        middle, spread = location_and_spread(column)
-        is_tame &= np.abs(column - middle) <= _WILD * spread
-    size = max(np.median(np.abs(y)), min(np.abs(each).max(where=is_tame, initial=0) for each in (y, values)))
+    size = max(np.median(np.abs(y)), min(np.abs(each).max(where=among, initial=0) for each in (y, values)))
     return float(np.ldexp(1.0, np.frexp(size or np.abs(y).max())[1] - 1))
 
 

@@ -8,7 +8,6 @@ from ..default.verdict import judge_rows
 from .descent import LARGEST, ROUNDING, Curve, settle
 
 _PART = 0.6  # of the rows: outliers of up to two fifths that lie at one end then leave a clean part
-_MOST_NEIGHBOURS = 5  # on each side, in a running median
 _MOST_STARTS = 4
 _LOOSE = 0.3  # standard errors
 
@@ -78,15 +77,9 @@ def is_nearer(curve: Curve, p0: np.ndarray, params: np.ndarray, other: np.ndarra
 
 
 def _parts(curve: Curve) -> list[np.ndarray]:
-    """The rows that are nearest to a running median; and those without one end, or the middle, of x or of y."""
-    n = len(curve.y)
-    order = np.argsort(curve.places, kind="stable")
-    reach = min(n // 10 + 1, _MOST_NEIGHBOURS)
-    windows = np.lib.stride_tricks.sliding_window_view(np.pad(curve.y[order], reach, "reflect"), 2 * reach + 1)
-    roughness = np.empty(n)
-    roughness[order] = np.abs(curve.y[order] - np.median(windows, axis=1))
-    along = np.argsort(order)
-    keys = [roughness, along, -along, -np.abs(along - n / 2), curve.y, -curve.y]
+    """The rows without one end, or the middle, of x; and without one end of y."""
+    along = np.argsort(curve.order)
+    keys = [along, -along, -np.abs(along - len(along) / 2), curve.y, -curve.y]
     return [key <= np.quantile(key, _PART, method="higher") for key in keys]
 
 
