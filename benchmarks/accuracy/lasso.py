@@ -21,6 +21,7 @@ TABLES = {  # the response, and the columns to drop
     "MASS Boston": ("medv", []),
     "MASS UScrime": ("y", []),
     "ISLR College": ("Outstate", []),
+    "ISLR Credit": ("Balance", ["ID"]),
     "modeldata meats": ("fat", ["water", "protein"]),
     "modeldata permeability_qsar": ("permeability", []),
     "modeldata chem_proc_yield": ("yield", []),

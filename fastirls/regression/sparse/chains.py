@@ -19,7 +19,7 @@ _INFLATION = 1.3  # of the variance; it stands for the coefficients' own error, 
 _HOPELESS = 7.0  # log odds against a column, beyond which nothing is drawn
 _HELD_STEPS = 20  # on a part, before the C-steps
 _TRIMMED_STEPS = 15
-_FLIPPED_SHARE = 0.3  # the prior probability of a flipped sign
+_OUTLIER_SHARE = 0.3  # a prior probability
 
 
 @borrowing
@@ -100,12 +100,19 @@ def trimmed_chain(
 
 
 @kernel
-def flipping_chain(
-    Z: np.ndarray, y: np.ndarray, has_intercept: bool, penalty: float, n_steps: int, random: np.ndarray
+def mixture_chain(
+    Z: np.ndarray,
+    y: np.ndarray,
+    has_intercept: bool,
+    penalty: float,
+    sign: float,
+    offset: float,
+    n_steps: int,
+    random: np.ndarray,
 ) -> np.ndarray:
-    """For y = mirror +- fitted + noise, with the rows' signs drawn too. Returns the model with the least BIC.
+    """For outliers at offset + sign * fitted, with the rows' labels drawn too. Returns the model with the least BIC.
 
-    Flipped rows cancel the others' correlations, and trimming has nothing to go by. Here they count as evidence.
+    Flipped or shifted rows hide the others' correlations, and trimming has little to go by. Here they are evidence.
     """
     d, n = Z.shape
     model = np.zeros(d + 1)
@@ -113,28 +120,30 @@ def flipping_chain(
     least = np.inf
     residuals = y.copy()
     ones = np.ones(n)
-    signs = np.ones(n)
-    mirror = 0.0
-    for _ in range(n_steps):
+    labels = np.zeros(n)  # 1 for an outlier, whose response is then sign * (y - offset)
+    for k in range(n_steps):
         n_active = _step(Z, ones, has_intercept, penalty, random, model, residuals)
         variance = _INFLATION * dot(residuals, residuals) / max(n - n_active - 1, 1) + 1e-30
         cost = n * np.log(variance) / 2 + penalty * n_active / 2
         for i in range(n):
-            height = y[i] - mirror
-            fitted = signs[i] * height - residuals[i]
-            upright = (1 - _FLIPPED_SHARE) * np.exp(-((height - fitted) ** 2) / (2 * variance)) + 1e-30
-            flipped = _FLIPPED_SHARE * np.exp(-((height + fitted) ** 2) / (2 * variance))
-            signs[i] = 1.0 if uniform(random) * (upright + flipped) < upright else -1.0
-            residuals[i] = signs[i] * height - fitted
-            cost -= np.log(upright + flipped)
-        move = has_intercept * dot(signs, residuals) / n
-        mirror += move
+            restored = sign * (y[i] - offset)
+            fitted = (restored if labels[i] else y[i]) - residuals[i]
+            inlier = (1 - _OUTLIER_SHARE) * np.exp(-((y[i] - fitted) ** 2) / (2 * variance)) + 1e-30
+            outlier = _OUTLIER_SHARE * np.exp(-((restored - fitted) ** 2) / (2 * variance))
+            labels[i] = uniform(random) * (inlier + outlier) >= inlier
+            residuals[i] = (restored if labels[i] else y[i]) - fitted
+            cost -= np.log(inlier + outlier)
+        n_outliers = total_of(labels)
+        # A shift that is free from the start shrinks to 0 before the columns are found.
+        is_free = has_intercept if sign < 0 else 4 * k > 3 * n_steps
+        move = is_free * dot(labels, residuals) / max(n_outliers, 1.0)
+        offset += sign * move
         for i in range(n):
-            residuals[i] -= move * signs[i]
+            residuals[i] -= move * labels[i]
         if cost < least:
             least = cost
-            side = 1.0 if total_of(signs) >= 0 else -1.0  # the majority is upright
+            is_swapped = 2 * n_outliers > n  # the majority are the inliers
             for j in range(d + 1):
-                best[j] = side * model[j]
-            best[0] += mirror
+                best[j] = sign * model[j] if is_swapped else model[j]
+            best[0] += offset * is_swapped * has_intercept
     return best

@@ -18,10 +18,11 @@ from .._linalg.weighted_solve import Factor
 from .._model.problem import Problem, prepare
 from .._report.groups import announce_ties, warn_of_distinct_group
 from .._report.report import report
-from .lasso_rows import is_skewed_tail, lasso_steps
+from .lasso_rows import MOST_TAIL, beats_median, lasso_steps, trails
 from .path import MOST_ACTIVE
 
 _MOST_DESCRIBED = 5  # columns, in a warning
+_ONE_SIDED = 0.8  # a mean of signs, chosen on the accuracy suite
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -67,8 +68,8 @@ def robust_lasso(
 
     It minimises ``sum(w * residuals**2) + l1 * sum(abs(s * coef)) + l2 * sum((s * coef)**2)`` exactly, down a path of
     `l1`, on the rows that it keeps. With ten rows for each column, `robust_regression` chooses those.
-    With fewer, `robust_sparse_regression`'s search proposes them, and their held-out residuals then decide. Rows are
-    always judged at the best penalty, whatever `l1` is.
+    With fewer, `robust_sparse_regression`'s search proposes them, and their held-out residuals then decide. A skewed or
+    censored tail that X foretells is kept. Rows are always judged at the best penalty, whatever `l1` is.
 
     The choice of rows is a heuristic. It survives about 30% of outliers in y or X; on wide data, only if a few columns
     explain most of y. The cross-validation leaves out each row by a formula, and needs no folds.
@@ -139,8 +140,12 @@ def robust_lasso(
 
 def _warn_of_rejected_rows(problem: Problem, fit: Fit) -> None:
     """If they may be a skewed tail; or a distinct group, as the default says, by the columns that matter most."""
-    if is_skewed_tail(problem, fit.weights > 0, fit.residuals, fit.scale):
-        announce(Flag.SKEWED_TAIL, share=problem.counted(1 - fit.weights).sum() / problem.total)
+    rejected = problem.counted(1 - fit.weights) > 0
+    misses = fit.residuals[rejected]
+    share = problem.counted(rejected).sum() / problem.total
+    is_lopsided = share > MOST_TAIL and abs(np.sign(misses).mean()) > _ONE_SIDED
+    if is_lopsided and trails(misses, fit.scale) and beats_median(problem, fit.residuals, rejected):
+        announce(Flag.SKEWED_TAIL, share=share)
         return
     ordered = problem.sample.ordered
     quartiles = ordered[:, np.array([1, 3]) * ordered.shape[1] // 4]

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._ending import Flag
 from ..._iterate.driver import Driver, Steps
-from ..._stats.scales import weighted_norm
+from ..._stats.scales import middle_value, weighted_norm
 from ..._storage.rows import Frame
 from .._model.problem import MOST_SEARCHED, Problem
 from .._pipeline.data import draw_seed
@@ -26,11 +26,16 @@ _MOST_JUDGED = 1000  # columns, for the default
 _FEWEST_SEARCHED = 20  # distinct rows; among fewer, some sparse model fits any majority
 _FEWEST_JUDGED = 8  # distinct rows, for their held-out residuals to show the noise
 _MENDING_ROUNDS = 3  # in which a rare level may change its rows
-_MOST_TAIL = 0.12  # of the rows; if the search rejects more, they are no heavy tail
+MOST_TAIL = 0.12  # of the rows; if the search rejects more, they are no heavy tail
 _LEANING = 0.5  # a mean of signs
-_ONE_SIDED = 0.8  # the same
-_PREDICTED = 0.25  # of y's variance; three tenths of flipped signs leave (1 - 2 * 0.3)**2 = 0.16 to predict
-_TAIL_GAIN = 0.9  # a ratio of errors
+_FEWEST_TAIL = 5  # rows
+_TAIL_START = 10.0  # held-out errors, within which a tenth of a tail lies
+_GAP = 3.0  # a ratio of neighbours among the sorted residuals
+_PREDICTED = 0.3  # of a tail; clean public tables have over 0.4, and a wrong X under 0.25
+_FORETOLD = 0.5  # of the rows that a tail moves most, in that tail; scattered outliers have about their own share
+_ONE_END = 0.4  # a mean of signs
+_EXPLAINED = 0.15  # of the variance of y
+_APART = 1.3  # the tail's lowest fifth, over the other rows' highest tenth
 _NEAR = 3.0  # held-out errors
 _CLEAR_SPLIT = 0.8  # of a column's variance; a Gaussian has 0.64 between its halves, and a uniform column 0.75
 _LONG = 2.0  # times the median length of the rows' robust z-scores
@@ -64,12 +69,13 @@ def lasso_steps(
         return state
 
     if is_tall:
+        eligible = counts > 0
         state = yield from run(judge_rows(X, problem.y, problem.counts, bool(problem.free[0]), seed))
     else:
         eligible, far = _screened(problem)
         state = yield from _wide_start(problem, run, eligible, far, n_distinct, rng)
 
-    is_corrupt = counts @ ~state.verdict.kept > _MOST_TAIL * problem.total
+    is_corrupt = counts @ ~state.verdict.kept > MOST_TAIL * problem.total
     seen = [state.verdict.kept]
     while True:
         verdict, path = state
@@ -89,7 +95,8 @@ def lasso_steps(
         state = yield from run(verdict)
 
     verdict = Verdict(state.verdict.kept, state.verdict.doubts | verdict.doubts)
-    yield State(verdict, path) if penalties is None else (yield from run(verdict, penalties)), True
+    state = yield from _with_tail(State(verdict, path), run, eligible)
+    yield state if penalties is None else (yield from run(state.verdict, penalties)), True
 
 
 def _wide_start(
@@ -101,14 +108,8 @@ def _wide_start(
     rng: np.random.Generator,
 ) -> Run:
     """The search's rows. Paths then compete over a tail that it cut, the far rows, and a cluster that it kept."""
-    near = problem.without(far | ~eligible)
-    verdict = _search(problem, eligible & ~far, n_distinct, rng)
-    state = yield from run(verdict)
-    residuals = problem.residuals(state.path.best.model)
-    if is_skewed_tail(near, verdict.kept, residuals, state.path.best.error):
-        wider = yield from run(Verdict(eligible & ~far & ordinary_rows(problem)))
-        is_too_many = near.counted(verdict.kept).sum() < PART * near.total  # for the search to be believed
-        state = wider if is_too_many or _predicts_tail(wider.path, residuals) else state
+    state = yield from run(_search(problem, eligible & ~far, n_distinct, rng))
+    state = yield from _with_tail(state, run, eligible & ~far, PART)
     if far.any():
         wider = yield from run(Verdict(state.verdict.kept | far))
         state = state if _is_captured(wider.path, state.path, far) else wider
@@ -118,27 +119,75 @@ def _wide_start(
     return state
 
 
-def is_skewed_tail(problem: Problem, kept: np.ndarray, residuals: np.ndarray, scale: float) -> bool:
-    """Whether the rejected rows look like one: they trail from near the cut to far beyond, on one side or in masses."""
-    misses = residuals[problem.counted(~kept) > 0]
-    if not len(misses) > _MOST_TAIL * problem.n_present:
+def trails(misses: np.ndarray, scale: float) -> bool:
+    """Whether these residuals run from near the cut to far beyond it, as a tail does."""
+    if len(misses) < _FEWEST_TAIL:
         return False
     near, far = np.quantile(np.abs(misses), [0.1, 0.9], method="nearest")
-    is_lopsided = abs(np.sign(misses).mean()) > _ONE_SIDED or len(misses) > (1 - PART) * problem.n_present
-    return bool(is_lopsided and near < min(GROSS * scale, far / 2))
+    return bool(near < min(_TAIL_START * scale, far / 2))
 
 
-def _predicts_tail(wider: Path, residuals: np.ndarray) -> bool:
-    """Whether X predicts which rows lie in the tail, as it cannot for spikes. `residuals` are of the fit without it."""
-    return bool(wider.explained > _PREDICTED and wider.best.error < _TAIL_GAIN * residuals[wider.few].std())
+def beats_median(problem: Problem, residuals: np.ndarray, rows: np.ndarray) -> bool:
+    """Whether the fit does so on many of these rows, as on a tail. On flipped signs or a wrong X it does not."""
+    is_nearer = np.abs(residuals[rows]) < np.abs(problem.y[rows] - middle_value(problem.sample.y))
+    return bool(is_nearer.mean() > _PREDICTED)
+
+
+def _with_tail(state: State, run: Callable[[Verdict], Run], among: np.ndarray, least_kept: float = 0.0) -> Run:
+    """The rejected rows return if they trail and X foretells which they are, as for a skewed or censored y.
+
+    They also return if under the share `least_kept` is left, since the choice is then not to be believed.
+    """
+    verdict, path = state
+    problem = path.problem
+    residuals = path.held_out_residuals()
+    tail = among & ~verdict.kept & _before_gap(np.abs(residuals), path.best.error)
+    if not trails(residuals[tail], path.best.error):
+        return state
+    is_too_strict = problem.counted(verdict.kept).sum() < least_kept * problem.counted(among).sum()
+    if not (is_too_strict or beats_median(problem, residuals, tail)):
+        return state
+    wider = yield from run(Verdict(verdict.kept | tail))
+    return wider if is_too_strict or _is_foretold(wider.path, residuals, tail, path) else state
+
+
+def _is_foretold(wider: Path, residuals: np.ndarray, tail: np.ndarray, path: Path) -> bool:
+    """Whether the `wider` fit moves the tail's rows most, predicts better for it, and has not bent to bad leverage."""
+    few = wider.few
+    in_tail = tail[few]
+    if not (in_tail.any() and wider.explained > _EXPLAINED and wider.best.error < residuals[few].std()):
+        return False
+    moves = np.abs(wider.best.held_out - residuals[few])
+    most_moved = np.argsort(-moves)[: np.count_nonzero(in_tail)]
+    predictions = wider.problem.product(wider.best.model)[few]
+    is_at_one_end = abs(np.sign(predictions[in_tail] - np.median(predictions)).mean()) > _ONE_END
+    keys = moves, _lengths(wider.problem)[few]
+    is_apart = any(np.quantile(key[in_tail], 0.2) > _APART * np.quantile(key[~in_tail], 0.9) for key in keys)
+    is_leverage = not is_at_one_end or (is_apart and _is_captured(wider, path, tail))
+    return bool(in_tail[most_moved].mean() > _FORETOLD and not is_leverage)
+
+
+def _lengths(problem: Problem) -> np.ndarray:
+    """Of the rows' robust z-scores."""
+    ordered = problem.sample.ordered
+    low, middle, high = ordered[:, np.array([1, 2, 3]) * ordered.shape[1] // 4].T
+    return problem.rows.row_norms(Frame(middle, np.where(high > low, 1 / (high - low), 0.0)))
+
+
+def _before_gap(sizes: np.ndarray, scale: float) -> np.ndarray:
+    """A mask of the residuals that no gap parts from the noise."""
+    ordered = np.sort(np.maximum(sizes, GROSS * scale))
+    is_last = np.append(~(ordered[1:] <= _GAP * ordered[:-1]), True)
+    return np.asarray(sizes <= ordered[is_last.argmax()])
 
 
 def _kept_cluster(problem: Problem, kept: np.ndarray) -> np.ndarray | None:
     """A mask of the kept rows that their length or a column sets apart, if they are a sizeable minority."""
-    ordered = problem.sample.ordered
-    low, middle, high = ordered[:, np.array([1, 2, 3]) * ordered.shape[1] // 4].T
-    lengths = problem.rows.row_norms(Frame(middle, np.where(high > low, 1 / (high - low), 0.0)))
-    for key in lengths - _LONG * np.median(lengths[kept]), *Splits(problem).keys(np.arange(len(low)), _CLEAR_SPLIT):
+    lengths = _lengths(problem)
+    for key in (
+        lengths - _LONG * np.median(lengths[kept]),
+        *Splits(problem).keys(np.arange(problem.rows.d), _CLEAR_SPLIT),
+    ):
         cluster = kept & (key > 0)
         n_apart, n_others = (problem.counted(rows).sum() / problem.total for rows in (cluster, kept & ~cluster))
         if n_apart > 0.05 and n_others > 0.5:
@@ -193,14 +242,12 @@ def _judge_held_out(path: Path, counts: np.ndarray, seed: int) -> Verdict:
     The slope undoes the shrinkage. But weak predictions mostly reflect which row is left out, and then it has none.
     """
     problem = path.problem
-    residuals = problem.residuals(path.best.model)
     predictions = problem.product(path.best.model)
-    residuals[path.few] = path.best.held_out
     predictions[path.few] = problem.y[path.few] - path.best.held_out
     weights = None if (counts == 1).all() else counts
     if path.explained > 0.5:
         return judge_rows(predictions, problem.y, weights, True, seed)
-    return judge_rows(np.empty((len(counts), 0)), residuals, weights, True, seed)
+    return judge_rows(np.empty((len(counts), 0)), path.held_out_residuals(), weights, True, seed)
 
 
 def _copies(problem: Problem) -> np.ndarray:

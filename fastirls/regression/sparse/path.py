@@ -74,6 +74,7 @@ class Path:
         self._l1_unit = (self._unit or 1.0) * problem.weight_unit
         self._x = np.zeros(problem.rows.d)
         self._first_gradient = self._gradient(self._y)
+        self._top = 2 * self._l1_unit * np.max(np.abs(self._first_gradient) / self._units, initial=0.0)  # of the path
         self._work_on(self._promising(self._first_gradient))
 
         rows = np.flatnonzero(kept)
@@ -95,11 +96,16 @@ class Path:
     def is_exact(self) -> bool:
         return self.explained > 1 - 10 * _NEGLIGIBLE
 
+    def held_out_residuals(self) -> np.ndarray:
+        """Of all rows at the best point. Where there are too many to hold out each, it makes little difference."""
+        residuals = self.problem.residuals(self.best.model)
+        residuals[self.few] = self.best.held_out
+        return residuals
+
     def descend(self) -> Iterator[Point]:
         """From the least l1 that leaves no column, until the error is clearly past its least."""
-        top = 2 * self._l1_unit * np.max(np.abs(self._first_gradient) / self._units, initial=0.0)
-        for k in range(_PER_DECADE * _N_DECADES + 1 if top else 1):
-            if not self._solve(top * 10 ** (-k / _PER_DECADE)):
+        for k in range(_PER_DECADE * _N_DECADES + 1 if self._top else 1):
+            if not self._solve(self._top * 10 ** (-k / _PER_DECADE)):
                 self.is_cut = self.best is self.points[-1]
                 return
             yield self.points[-1]
@@ -127,7 +133,9 @@ class Path:
 
     def _solve(self, l1: float) -> bool:
         """Add the minimum to the points, unless it has too many columns."""
-        penalty = Penalty(l1 / self._l1_unit, self._l2)
+        # Where many fits tie without a penalty, the limit of the path picks one.
+        is_tied = not self._l2 and len(self._root) < len(self._columns)
+        penalty = Penalty(max(l1, is_tied * self._top * 10.0**-_N_DECADES) / self._l1_unit, self._l2)
         while True:
             x = self._x[self._columns]
             self._net.set_penalty(penalty)

@@ -71,7 +71,7 @@ def search(
         yield from follow(chains.from_parts(keys), 1)
         if _is_unconvincing(problem, tightest(), spread):
             yield from follow([recovery_start(few)] if recovers else [], 1)
-            yield from follow(chains.with_flipped_signs(), 2)
+            yield from follow(chains.of_mixtures(), 2)
     best = tightest()
     while len(support := np.flatnonzero(best.model[1:])) and best.scale > 0:
         fits.append((yield from selection.iterate(_searched(problem, support, rng))))

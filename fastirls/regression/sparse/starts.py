@@ -10,15 +10,15 @@ from ..._input.sampling import draw_rows
 from ..._stats.scales import location_and_spread, middle_value
 from .._model.problem import Problem
 from .basis_pursuit import LinearSystem, smoothed_minima
-from .chains import PART, flipping_chain, trimmed_chain
+from .chains import PART, mixture_chain, trimmed_chain
 
 # These were chosen on the accuracy suite's sparse regressions.
 _WILD = 30.0  # spreads of y
 _NEAR_COPY = 0.1  # of the median squared distance between two rows
 _FEWEST_VALUES = 10  # of a column that is a measurement, and no label
-_N_FLIPPING = 8  # chains
-_MOST_FLIPPING_STEPS = 200  # in each
-_FLIPPING_CELLS = 5e8  # that they may visit in all
+_MIXTURES = 10 * [(-1.0, 0.0)] + [(1.0, 2.2), (1.0, -2.2)]  # a chain's sign, and its first offset in spreads of y
+_MOST_MIXTURE_STEPS = 200
+_MIXTURE_CELLS = 5e7  # that a chain may visit
 
 
 def few_rows(problem: Problem, rng: np.random.Generator) -> Problem:
@@ -95,10 +95,10 @@ class Chains:
             part = key[self._rows] <= np.partition(key[self._rows], self._n_part)[self._n_part]
             yield self._as_model(trimmed_chain(self._Z, self._y, 1.0 * part, *self._settings, self._random))
 
-    def with_flipped_signs(self) -> Iterator[np.ndarray]:
-        n_steps = int(np.clip(_FLIPPING_CELLS / _N_FLIPPING / max(self._Z.size, 1), 10, _MOST_FLIPPING_STEPS))
-        for _ in range(_N_FLIPPING):
-            yield self._as_model(flipping_chain(self._Z, self._y, *self._settings, n_steps, self._random))
+    def of_mixtures(self) -> Iterator[np.ndarray]:
+        n_steps = int(np.clip(_MIXTURE_CELLS / max(self._Z.size, 1), 10, _MOST_MIXTURE_STEPS))
+        for sign, offset in _MIXTURES:
+            yield self._as_model(mixture_chain(self._Z, self._y, *self._settings, sign, offset, n_steps, self._random))
 
     def _as_model(self, model: np.ndarray) -> np.ndarray:
         model *= self._spread
