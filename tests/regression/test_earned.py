@@ -199,3 +199,17 @@ def test_a_shifted_quarter_of_ratings_is_rejected(seed):
     y = rng.choice([1.0, 2, 3, 4, 5], 2000, p=[0.14, 0.18, 0.24, 0.23, 0.21])
     y[:500] += 4 * y.std()
     assert robust_regression(X, y).intercept == pytest.approx(y[500:].mean(), abs=0.25)
+
+
+@pytest.mark.parametrize("n", [400, 2000, 20_000])
+@pytest.mark.parametrize("highest", [15, 60])
+@plants_a_group
+def test_a_cluster_whose_responses_scatter_to_one_side_does_not_draw_the_fit(n, highest):
+    rng = np.random.default_rng(0)
+    coef = np.r_[2, -2, 2, 1.5, 3, np.zeros(5)]
+    X = rng.standard_normal((n, 10))
+    X[: n // 5, :2] += [4, -4]
+    y = X @ coef + np.r_[rng.uniform(3, highest, n // 5), rng.standard_normal(n - n // 5)]
+    fit = robust_regression(X, y)
+    assert_allclose(fit.coef, coef, atol=4 / n**0.5)
+    assert fit.outliers[: n // 5].mean() > 0.9 and fit.outliers[n // 5 :].mean() < 0.01

@@ -5,6 +5,7 @@ x is demeaned.
 """
 
 import functools
+import operator
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +14,7 @@ from scipy.linalg import lapack
 
 from ..._input.labels import joint_codes
 from ..._input.sampling import draw_rows
+from ..._runtime.threads import fold
 from ..._stats.scales import weighted_norm
 from ..._storage.resident import is_resident
 from .._linalg.weighted_solve import Factor
@@ -35,6 +37,7 @@ _FLAT = 1e-9  # a curvature under this share of the weight is none
 _MOST_HIDDEN = 0.25  # of a variance; were more hidden, a 95% interval would miss over 9%
 _SAMPLED_ROWS = 10_000
 _SAMPLED_PER_PARAMETER = 100
+_SAMPLED_BLOCK = 1024  # rows whose products stay in the cache
 _MOST_SAMPLING_ERROR = 0.025  # the standard deviation of a sampled standard error, relative to it
 _MOST_SAMPLED_DISTORTION = 2.5  # between a sample's bread and the factor of all rows; chance alone gives 1.5
 
@@ -400,12 +403,17 @@ def _sampling_error(sample: Problem, factor: Factor, rows: RowScores) -> float:
     meat = sample.counted((scores / np.abs(scores).max()) ** 2)
     meat = meat if sample.study.counts_are_copies else sample.counted(meat)
     bread = sample.counted(where_present(sample, rows.curvatures))
-    powers = sample.rows.products(sample.frame, models)
-    powers[:, (meat == 0) & (bread == 0)] = 0.0  # such a row may hold anything
-    powers *= powers
-    a, b = np.array([meat, bread]) @ powers.T
-    powers *= powers
-    aa, ab, bb = np.array([meat**2, meat * bread, bread**2]) @ powers.T
+
+    def sums(start: int) -> np.ndarray:
+        span = slice(start, start + _SAMPLED_BLOCK)
+        a = meat[span]
+        b = bread[span]
+        squares = sample.rows.row_range(span).products(sample.frame, models)
+        squares[:, (a == 0) & (b == 0)] = 0.0  # such a row may hold anything
+        squares *= squares
+        return np.vstack([np.array([a, b]) @ squares.T, np.array([a * a, a * b, b * b]) @ (squares * squares).T])
+
+    a, b, aa, ab, bb = fold(sums, range(0, len(meat), _SAMPLED_BLOCK), operator.iadd)
     return float(np.sqrt(aa / a**2 - 4 * ab / (a * b) + 4 * bb / b**2).max() / 2)
 
 

@@ -12,11 +12,12 @@ Read in this order.
 fit.py        The public function, and its part in each stage of the pipeline.
 noise.py      The model of a residual, with its E-step.
 m_step.py     Its M-step, and the priors.
-sample.py     The fit of the sample, step by step. It calls the next five.
+sample.py     The fit of the sample, step by step. It calls the next six.
 ties.py       Equal responses: a point mass, or a rounding step.
 em.py         EM on the sample.
 selection.py  The starts, their score, and the choice among them.
-capture.py    Three checks for outliers that have captured the likeliest fit, and one for good leverage.
+capture.py    Three checks for outliers that have captured the likeliest fit.
+leverage.py   Two more, for bad and for good leverage.
 null_fit.py   The test of the mixture against a fit that rejects almost nothing; evidence.py has its statistic.
 start.py      From the sample's fit to the problem's coordinates.
 refine.py     EM on all rows, if the sample left some out.

@@ -2,17 +2,16 @@
 
 A fit that runs through a far cluster is often the likeliest, whatever the cluster's responses are, since one slope
 explains many rows. So in these checks the likelihood of the other rows decides.
-A last check takes back valid far rows. All are heuristics, and their numbers were chosen on the accuracy suite.
+They are heuristics, and their numbers were chosen on the accuracy suite.
 """
 
 import numpy as np
 
 from ..._runtime.jit import helper
 from ..._stats.halves import order_statistic
-from ..._stats.scales import CUT
 from ...kernels._linalg import copy, dot, factorise, leverages, project, subtract_fitted, total_of
 from .._sample.groups import ISOLATED, separation
-from .._sample.table import Table, refit
+from .._sample.table import Table
 from .em import MixtureFit, kept_counts, log_likelihood, run_rough_em, with_counts
 from .noise import initial_noise, with_outliers
 
@@ -242,7 +241,7 @@ def _lies_beyond_a_gap(table: Table, residuals: np.ndarray, refused: np.ndarray)
 
 
 @helper
-def _prediction_variances(table: Table, counts: np.ndarray, fit: MixtureFit) -> np.ndarray:
+def prediction_variances(table: Table, counts: np.ndarray, fit: MixtureFit) -> np.ndarray:
     """Of each row's prediction by a fit with these counts, over the noise's. A level that it lacks has a huge one."""
     p, m = table.Z.shape
     lower = np.empty((p, p))
@@ -278,7 +277,7 @@ def reject_outer_rows(table: Table, fit: MixtureFit, n_least: float, left_out: n
     if not (_gain_per_row(other, fit, table, core) > _CURVATURE_GAIN and other.noise.scale > table.rounding):
         return fit
 
-    variances = _prediction_variances(table, core, other)
+    variances = prediction_variances(table, core, other)
     dropped = np.empty(m)
     n_kept = 0.0
     for i in range(m):
@@ -292,32 +291,3 @@ def reject_outer_rows(table: Table, fit: MixtureFit, n_least: float, left_out: n
         return fit
     copy(dropped, left_out)
     return other
-
-
-@helper
-def readmit_predicted_rows(table: Table, fit: MixtureFit, n_least: float) -> MixtureFit:
-    """Good leverage. EM cannot return to a far row, since it ignores the error of predicting it from the others.
-
-    So if the fit predicts most of the far rows that it rejects, EM starts again with them, and the likelier fit wins.
-    """
-    m = len(table.y)
-    far = np.empty(m)
-    for i in range(m):
-        far[i] = table.counts[i] if fit.inlier[i] < 0.5 and table.distances[i] > 1 else 0.0
-    if total_of(far) == 0:
-        return fit
-    variances = _prediction_variances(table, table.counts, fit)
-    weights = np.empty(m)
-    lead = 0.0
-    for i in range(m):
-        is_uncertain = far[i] > 0 and variances[i] > 1
-        is_predicted = is_uncertain and fit.z[i] < CUT * np.sqrt(1 + variances[i])
-        weights[i] = 1.0 if is_predicted else fit.weights[i]
-        lead += far[i] * (2 * is_predicted - is_uncertain)
-    if lead <= 0:
-        return fit
-    model = fit.model.copy()
-    refit(table, weights, model, fit.residuals.copy())
-    other = run_rough_em(table, model, fit.noise, n_least, ROUGH)
-    is_likelier = log_likelihood(other, table.y, table.counts) > log_likelihood(fit, table.y, table.counts)
-    return other if is_likelier and other.noise.scale > table.rounding else fit

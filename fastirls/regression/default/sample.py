@@ -8,14 +8,15 @@ from ..._ending import Flag
 from ..._runtime.jit import helper, kernel
 from ..._stats.halves import majority
 from ..._stats.scales import CUT
-from ...kernels._linalg import copy
+from ...kernels._linalg import copy, total_of
 from .._sample.conclude import note_noisy_level
 from .._sample.groups import classify_group
 from .._sample.search import finalists_of, find_minima
 from .._sample.table import Block, Models, Record, RowFit, Stage, Table, fill_residuals, record_errors, unpack
-from .capture import readmit_predicted_rows, reject_outer_rows, reject_shifted_group
+from .capture import reject_outer_rows, reject_shifted_group
 from .em import MixtureFit, run_em, with_counts
 from .evidence import is_null
+from .leverage import readmit_predicted_rows, reject_leverage_rows
 from .noise import Noise, error_model, read_noise, tally, write_noise
 from .null_fit import compare_with_null
 from .selection import find_rival, select
@@ -54,6 +55,8 @@ def _fit_table(
     fit = readmit_predicted_rows(table, fit, n_least)
     find_rival(table, finalists, fit, rival)
     fit = reject_outer_rows(table, fit, n_least, rows.left_out)
+    if total_of(rows.left_out) == 0:
+        fit = reject_leverage_rows(table, finalists[0], fit, n_least, rows.left_out)
 
     remaining = np.empty(m)
     for i in range(m):

@@ -63,7 +63,10 @@ def read_start(sample: WhitenedSample) -> Start:
     elif rows.left_out.any():
         # The same rule for all rows, of which there are enough to neglect a prediction's own error.
         sizes = np.abs(problem.residuals(start.model))
-        is_unpredicted = sizes > np.minimum(PREDICTED * noise.scale, np.abs(problem.y - facts.origin))
+        limit = PREDICTED * noise.scale
+        is_unpredicted = sizes > limit
+        if np.mean(np.abs(rows.residuals[rows.left_out > 0]) * facts.spread <= limit) > 0.05:
+            is_unpredicted |= sizes > np.abs(problem.y - facts.origin)  # the sample lost such rows too
         radius = table.distances[rows.left_out > 0].min()
         start.left_out = is_unpredicted & (problem.rows.row_norms(core_frame(problem)) >= radius)
     return start
