@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._runtime.jit import ReadOnly, borrowing, helper, kernel, variable
+from ..._runtime.jit import ReadOnly, borrowing, everywhere, helper, kernel, variable
 from ...kernels._passes.elementary import rough_log
 from .noise import HEAVIEST, MOST_PENALTY, Noise, fill_probabilities, new_posterior
 
@@ -147,13 +147,12 @@ def _runs_through(sums: Comparison) -> bool:
     return sums.disputed_sizes * sums.n_inliers <= 2 * sums.inlier_sizes * sums.n_disputed
 
 
-@helper
+@everywhere
 def _standard_error(sums: Comparison) -> float:
     """Of the gain."""
     return float(np.sqrt(max(sums.gain_squares - sums.gain**2 / sums.total, 1e-30)))
 
 
-@kernel
 def is_decisive(sums: Comparison) -> bool:
     """Whether the mixture gains the most that `weigh_evidence` can ask for, with six standard errors to spare."""
     return sums.gain - 3 * sums.entropy > 6 * _standard_error(sums)
