@@ -38,17 +38,22 @@ def _has_full_rank(table: Table, counts: np.ndarray) -> bool:
 
 
 @helper
-def _two_means(values: np.ndarray, table: Table, members: np.ndarray) -> float:
-    """Lloyd's clustering of numbers into two groups. Marks the smaller with ones, and returns its share."""
+def _midpoint(values: np.ndarray, table: Table) -> float:
+    """Of two points with the mean and the skew of these values, but within a deviation of that mean."""
     mean = dot(table.counts, values) / table.total
     squares = 0.0
     cubes = 0.0
     for i in range(len(values)):
         squares += table.counts[i] * (values[i] - mean) ** 2
         cubes += table.counts[i] * (values[i] - mean) ** 3
-    # Two points have their midpoint here. From the mean, a value that many rows share could hold the cut.
-    reach = np.sqrt(squares / table.total)
-    cut = mean + min(max(cubes / (2 * squares + 1e-300), -reach), reach)
+    deviation = np.sqrt(squares / table.total)
+    return float(mean + min(max(cubes / (2 * squares + 1e-300), -deviation), deviation))
+
+
+@helper
+def _two_means(values: np.ndarray, cut: float, table: Table, members: np.ndarray) -> float:
+    """Lloyd's clustering of numbers into two groups, from a first cut. Marks the smaller, and returns its share."""
+    mean = dot(table.counts, values) / table.total
     n_above = 0.0
     for _ in range(_N_TURNS):
         n_above = 0.0
@@ -77,7 +82,7 @@ def split_off_cluster(table: Table, direction: np.ndarray, part: np.ndarray) -> 
         for i in range(m):
             scores[i] = 0.0
         subtract_fitted(table.Z, direction, scores)
-        share = _two_means(scores, table, part)
+        share = _two_means(scores, dot(table.counts, scores) / table.total, table, part)
         for i in range(m):
             scores[i] = table.counts[i] * (part[i] - share)
         project(table.Z, scores, direction)
@@ -140,7 +145,8 @@ def _find_shift(table: Table, fit: MixtureFit, change: np.ndarray, members: np.n
     for _ in range(2 * _N_TURNS):
         copy(residuals, values)
         subtract_fitted(table.Z, change, values)
-        share = _two_means(values, table, members)
+        # From the mean, a value that many rows share could hold the cut.
+        share = _two_means(values, _midpoint(values, table), table, members)
         for i in range(m):
             values[i] = table.counts[i] * members[i] / table.total
         project(table.Z, values, of_members)

@@ -315,3 +315,12 @@ def test_no_background_steepens_the_curve_once_its_mislabelled_ends_are_cut():
         y[bad] = eta[bad] < 0
         slopes.append(robust_glm(X, y, family="binomial", contamination=0.4).coef[0])
     assert_allclose(slopes, 3, atol=0.5)
+
+
+def test_the_share_of_a_background_that_overlaps_the_counts_is_no_breakdown():
+    for repeat in range(20):
+        case = generalised.Case("negative_binomial", 0.3, repeat)
+        case.fake_model()
+        assert robust_glm(case.X, case.y, family="negative_binomial", contamination=0.3).converged
+    with pytest.warns(ConvergenceWarning, match="contamination is 0.05"):
+        assert not robust_glm(case.X, case.y, family="negative_binomial", contamination=0.05).converged

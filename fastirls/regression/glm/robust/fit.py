@@ -197,7 +197,9 @@ def _diagnose(problem: Problem, weighting: Weighting, found: Maximum, contaminat
     if found.separating is None and background > (1 - outside) * spec.most_odds / (1 + spec.most_odds):
         return announce(Flag.MISFIT)
     if contamination is not None:
-        share = outside + background / (1 + spec.has_labels)  # half of a background of labels is right by chance
+        # Half of a background of labels is right by chance. Any other may overlap the inliers, which blurs its share.
+        rejected = problem.counted(weighting.weights < 0.5).sum() / problem.total
+        share = outside + background / 2 if spec.has_labels else rejected
         if found.separating is None and share > contamination + 3 * (share / problem.n_present) ** 0.5:  # 3 errors
             return announce(Flag.OVER_CONTAMINATION, share=share, contamination=contamination)
         return Flag.NONE
