@@ -18,6 +18,7 @@ from .noise import initial_noise, with_outliers
 ROUGH = 0.1  # standard errors, for a fit that is only compared with others
 FEW_ROWS = 30  # for each parameter; with fewer, a search can find a tight majority by chance
 PREDICTED = 3.0  # standard errors of a prediction, within which the core of X explains a row outside it
+DISCOUNT = 0.55  # on the penalty: about 0.3 - log(0.8), which cancels the least one and the part of g that is fixed
 
 _N_TURNS = 3  # of two-means clustering
 _CURVATURE_GAIN = 0.03  # nats for each row: what a fit to a part gains if the relation merely bends
@@ -206,17 +207,16 @@ def reject_shifted_group(table: Table, fit: MixtureFit, n_least: float) -> Mixtu
     is_clear = is_clear and share < 1 / 3 and _is_random_part(table, fit, model, members, shift)
     for j in range(p):
         model[j] += fit.model[j]
-    discount = 0.55  # about 0.3 - log(0.8): it cancels the least penalty, and the part of g that is fixed
     if is_clear:
-        start = initial_noise(deviation, np.nan, fit.noise.floor, fit.noise.penalty - discount - 1)
+        start = initial_noise(deviation, np.nan, fit.noise.floor, fit.noise.penalty - DISCOUNT - 1)
     else:
-        start = initial_noise(deviation, fit.noise.point_mass, fit.noise.floor, fit.noise.penalty - discount)
+        start = initial_noise(deviation, fit.noise.point_mass, fit.noise.floor, fit.noise.penalty - DISCOUNT)
     start = with_outliers(start, share, np.log(distance), 1 / distance, 0.99 if shift > 0 else 0.01)
     other = run_rough_em(table, model, start, n_least, ROUGH)
 
     n_inliers = dot(table.counts, other.inlier)
     gain = log_likelihood(other, table.y, table.counts) - log_likelihood(fit, table.y, table.counts)
-    gain -= discount * (table.total - max(dot(table.counts, fit.inlier), n_inliers))  # only further rows get it
+    gain -= DISCOUNT * (table.total - max(dot(table.counts, fit.inlier), n_inliers))  # only further rows get it
     entropy = 0.0
     for i in range(m):
         entropy += table.counts[i] * 5 * other.inlier[i] * (1 - other.inlier[i])  # over the true one, near 1/2

@@ -11,7 +11,7 @@ from ..._runtime.jit import helper
 from ..._stats.scales import CUT, NORMAL_MAD
 from ...kernels._linalg import copy, dot, factorise, solve, subtract_fitted, total_of
 from .._sample.table import Table, fill_residuals, refit
-from .capture import PREDICTED, ROUGH, prediction_variances
+from .capture import DISCOUNT, PREDICTED, ROUGH, prediction_variances
 from .em import MixtureFit, log_likelihood, run_rough_em, with_counts
 from .noise import initial_noise, unit_width
 from .selection import NARROW
@@ -91,7 +91,8 @@ def reject_leverage_rows(
     """Noise that truly varies does so among the central rows too, and so does a relation that bends.
 
     So fit the central rows that the search's best minimum keeps. If they have a line and one scale, and most rows that
-    they do not predict are neither central nor near, those are `left_out`, and this fit replaces the other.
+    they do not predict are neither central nor near, those are `left_out`, and this fit replaces the other. The
+    table is then known to be corrupt, so its remaining outliers pay a lower penalty, as beside a shifted group.
     """
     p, m = table.Z.shape
     if table.total < max(100, 15 * p) or not np.isnan(fit.noise.point_mass):
@@ -107,7 +108,7 @@ def reject_leverage_rows(
 
     for i in range(m):
         kept[i] = min(kept[i], central[i])
-    start = initial_noise(NARROW * scale, np.nan, fit.noise.floor, fit.noise.penalty)
+    start = initial_noise(NARROW * scale, np.nan, fit.noise.floor, fit.noise.penalty - DISCOUNT)
     other = run_rough_em(with_counts(table, kept), finalist[:p], start, 0.0, ROUGH)
     variances = prediction_variances(table, kept, other)
     dropped = np.empty(m)
