@@ -63,7 +63,8 @@ class Accelerator:
         state = np.append(nuisance, model + step.change)
         error = np.append(drift, self._rotated(step)) / self._unit
         if self.lagging and last.n_remembered > 4 and np.linalg.norm(error) > _STALLED * last.length:
-            self.restart()  # the weights have outgrown the factor
+            self.restart()  # the weights have outgrown the factor, unless it is the nuisance that lags
+            self._is_held = bool(np.abs(drift).max() > 10 * step.length)
             return state[len(nuisance) :], nuisance
         if self._history is None or not last.n_remembered:
             self._history = new_history(len(state), len(error))

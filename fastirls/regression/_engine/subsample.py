@@ -15,12 +15,14 @@ _MOST_CELLS = 2**20  # unless the parameters need more rows
 _MOST_SURPRISE = 3.0  # the first step on all rows may be this many times longer than the subsample's error
 
 
-def subsample(problem: Problem, rng: np.random.Generator, rows_per_parameter: int = 50) -> Problem | None:
+def subsample(
+    problem: Problem, rng: np.random.Generator, rows_per_parameter: int = 50, least_rows: int = 0
+) -> Problem | None:
     """A sixteenth of many rows, on which steps are cheap. None if that would not pay."""
     n = problem.rows.n
     p = len(problem.free)
     size = max(min(n // _THINNING, _MOST_CELLS // p), rows_per_parameter * p)
-    if problem.effects is not None or size < 2 * max(1000, len(problem.sample.y)) or 4 * size > min(n, problem.total):
+    if problem.effects is not None or size < max(2000, least_rows) or 4 * size > min(n, problem.total):
         return None
     return problem.on_rows(draw_rows(n, problem.counts, problem.total, size, rng))
 

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_solve, lapack, qr, solve_triangular
+from scipy.linalg import lapack, qr, solve_triangular
 from scipy.linalg.blas import dnrm2
 
 from ..._input.options import check_number
@@ -149,14 +149,14 @@ class ElasticNet:
         move = np.zeros(len(now))
         for _ in range(2):  # the second round wins back the digits that the normal equations lose
             gradient = (misfit - columns @ move) @ columns - slopes - ridge**2 * (now + move)
-            move += cho_solve((upper, False), gradient, check_finite=False)
+            move += lapack.dpotrs(upper, gradient)[0]
         return move
 
 
 def _upper(columns: np.ndarray, ridge: np.ndarray) -> np.ndarray:
     """The triangular factor of columns' columns + diag(ridge**2), for columns of length 1."""
     gram = columns.T @ columns
-    gram[np.diag_indices_from(gram)] += ridge**2
+    gram.flat[:: len(gram) + 1] += ridge**2
     upper, failed = lapack.dpotrf(gram.T, overwrite_a=True)
     if failed or upper.diagonal().min() < _LEAST_PIVOT:
         upper = np.linalg.qr(np.vstack([columns, np.diag(np.maximum(ridge, _DAMPING))]), mode="r")

@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 
 from ..._input.options import check_sparsity
+from ..._runtime.jit import kernel
 from ..._stats.scales import weighted_norm
+from ...kernels._linalg import dot
 from ...kernels._passes.row_terms import GIVEN, RowTerm
 from .._model.problem import MOST_COLUMNS, Problem
 from .collinearity import undetermined
@@ -74,29 +76,45 @@ def _pruned(model: np.ndarray, factor: Factor, last: int, most: int, penalty: fl
     peaks = np.abs(factor.root).max(1, initial=0.0)
     values = model[factor.columns] / peaks
     root = factor.root / peaks[:, None]
-    losses = [0.0]
+    losses = np.zeros(len(values) + 1)
     beyond = factor.columns > last
     if beyond.any():  # the root is triangular, so its leading block is that of the leading columns
-        rotated = np.linalg.solve(root[np.ix_(beyond, beyond)], values[beyond])
+        losses[1:][beyond] = rotated = np.linalg.solve(root[np.ix_(beyond, beyond)], values[beyond])
         values -= root[:, beyond] @ rotated
         values[beyond] = 0
         root[:, beyond] = 0
-        losses.extend(rotated)
-    left = ~beyond & (factor.columns > 0)
-    while left.any():
-        errors = np.sqrt(np.einsum("ij,ij->i", root, root))
-        costs = np.where(left, np.abs(values) / errors, np.inf)
-        j = int(costs.argmin())
-        if np.count_nonzero(left) <= most and costs[j] > penalty:
-            break
-        direction = root[j] / errors[j]
-        response = root @ direction
-        values -= values[j] / errors[j] * response
-        root -= np.outer(response, direction)
-        values[j] = 0
-        root[j] = 0
-        left[j] = False
-        losses.append(costs[j])
+    _remove_cheapest(
+        values, np.ascontiguousarray(root), ~beyond & (factor.columns > 0), most, float(penalty), losses[1:]
+    )
     pruned = np.zeros(len(model))
     pruned[factor.columns] = values * peaks
-    return pruned, weighted_norm(np.array(losses), None)
+    return pruned, weighted_norm(losses, None)
+
+
+@kernel
+def _remove_cheapest(
+    values: np.ndarray, root: np.ndarray, left: np.ndarray, most: int, penalty: float, losses: np.ndarray
+) -> None:
+    """Backward elimination, among the entries that are `left`. Each removal updates the others and their root."""
+    while True:
+        j = n_left = 0
+        least = np.inf
+        for k in range(len(values)):
+            cost = abs(values[k]) / np.sqrt(dot(root[k], root[k])) if left[k] else np.inf
+            n_left += left[k]
+            if left[k] and (n_left == 1 or cost < least):
+                j = k
+                least = cost
+        if n_left == 0 or (n_left <= most and least > penalty):
+            return
+        variance = dot(root[j], root[j])
+        for k in range(len(values)):
+            slope = dot(root[k], root[j]) / variance if k != j else 0.0
+            values[k] -= slope * values[j]
+            for i in range(len(root)):
+                root[k, i] -= slope * root[j, i]
+        values[j] = 0.0
+        left[j] = False
+        losses[j] = least
+        for i in range(len(root)):
+            root[j, i] = 0.0

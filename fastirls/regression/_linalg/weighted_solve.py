@@ -22,6 +22,7 @@ from .within import Within
 _WORST_CONDITION = 1e11  # of a Gram matrix with a unit diagonal; a step then still gains five digits
 _QR_ROUNDING = 32 * float(np.finfo(np.float64).eps)
 _LEAST_WITHIN = 1e-9  # of a column's norm: if absorbed effects leave less, it is collinear with them
+_WIDE = 32  # parameters, from which a Gram matrix costs far more than a copy of its rows
 _OVERFLOW = "the fit overflows float64; rescale X or y, or remove their largest values"
 
 
@@ -232,15 +233,19 @@ class WeightedSolve:
         Returns None, having changed nothing, if a whole pass is needed.
         """
         problem = self.problem
-        if len(changed) > problem.rows.n // 16 or not self.gram.size:
+        height = problem.rows.n // 16 + 1  # rows that are copied at a time
+        if len(changed) >= height * (4 if problem.n_params > _WIDE else 1) or not self.gram.size:
             return None
-        rows = problem.rows.subset(changed)
-        response = problem.response.take(changed)
-        gains = weights[changed] - self.weights[changed]
-        gradient, difference, _ = rows.sweep(
-            Sweep(problem.frame, response, model, RowTerm(GIVEN), weights=gains, depth=Depth.GRAM)
-        )
-        gram = self.gram + difference
+        gradient = np.zeros(len(model))
+        gram = self.gram
+        for part in np.array_split(changed, len(changed) // height + 1):
+            gains = weights[part] - self.weights[part]
+            sweep = Sweep(
+                problem.frame, problem.response.take(part), model, RowTerm(GIVEN), weights=gains, depth=Depth.GRAM
+            )
+            sums = problem.rows.subset(part).sweep(sweep)
+            gradient += sums.gradient
+            gram = gram + sums.gram
         # Subtracting rows that dominate a column would cancel what the others hold.
         factor = factor_gram(problem, gram) if (gram.diagonal() >= self._diagonal / 2).all() else None
         if factor is None:

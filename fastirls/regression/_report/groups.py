@@ -1,6 +1,7 @@
 """Groups of rows that a fit must mention: rejected ones that are distinct, and equal responses."""
 
 import numpy as np
+from scipy.linalg import blas, lapack
 
 from ..._ending import Flag, announce
 from ..._stats.scales import middle_value
@@ -8,7 +9,7 @@ from .._model.problem import Problem
 from .._sample.groups import FEWEST_ROWS, LEAST_ISOLATED_SHARE, LEAST_SHARE, classify_group, flattening_tie
 from .._starts.leverage import sentinel_rows
 
-_NEGLIGIBLE = 1e-10  # of the largest eigenvalue of a correlation matrix
+_NEGLIGIBLE = 1e-10  # of a column's variance, left by the others
 
 
 def warn_of_distinct_group(problem: Problem, rejected: np.ndarray, residuals: np.ndarray | None = None) -> bool:
@@ -25,9 +26,8 @@ def warn_of_distinct_group(problem: Problem, rejected: np.ndarray, residuals: np
     misses = np.zeros(len(members)) if residuals is None else np.array(residuals[sample.indices[rows]])
     cells = sample.X[rows]
     scores = _standardised(cells, sample.ordered)
-    values, vectors = np.linalg.eigh(scores.T @ scores / len(scores))
-    is_real = values > _NEGLIGIBLE * values.max(initial=0)
-    white = np.ascontiguousarray((vectors[:, is_real] / np.sqrt(values[is_real])).T @ scores.T)
+    upper, pivots, rank, _ = lapack.dpstrf(scores.T @ scores / len(scores), tol=_NEGLIGIBLE)
+    white = blas.dtrsm(1.0, upper[:rank, :rank], scores[:, pivots[:rank] - 1], side=1, overwrite_b=True).T
     is_apart, is_shifted = classify_group(white, np.array(sample.y[rows]), misses, np.ones(len(misses)), 1.0 * members)
 
     traits = []

@@ -121,7 +121,7 @@ def maximise(problem: Problem, start: Start, far: np.ndarray | None, tol: float,
     objective = MixtureObjective(start.noise, problem.total)
     # One step on a subsample saves one on all rows. But with dummies or far rows, a few rows may decide a coefficient.
     is_even = start.scale > 0 and far is None and not len(discrete_columns(problem))
-    if is_even and (few := subsample(problem, rng, rows_per_parameter=100)) is not None:
+    if is_even and (few := subsample(problem, rng, 100, least_rows=2 * len(problem.sample.y))) is not None:
         near, _ = next(as_steps(run_em(few, start.model, start.noise, 0.0)))
         if near.scale > 0 and (factor := stand_in(near, few, problem)) is not None:
             # With under 64 parameters, a Gram matrix of all rows costs less than the step that it saves.
@@ -145,8 +145,8 @@ def compare_with_null(problem: Problem, mixture: Fit, start: Start, tol: float, 
     if (few := subsample(problem, rng, rows_per_parameter=100)) is not None:
         null, _, converged = Driver(50).run(as_steps(run_em(few, mixture.model, initial, tol)))
         if converged and null.scale > 0:
-            final = MixtureObjective(initial, few.total).noise_of(null)
-            if is_decisive(_compare(few, few.residuals(mixture.model), noise, null.residuals, final)[1]):
+            initial = MixtureObjective(initial, few.total).noise_of(null)
+            if is_decisive(_compare(few, few.residuals(mixture.model), noise, null.residuals, initial)[1]):
                 return mixture
 
     null = yield from run_em(problem, mixture.model, initial, tol)

@@ -205,6 +205,7 @@ def _start(refit: Refit, far: np.ndarray | None) -> np.ndarray:
     if isinstance(refit, Hybrid):
         refit = refit.gradient_step
     if isinstance(refit, FullyCorrective):
+        refit.is_solved = not isinstance(refit, Projection)
         return plain_start(refit.solve, far)
     problem = refit.solve.problem
     middle, spread = location_and_spread(problem.sample.y)

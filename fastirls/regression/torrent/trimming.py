@@ -47,13 +47,12 @@ class FullyCorrective:
 
     def __init__(self, problem: Problem) -> None:
         self.solve = WeightedSolve(problem)
-        self._last_kept: np.ndarray | None = None
+        self.is_solved = False  # whether the model is the least-squares fit with the weights that `solve` holds
 
     def step(self, model: np.ndarray, kept: np.ndarray, enough: float) -> Step:
         solve = self.solve
-        last_kept = self._last_kept
-        self._last_kept = kept
-        step = None if last_kept is None else solve.amend(model, kept, np.flatnonzero(kept != last_kept))
+        step = solve.amend(model, kept, np.flatnonzero(kept != solve.weights)) if self.is_solved else None
+        self.is_solved = True
         if step is None or step.length <= enough:  # only a whole pass may end the loop
             solve.weights[:] = kept
             step = solve.step(model, RowTerm(GIVEN), None if step is None else step.factor)
@@ -98,7 +97,7 @@ class Hybrid(FullyCorrective):
 
     def step(self, model: np.ndarray, kept: np.ndarray, enough: float) -> Step:
         cheap = self.gradient_step.solve
-        if self._last_kept is None and not _is_stable(cheap.problem, kept, cheap.weights, _STABLE):
+        if not self.is_solved and not _is_stable(cheap.problem, kept, cheap.weights, _STABLE):
             self.solve.weights[:] = kept
             step = self.gradient_step.step(model, kept, enough)
             if step.length > enough:  # without noise, rounding keeps the set from ever being stable
@@ -114,7 +113,7 @@ class Projection(FullyCorrective):
         self._factor = factor_design(problem)
 
     def step(self, model: np.ndarray, kept: np.ndarray, enough: float) -> Step:
-        if self._last_kept is None:
+        if not self.is_solved:
             self.solve.weights[:] = kept
             step = self.solve.step(model, RowTerm(GIVEN), self._factor)
             if step.length > enough:  # a short one may only mean that the trimmed rows dominate a column

@@ -14,6 +14,7 @@ from .emitter import DOUBLE, Emitter
 
 _ROWS, _COLUMNS = range(2)
 _GROUP = 4  # lines that are read side by side
+_LINE = 64  # bytes in a cache line
 _LEAD = {_ROWS: 2048, _COLUMNS: 8192}  # bytes by which prefetching runs ahead, along each axis
 
 
@@ -103,16 +104,29 @@ class _Walk:
         code = self._code
         builder = self._builder
         X, start, centre, factor, *_ = self._operands
+        if self._summed == _COLUMNS and centre is not None:  # all else finds its rows in the cache
+            self._prefetch(lines, position)
         for line in lines:
             row, column = (line, position) if self._along == _COLUMNS else (position, line)
-            address = code.address(X, builder.add(start, row), column)
-            if self._summed == _COLUMNS and centre is not None:  # all else finds its rows in the cache
-                code.prefetch(code.plus(builder.ptrtoint(address, row.type), _LEAD[self._along]))
-            cells = code.load(address, self._lanes, mask)
+            cells = code.load(code.address(X, builder.add(start, row), column), self._lanes, mask)
             if centre is not None:
                 shift, scale = (self._of_columns(vector, column, mask) for vector in (centre, factor))
                 cells = builder.fmul(builder.fsub(cells, shift), scale)
             yield cells
+
+    def _prefetch(self, lines: list[Any], position: Any) -> None:
+        """A group's rows are fetched as one run, since interleaved requests within a page are a third slower."""
+        code = self._code
+        builder = self._builder
+        X, start, *_ = self._operands
+        if self._along == _ROWS:
+            addresses = [code.address(X, builder.add(start, position), line) for line in lines]
+        else:
+            first = builder.mul(position, position.type(len(lines)))
+            cells = range(0, len(lines) * self._lanes, _LINE // code.item_size(X).constant)
+            addresses = [code.address(X, builder.add(start, lines[0]), code.plus(first, k)) for k in cells]
+        for address in addresses:
+            code.prefetch(code.plus(builder.ptrtoint(address, position.type), _LEAD[self._along]))
 
     def _of_columns(self, vector: Any, column: Any, mask: Any) -> Any:
         if self._along == _ROWS:

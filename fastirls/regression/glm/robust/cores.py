@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import blas, lapack
 from scipy.special import chdtri
 
 from ...._stats.halves import SHORTEST_HALF, shortest_half
@@ -107,16 +108,20 @@ class Cloud:
         columns = np.flatnonzero(self._n_distinct > 2)
         m = len(self._points)
         sizes = np.arange(m - self._most, m)  # of the core
+        all_gaps = np.diff(self._ordered[columns])
         for sign in (1, -1) if self._most and len(columns) else ():
-            ordered = sign * self._ordered[columns, ::sign]
-            gaps = np.diff(ordered)
+            gaps = all_gaps[:, ::sign]
+            is_wide = gaps[:, sizes[0] - 1 :].max(axis=1) > APART * gaps[:, : sizes[0] - 1].max(axis=1, initial=0)
+            chosen = columns[is_wide]
+            ordered = sign * self._ordered[chosen, ::sign]
+            gaps = gaps[is_wide]
             offsets = ordered - ordered[:, m // 2, None]
             means, squares = (np.cumsum(each, axis=1)[:, sizes - 1] / sizes for each in (offsets, offsets**2))
             widest = np.maximum.accumulate(gaps, axis=1)[:, sizes - 2]
             ratios = gaps[:, sizes - 1] / np.fmax(np.sqrt(squares - means**2), np.where(widest > 0, widest, np.inf))
             for k in np.flatnonzero(ratios.max(axis=1) > APART):
                 last = sizes[ratios[k].argmax()] - 1
-                model = sign * np.eye(1, len(self._ordered), columns[k])
+                model = sign * np.eye(1, len(self._ordered), chosen[k])
                 yield Region(model, -np.inf, ordered[k, last] + gaps[k, last] / 2)
 
 
@@ -140,8 +145,11 @@ def _ellipsoid(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         squares = np.einsum("ij,ij->i", white, white)
         central = points[squares <= np.partition(squares, rank)[rank]]
         centre = central.mean(axis=0)
-        roots = _whitening(central - centre)
-        white = (points - centre) @ roots.T
+        central -= centre
+        scatter = central.T @ central / len(central)
+        lower = np.linalg.cholesky(scatter + (1e-10 * scatter.diagonal().max() + 1e-100) * np.eye(len(scatter)))
+        roots = lapack.dtrtri(lower, lower=True)[0]
+        white = blas.dtrmm(1.0, roots, (points - centre).T, lower=True, overwrite_b=True).T
     return roots, centre, white
 
 
