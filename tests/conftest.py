@@ -2,6 +2,7 @@ import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from fastirls._runtime.bundle import read_entry
 from fastirls._runtime.dispatcher import Kernel
@@ -11,6 +12,8 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=15, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# Hypothesis also draws the constants of the imported modules, so that any edit would change the seeded examples.
+providers.is_local_module_file = lambda path: False
 
 
 def pytest_addoption(parser):
