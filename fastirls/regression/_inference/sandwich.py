@@ -37,7 +37,7 @@ _FLAT = 1e-9  # a curvature under this share of the weight is none
 _MOST_HIDDEN = 0.25  # of a variance; were more hidden, a 95% interval would miss over 9%
 _SAMPLED_ROWS = 10_000
 _SAMPLED_PER_PARAMETER = 100
-_SAMPLED_BLOCK = 1024  # rows whose products stay in the cache
+_SAMPLED_CELLS = 2**16  # products that stay in the cache
 _MOST_SAMPLING_ERROR = 0.025  # the standard deviation of a sampled standard error, relative to it
 _MOST_SAMPLED_DISTORTION = 2.5  # between a sample's bread and the factor of all rows; chance alone gives 1.5
 
@@ -403,9 +403,10 @@ def _sampling_error(sample: Problem, factor: Factor, rows: RowScores) -> float:
     meat = sample.counted((scores / np.abs(scores).max()) ** 2)
     meat = meat if sample.study.counts_are_copies else sample.counted(meat)
     bread = sample.counted(where_present(sample, rows.curvatures))
+    height = max(_SAMPLED_CELLS // len(models), 512)
 
     def sums(start: int) -> np.ndarray:
-        span = slice(start, start + _SAMPLED_BLOCK)
+        span = slice(start, start + height)
         a = meat[span]
         b = bread[span]
         squares = sample.rows.row_range(span).products(sample.frame, models)
@@ -413,7 +414,7 @@ def _sampling_error(sample: Problem, factor: Factor, rows: RowScores) -> float:
         squares *= squares
         return np.vstack([np.array([a, b]) @ squares.T, np.array([a * a, a * b, b * b]) @ (squares * squares).T])
 
-    a, b, aa, ab, bb = fold(sums, range(0, len(meat), _SAMPLED_BLOCK), operator.iadd)
+    a, b, aa, ab, bb = fold(sums, range(0, len(meat), height), operator.iadd)
     return float(np.sqrt(aa / a**2 - 4 * ab / (a * b) + 4 * bb / b**2).max() / 2)
 
 
