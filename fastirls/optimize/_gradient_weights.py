@@ -16,6 +16,7 @@ from ..estimation._input import row_medians
 from ..estimation._mean.clusters import group_weights
 from ..estimation._mean.spectral import robust_weights
 from ._callbacks import PerRow
+from ._least_squares import least_squares_inliers, typical_sizes
 from ._residuals import linear_steps, residual_sizes
 
 DIVERGED = 1e12  # a descent whose gradient has grown by this factor diverges
@@ -25,6 +26,8 @@ _FAR = 5.0  # a row is cut if its gradient is as long as a residual of 5 standar
 _GROUP_ALLOWANCE = 2.5  # times `contamination` may be cut in groups, so that more corruption than stated shows
 _VARIANCE_RATIO = 3.0  # the factor by which a cut must lower the gradients' variance along its own effect
 _SKEWED_TAIL = 14.0  # times the median gradient: how far the median of a cut tail of counts or amounts may lie
+_LEAST_CUT = 6.0  # times the median gradient: a cut whose median is nearer has taken ordinary rows
+_THIN = 0.2  # of an even share of the rows' directions; a cluster of 45% leaves the others six times that
 _GROSS = 60.0  # times the median gradient: no such tail is taken back beyond this
 _STRETCHES = (2, 0.8), (8, 0.25)  # multiples of x, and the share that a classifier's median gradient falls to there
 _LEVERAGE = 4.0  # times the median gradient of the misclassified rows
@@ -111,6 +114,8 @@ class GradientWeights:
         self._seeks_curve = seeks_curve
         self._curve: list[np.ndarray] | None = None  # its `linear_steps`
         self._is_soft = False
+        self._first_rows = np.empty(0)
+        self._is_needed = np.empty(0, bool)  # rows that no cut may take
         self._leverage = _LEVERAGE
         self._misfit = Flag.NONE  # how the rows contradict `variance`
         self.weights = np.empty(0)
@@ -127,8 +132,8 @@ class GradientWeights:
     def readmit(self, x: np.ndarray, rows: np.ndarray) -> bool:
         """Where a descent has stopped, take back for good a cut that took only a tail. Returns whether it did.
 
-        Such a cut leaves much of the gradients' variance. Under a log link, whose valid gradients are skewed and
-        of unequal spread, a tail is known by its distance. A curve's first stop ends its soft weights instead.
+        Such a cut takes near rows, or leaves much of the gradients' variance. Under a log link, whose valid gradients
+        are skewed and of unequal spread, a tail may lie further. A curve's first stop ends its soft weights instead.
         """
         if self._is_soft:
             self._is_soft = False
@@ -142,12 +147,11 @@ class GradientWeights:
         columns = _standardised(rows[kept], self._contamination)
         effect = columns.mean(1) - columns @ weights
         squares = np.square(effect / np.abs(effect).max() @ columns)
-        if not squares.mean() <= _VARIANCE_RATIO * squares @ weights:
-            radii = np.linalg.norm(columns, axis=0)
-            radii /= np.median(radii)
-            if not (
-                np.median(radii[weights < weights.max()]) < _SKEWED_TAIL and _has_log_link(self._gradients, x, rows)
-            ):
+        radii = np.linalg.norm(columns, axis=0)
+        radii /= np.median(radii)
+        distance = np.median(radii[weights < weights.max()])
+        if not (squares.mean() <= _VARIANCE_RATIO * squares @ weights or distance < _LEAST_CUT):
+            if not (distance < _SKEWED_TAIL and _has_log_link(self._gradients, x, rows)):
                 return False
             kept[kept] = radii < _GROSS
         self.weights = kept / np.count_nonzero(kept)
@@ -166,6 +170,9 @@ class GradientWeights:
         if not len(self.weights):
             # Calls of a function that draws minibatches cannot be compared, and would use up its batches.
             self._is_repeatable = np.allclose(self._gradients.probe(x), rows, atol=0, equal_nan=True)
+            if self._is_repeatable and (kept := least_squares_inliers(self._gradients, len(x))) is not None:
+                self._is_final = True
+                return np.asarray(1.0 * kept * np.isfinite(rows).all(1))
             if self._is_repeatable and self._seeks_curve:
                 self._curve = linear_steps(self._gradients, x, rows)
             self._is_soft = bool(self._curve)
@@ -175,7 +182,15 @@ class GradientWeights:
             self._is_classifier = _is_classifier(self._gradients, x, rows, may_be_curve=self._curve is not None)
         if self._is_classifier:
             return self._by_leverage(x, rows)
-        return weigh_rows(rows, self._contamination, is_first=not len(self.weights), seeks_groups=self._curve is None)
+        weights = weigh_rows(
+            rows, self._contamination, is_first=not len(self.weights), seeks_groups=self._curve is None
+        )
+        if not len(self.weights):
+            self._first_rows = rows
+            self._is_needed = np.zeros(len(rows), bool)
+        elif self._is_repeatable and self._curve is None:
+            self._is_needed |= _needed_for_rank(self._first_rows, (weights > 0) | self._is_needed)
+        return np.where(self._is_needed & np.isfinite(rows).all(1), weights.max(), weights)
 
     def _by_residual(self, x: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """A curve's weights. A peak that is cut could never come back, so until the first stop no row is.
@@ -198,7 +213,7 @@ class GradientWeights:
         wrong = kept & (_sizes(self._gradients.probe(8 * x), units) > _sizes(rows, units) / 2)
         if wrong.any():
             offsets = rows[wrong] - row_medians(rows[kept].T)
-            offsets /= [np.median(sizes[sizes > 0]) if sizes.any() else 1.0 for sizes in np.abs(offsets).T]
+            offsets /= typical_sizes(offsets)
             radii = np.linalg.norm(offsets, axis=1)
             radii /= np.median(radii) or 1.0
             # A rare category has high leverage too. Its parameter is lost if a cut lowers the rank.
@@ -227,6 +242,24 @@ class GradientWeights:
                 self._hysteresis = min(1.4 * self._hysteresis, _MOST_HYSTERESIS)
         self.weights = fresh
         return True
+
+
+def _needed_for_rank(rows: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """The cut rows that all but alone span some direction, as a factor's level does, unless they are gross.
+
+    Their parameter would drift away, and their gradients would then seem to justify the cut.
+    """
+    rows = rows / typical_sizes(rows)
+    radii = np.linalg.norm(rows, axis=1)
+    needed = (radii > 0) & (radii < _GROSS * typical_sizes(radii[:, None]))
+    if not (needed & ~kept).any() or np.count_nonzero(needed) < 2 * rows.shape[1]:
+        return np.zeros_like(kept)
+    basis, sizes, _ = np.linalg.svd(rows[needed] / radii[needed, None], full_matrices=False)
+    basis = basis[:, sizes**2 > _COLLINEAR * sizes[0] ** 2]
+    rank = basis.shape[1]
+    shares, axes = np.linalg.eigh(basis[kept[needed]].T @ basis[kept[needed]])
+    needed[needed] = np.square(basis @ axes[:, shares < _THIN / rank]).sum(1) > 0.1 * np.square(basis).sum(1) / rank
+    return needed & ~kept
 
 
 def _is_classifier(gradients: PerRow, x: np.ndarray, rows: np.ndarray, may_be_curve: bool) -> bool:

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 from numpy.linalg import norm
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import least_squares
 from scipy.special import expit
 
@@ -26,17 +26,23 @@ def by_sever(X, y, **options):
 both = pytest.mark.parametrize("optimise", [by_descent, by_sever])
 
 
+@pytest.fixture(params=["as least squares", "as any loss"])
+def either_way(request, monkeypatch):
+    if request.param == "as any loss":
+        monkeypatch.setattr("fastirls.optimize._gradient_weights.least_squares_inliers", lambda *_: None)
+
+
 @both
 @pytest.mark.parametrize(("attack", "share"), [("cancel", 0), ("cancel", 0.1), ("leverage", 0.1)])
 @pytest.mark.parametrize("unit", [1, 1e-6])
-def test_the_error_is_near_that_of_the_inliers_fit(optimise, attack, share, unit):
+def test_the_error_is_near_that_of_the_inliers_fit(optimise, attack, share, unit, either_way):
     X, y, coef, inliers = make_poisoned_regression(3000, 10, contamination=share, attack=attack)
     fit = optimise(X, y * unit)
     assert fit.converged and norm(fit.x / unit - coef) < 1.1 * norm(np.linalg.lstsq(X[inliers], y[inliers])[0] - coef)
 
 
 @both
-def test_more_corruption_than_stated_is_reported_and_an_unstated_share_adapts(optimise):
+def test_more_corruption_than_stated_is_reported_and_an_unstated_share_adapts(optimise, either_way):
     X, y, _, _ = make_poisoned_regression(3000, 10, contamination=0)
     y[:1000] = -9999
     with pytest.warns(ConvergenceWarning, match="contamination above"):
@@ -85,7 +91,7 @@ def test_a_classifier_loses_mislabelled_rows_of_high_leverage(optimise):
 
 
 @both
-def test_a_cluster_is_not_hidden_by_the_fit_that_it_has_captured(optimise):
+def test_a_cluster_is_not_hidden_by_the_fit_that_it_has_captured(optimise, either_way):
     X, y, coef, _ = make_poisoned_regression(2000, 20, contamination=0.18, attack="cancel", rng=1)
     assert norm(optimise(X, y).x - coef) < 0.1
 
@@ -180,3 +186,50 @@ def test_a_bad_callback_is_named(answer):
 def test_a_bad_learner_is_named():
     with pytest.raises(ValueError, match="result of fit"):
         sever(lambda weights: [np.nan], lambda x: np.ones((9, 1)), n_samples=9)
+
+
+def table_with_levels(is_standardised):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(40, 10, 1500), np.eye(5)[rng.choice(5, 1500, p=[0.6, 0.2, 0.15, 0.04, 0.01]), 1:]])
+    y = 50 + X @ [0.5, 8, -20, 30, 10] + rng.standard_normal(1500)
+    return np.column_stack([np.ones(1500), (X - X.mean(0)) / X.std(0) if is_standardised else X]), y
+
+
+@pytest.mark.parametrize("is_standardised", [False, True])
+@pytest.mark.parametrize("n_shifted", [0, 300])
+@pytest.mark.parametrize(("ridge", "dtype"), [(0, np.float64), (0.01, np.float64), (0, np.float32)])
+def test_least_squares_keeps_every_level_and_loses_shifted_rows(ridge, dtype, n_shifted, is_standardised):
+    X, y = table_with_levels(is_standardised)
+    y[:n_shifted] += 30
+
+    def learner(weights):
+        return np.linalg.solve(X.T * weights @ X + ridge * weights.sum() * np.eye(6), X.T * weights @ y)
+
+    def gradients(x):
+        return (squared_loss(X, y)(x) + ridge * x).astype(dtype)
+
+    for fit in sever(learner, gradients, n_samples=1500), robust_gradient_descent(gradients, np.zeros(6)):
+        assert_array_equal(np.flatnonzero(fit.outliers), np.arange(n_shifted))
+        assert_allclose(fit.x, learner(1.0 * (np.arange(1500) >= n_shifted)), rtol=1e-2)
+
+
+@pytest.mark.parametrize("is_standardised", [False, True])
+def test_another_loss_keeps_every_level(is_standardised):
+    X, y = table_with_levels(is_standardised)
+    fit = robust_gradient_descent(lambda x: (X @ x - y).clip(-2, 2)[:, None] * X, np.zeros(6))
+    assert_allclose(X @ fit.x, X @ least_squares(lambda x: X @ x - y, np.zeros(6), loss="huber", f_scale=2).x, atol=0.2)
+
+
+@both
+def test_flipped_signs_cost_little(optimise):
+    X, y, coef, _ = make_poisoned_regression(2000, 20, contamination=0)
+    least = norm(np.linalg.lstsq(X[200:], y[200:])[0] - coef)
+    y[:200] *= -1
+    assert norm(optimise(X, y).x - coef) < 1.6 * least
+
+
+@both
+def test_rows_of_zeros_are_no_outliers(optimise):
+    X, y, _, _ = make_poisoned_regression(500, 3, contamination=0)
+    X[:100] = 0
+    assert not optimise(X, y * X.any(1)).outliers.any()
