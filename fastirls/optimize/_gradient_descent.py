@@ -46,8 +46,8 @@ def robust_gradient_descent(
     Each step follows a robust mean of the samples' gradients: rows that are far out, or in a group apart, lose
     their weight. Under a classifier's loss, which shows in the gradients at 2 x and 8 x, only misclassified rows
     of high leverage do. In a least-squares curve with an amplitude or an offset, only rows with far residuals do.
-    Linear least squares loses the rows that `robust_regression` rejects. A cut that has only trimmed a tail is
-    undone at the end, so clean data give about the plain minimum. The method is a heuristic.
+    Linear least squares and Poisson regression lose the rows that `robust_regression` and `robust_glm` reject. A cut
+    that has only trimmed a tail is undone at the end, so clean data give about the plain minimum. It is a heuristic.
 
     It misses rows of high leverage whose residual is small, and flipped labels. More corruption than stated can
     go unnoticed. In a curve with no amplitude or offset, a feature that rests on few rows, such as a narrow peak,
@@ -91,7 +91,7 @@ def robust_gradient_descent(
     start = as_point(x0, "x0")
     per_row = PerRow("gradients", gradients, start.shape, nan_policy)
     for bound in contamination_bounds(contamination):
-        weighting = GradientWeights(per_row, bound)
+        weighting = GradientWeights(per_row, bound, contamination)
         steps = _descend(per_row, start.ravel(), weighting, step_size, tol)
         run = driver.run(steps, lambda state: state.x.reshape(start.shape).copy())
         x, rows, flags = run.state

@@ -16,7 +16,7 @@ from ..estimation._input import row_medians
 from ..estimation._mean.clusters import group_weights
 from ..estimation._mean.spectral import robust_weights
 from ._callbacks import PerRow
-from ._least_squares import least_squares_inliers, typical_sizes
+from ._linear_models import linear_model_inliers, typical_sizes
 from ._residuals import linear_steps, residual_sizes
 
 DIVERGED = 1e12  # a descent whose gradient has grown by this factor diverges
@@ -102,10 +102,16 @@ class GradientWeights:
     """Weights that follow the gradients, but ignore a change within the noise, so that a descent can end."""
 
     def __init__(
-        self, gradients: PerRow, contamination: float, variance: float | None = None, seeks_curve: bool = True
+        self,
+        gradients: PerRow,
+        contamination: float,
+        stated: float | None,
+        variance: float | None = None,
+        seeks_curve: bool = True,
     ) -> None:
         self._gradients = gradients
         self._contamination = contamination
+        self._stated = stated  # the user's own `contamination`
         self._variance = variance
         self._hysteresis = _HYSTERESIS
         self._is_final = False
@@ -170,7 +176,10 @@ class GradientWeights:
         if not len(self.weights):
             # Calls of a function that draws minibatches cannot be compared, and would use up its batches.
             self._is_repeatable = np.allclose(self._gradients.probe(x), rows, atol=0, equal_nan=True)
-            if self._is_repeatable and (kept := least_squares_inliers(self._gradients, len(x))) is not None:
+            if (
+                self._is_repeatable
+                and (kept := linear_model_inliers(self._gradients, len(x), self._stated)) is not None
+            ):
                 self._is_final = True
                 return np.asarray(1.0 * kept * np.isfinite(rows).all(1))
             if self._is_repeatable and self._seeks_curve:

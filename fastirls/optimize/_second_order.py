@@ -109,7 +109,7 @@ def robust_second_order(
         return _least_curvature(products, x, bound, limits, generator)
 
     for bound in contamination_bounds(contamination):
-        weighting = GradientWeights(per_row, bound, variance, seeks_curve=False)
+        weighting = GradientWeights(per_row, bound, contamination, variance, seeks_curve=False)
         steps = _steps(per_row, least_curvature, start.ravel(), weighting, limits, generator)
         run = driver.run(steps, lambda state: state.x.reshape(start.shape).copy())
         x, present, curvature, flags = run.state

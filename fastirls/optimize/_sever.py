@@ -62,7 +62,7 @@ def sever(
     driver = Driver(max_iter, callback, "raise it, or check that fit minimises the loss behind gradients", progress)
     per_row = PerRow("gradients", gradients, (), nan_policy, n)
     for bound in contamination_bounds(contamination):
-        weighting = GradientWeights(per_row, bound)
+        weighting = GradientWeights(per_row, bound, contamination)
         run = driver.run(_rounds(user_code(fit), per_row, weighting, np.full(n, 1 / n)), lambda state: state[0].copy())
         x, weights, rows = run.state
         present = np.isfinite(rows).all(1) | (nan_policy == "raise")

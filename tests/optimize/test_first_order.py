@@ -26,10 +26,10 @@ def by_sever(X, y, **options):
 both = pytest.mark.parametrize("optimise", [by_descent, by_sever])
 
 
-@pytest.fixture(params=["as least squares", "as any loss"])
+@pytest.fixture(params=["as a linear model", "as any loss"])
 def either_way(request, monkeypatch):
     if request.param == "as any loss":
-        monkeypatch.setattr("fastirls.optimize._gradient_weights.least_squares_inliers", lambda *_: None)
+        monkeypatch.setattr("fastirls.optimize._gradient_weights.linear_model_inliers", lambda *_: None)
 
 
 @both
@@ -76,7 +76,7 @@ def glm_table(family, slope, intercept):
     ("family", "slope", "intercept"),
     [("binomial", 2, 0), ("binomial", 0.3, -1), ("binomial", 1, -3), ("poisson", 0.8, 0.5), ("poisson", 0.5, -2)],
 )
-def test_clean_skewed_gradients_give_the_plain_fit(optimise, family, slope, intercept):
+def test_clean_skewed_gradients_give_the_plain_fit(optimise, family, slope, intercept, either_way):
     fit, learner = fit_glm(optimise, *glm_table(family, slope, intercept), family)
     assert_allclose(fit.x, learner(np.ones(2000)), atol=1e-3)
 
@@ -233,3 +233,25 @@ def test_rows_of_zeros_are_no_outliers(optimise):
     X, y, _, _ = make_poisoned_regression(500, 3, contamination=0)
     X[:100] = 0
     assert not optimise(X, y * X.any(1)).outliers.any()
+
+
+@pytest.mark.parametrize("n_coded", [0, 150])
+@pytest.mark.parametrize("has_exposure", [False, True])
+def test_overdispersed_counts_keep_their_tail_and_lose_codes(has_exposure, n_coded):
+    X = table_with_levels(True)[0]
+    rng = np.random.default_rng(1)
+    offset = has_exposure * rng.normal(size=1500)
+    y = 1.0 * rng.poisson(np.exp(offset + X @ [-1, 0.4, 0.2, 0, 0.2, 0.2]) * rng.gamma(0.3, 1 / 0.3, 1500))
+    y[:n_coded] = 9999
+    fit = robust_gradient_descent(lambda x: (np.exp(offset + X @ x) - y)[:, None] * X, np.zeros(6))
+    plain = glm(X[n_coded:], y[n_coded:], family="poisson", offset=offset[n_coded:], fit_intercept=False)
+    assert_allclose(fit.x, plain.coef, atol=1e-3)
+
+
+def test_a_gamma_loss_is_not_taken_for_counts():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([np.ones(2000), rng.standard_normal(2000)])
+    y = rng.exponential(np.exp(X @ [1, 0.5]))
+    y[:200] = 100 * y[:200] + 300
+    fit = robust_gradient_descent(lambda x: (1 - y * np.exp(-X @ x))[:, None] * X, np.zeros(2))
+    assert_allclose(fit.x, [1, 0.5], atol=0.15)

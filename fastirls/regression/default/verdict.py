@@ -50,9 +50,10 @@ def judge_rows(
     fit_intercept: bool,
     rng: np.random.Generator | int,
     weight_type: WeightType | None = None,
+    contamination: float | None = None,
 ) -> Verdict:
     """Which rows `robust_regression` keeps. It gives no warning, and takes incomplete rows for absent."""
-    method = _Judge(None, None)
+    method = _Judge(contamination, None)
     data = Data(method.needs, X, y, weights, fit_intercept, "omit", rng, Options(weight_type=weight_type))
     with collected():
         fit = fit_regression(method, data, Driver(200))
