@@ -18,6 +18,7 @@ from .selection import NARROW
 
 _CLEAR = 4.0  # scales
 _OUTLYING = 1.5  # times the mean square of the inliers' distances in X
+_CLEAN = 0.85  # of the central rows; Student's t on 3 degrees of freedom has 0.96 within three scales
 _CRITICAL = 14.0  # chi-squared on 4 degrees of freedom, at 0.7%
 
 
@@ -91,8 +92,8 @@ def reject_leverage_rows(
     """Noise that truly varies does so among the central rows too, and so does a relation that bends.
 
     So fit the central rows that the search's best minimum keeps. If they have a line and one scale, and most rows that
-    they do not predict are neither central nor near, those are `left_out`, and this fit replaces the other. The
-    table is then known to be corrupt, so its remaining outliers pay a lower penalty, as beside a shifted group.
+    they do not predict are neither central nor near, those are `left_out`, and this fit replaces the other. If many
+    central rows are rejected too, the remaining outliers pay a lower penalty, as beside a shifted group.
     """
     p, m = table.Z.shape
     if table.total < max(100, 15 * p) or not np.isnan(fit.noise.point_mass):
@@ -108,7 +109,8 @@ def reject_leverage_rows(
 
     for i in range(m):
         kept[i] = min(kept[i], central[i])
-    start = initial_noise(NARROW * scale, np.nan, fit.noise.floor, fit.noise.penalty - DISCOUNT)
+    is_corrupt = total_of(kept) < _CLEAN * total_of(central)
+    start = initial_noise(NARROW * scale, np.nan, fit.noise.floor, fit.noise.penalty - DISCOUNT * is_corrupt)
     other = run_rough_em(with_counts(table, kept), finalist[:p], start, 0.0, ROUGH)
     variances = prediction_variances(table, kept, other)
     dropped = np.empty(m)
