@@ -37,7 +37,7 @@ _FLAT = 1e-9  # a curvature under this share of the weight is none
 _MOST_HIDDEN = 0.25  # of a variance; were more hidden, a 95% interval would miss over 9%
 _SAMPLED_ROWS = 10_000
 _SAMPLED_PER_PARAMETER = 100
-_SAMPLED_CELLS = 2**16  # products that stay in the cache
+_SAMPLED_CELLS = 2**15  # products that stay in the cache
 _MOST_SAMPLING_ERROR = 0.025  # the standard deviation of a sampled standard error, relative to it
 _MOST_SAMPLED_DISTORTION = 2.5  # between a sample's bread and the factor of all rows; chance alone gives 1.5
 
