@@ -9,7 +9,7 @@ from .._iterate.driver import Driver, Steps
 from .._runtime.settings import entry_point
 from .._stats.scales import ROUNDING, weighted_norm
 from ..regression._inference.result import RegressionResult
-from ..regression._model.problem import prepare
+from ..regression._model.prepare import prepare
 from ._regression import as_result, present_rows
 
 _MOST_ROWS = 5000

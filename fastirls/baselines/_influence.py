@@ -10,7 +10,7 @@ from ..regression._inference.basis import as_models
 from ..regression._inference.result import RegressionResult
 from ..regression._linalg.collinearity import drop_collinear
 from ..regression._linalg.weighted_solve import WeightedSolve
-from ..regression._model.problem import prepare
+from ..regression._model.prepare import prepare
 from ._regression import as_result, present_rows
 
 

@@ -10,7 +10,7 @@ from .._runtime.settings import entry_point
 from .._stats.scales import location_and_spread
 from ..estimation._input import by_column
 from ..regression._inference.result import RegressionResult
-from ..regression._model.problem import prepare
+from ..regression._model.prepare import prepare
 from ._location import FARTHEST
 from ._regression import as_result, present_rows
 

@@ -67,17 +67,8 @@ def _least_squares_inliers(
         table = np.delete(table / table[:, constants[:1]], constants[0], axis=1)
     rounding = 100 * np.quantile(misfits[is_linear], 0.9)
     X = _with_ties(table[:, :-1], is_linear, rounding, has_intercept)
-    return (
-        is_empty
-        | judge_rows(
-            X,
-            _with_ties(table[:, -1:], is_linear, rounding, 0)[:, 0],
-            None,
-            has_intercept,
-            0,
-            contamination=contamination,
-        ).kept
-    )
+    y = _with_ties(table[:, -1:], is_linear, rounding, 0)[:, 0]
+    return is_empty | judge_rows(X, y, None, has_intercept, 0, contamination=contamination).kept
 
 
 def _poisson_inliers(

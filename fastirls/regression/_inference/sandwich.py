@@ -4,8 +4,6 @@ With the bread B = sum(curvature * x x') and a meat M, the covariance is inv(B) 
 x is demeaned.
 """
 
-import functools
-import operator
 from dataclasses import replace
 from typing import Any
 
@@ -13,8 +11,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from ..._input.labels import joint_codes
-from ..._input.sampling import draw_rows
-from ..._runtime.threads import fold
+from ..._runtime.lazy import Lazy
 from ..._stats.scales import weighted_norm
 from ..._storage.resident import is_resident
 from .._linalg.weighted_solve import Factor
@@ -29,16 +26,13 @@ from .equations import Classical, Equations, Index, Nuisance, RowScores
 from .intervals import Inference, row_norms
 from .meat import Terms, autocorrelated, clustered, independent, n_clusters
 from .noisy_levels import noisy_levels_root
+from .sample_size import sufficient_sample
 
 PENALISED = "a penalty biases the coefficients towards 0, so intervals around them would not cover; fit without it"
 
 _LEVERAGE_POWERS = {"HC2": 1, "HC3": 2}  # of 1 - h, which divides a row's squared score
 _FLAT = 1e-9  # a curvature under this share of the weight is none
 _MOST_HIDDEN = 0.25  # of a variance; were more hidden, a 95% interval would miss over 9%
-_SAMPLED_ROWS = 10_000
-_SAMPLED_PER_PARAMETER = 100
-_SAMPLED_CELLS = 2**15  # products that stay in the cache
-_MOST_SAMPLING_ERROR = 0.025  # the standard deviation of a sampled standard error, relative to it
 _MOST_SAMPLED_DISTORTION = 2.5  # between a sample's bread and the factor of all rows; chance alone gives 1.5
 
 
@@ -296,7 +290,7 @@ class _Sandwich:
         jacobian = root.T @ nuisance.jacobian[columns] / self.unit
         return nuisance._replace(jacobian=jacobian, scores=where_present(self.problem, nuisance.scores))
 
-    @functools.cached_property
+    @Lazy
     def bread(self) -> np.ndarray:
         problem = self.problem
         factor = self.factor
@@ -363,59 +357,21 @@ class _Sandwich:
 
 
 def _sampled_root(problem: Problem, equations: Equations, factor: Factor) -> np.ndarray | None:
-    """From an even sample, with enough rows behind each coefficient. None if that would take a quarter of all."""
+    """From a sample of many rows, or None if none will do."""
     n = problem.rows.n
     if not (factor.well_conditioned and factor.root.size) or problem.effects is not None or equations.nuisance:
         return None
-    size = max(_SAMPLED_ROWS, _SAMPLED_PER_PARAMETER * problem.n_params)
-    while True:
-        if 4 * size > n:
-            return None
-        chosen = draw_rows(n, None, n, size, np.random.default_rng(0))
-        counts = None if problem.counts is None else problem.counts[chosen]
-        total = float(size if counts is None else counts.sum())
-        sample = replace(problem, rows=problem.rows.subset(chosen), counts=counts, total=total)
-        scores, weights, curvatures, _ = equations.row_scores(chosen)
-        rows = RowScores(scores, weights, weights if curvatures is None else curvatures)
-        if (excess := _sampling_error(sample, factor, rows) / _MOST_SAMPLING_ERROR) <= 1:
-            break
-        size = int(1.5 * size * excess**2) if excess < 100 else n
-
+    if (drawn := sufficient_sample(problem, equations, factor)) is None:
+        return None
+    sample, rows = drawn
+    size = sample.rows.n
     # The factor of all rows, rescaled, is a good enough basis; the bread makes up for the rest.
     stand_in = replace(factor, root=factor.root * (n / size) ** 0.5)
-    sandwich = _Sandwich(sample, equations._replace(row_scores=lambda _: rows, factor=stand_in), total)
+    sandwich = _Sandwich(sample, equations._replace(row_scores=lambda _: rows, factor=stand_in), sample.total)
     values = np.linalg.eigvalsh(sandwich.bread)
     if not 0 < values[-1] <= _MOST_SAMPLED_DISTORTION * values[0]:
         return None
     return sandwich.root("HC0") * (size / n) ** 0.5
-
-
-def _sampling_error(sample: Problem, factor: Factor, rows: RowScores) -> float:
-    """The largest relative error of a parameter's standard error, by the delta method.
-
-    A variance is meat / bread**2. A row adds to its logarithm its share of the meat, less twice that of the bread.
-    """
-    assert rows.curvatures is not None
-    contrasts = params_root(sample, factor, factor.root)
-    contrasts = contrasts[contrasts.any(axis=1)]
-    models = as_models(sample, factor, factor.root @ (contrasts / row_norms(contrasts)[:, None]).T)
-    scores = where_present(sample, rows.scores)
-    meat = sample.counted((scores / np.abs(scores).max()) ** 2)
-    meat = meat if sample.study.counts_are_copies else sample.counted(meat)
-    bread = sample.counted(where_present(sample, rows.curvatures))
-    height = max(_SAMPLED_CELLS // len(models), 512)
-
-    def sums(start: int) -> np.ndarray:
-        span = slice(start, start + height)
-        a = meat[span]
-        b = bread[span]
-        squares = sample.rows.row_range(span).products(sample.frame, models)
-        squares[:, (a == 0) & (b == 0)] = 0.0  # such a row may hold anything
-        squares *= squares
-        return np.vstack([np.array([a, b]) @ squares.T, np.array([a * a, a * b, b * b]) @ (squares * squares).T])
-
-    a, b, aa, ab, bb = fold(sums, range(0, len(meat), height), operator.iadd)
-    return float(np.sqrt(aa / a**2 - 4 * ab / (a * b) + 4 * bb / b**2).max() / 2)
 
 
 def _unnested_params(problem: Problem) -> int:

@@ -76,10 +76,11 @@ def _pruned(model: np.ndarray, factor: Factor, last: int, most: int, penalty: fl
     peaks = np.abs(factor.root).max(1, initial=0.0)
     values = model[factor.columns] / peaks
     root = factor.root / peaks[:, None]
-    losses = np.zeros(len(values) + 1)
+    losses = np.zeros(len(values) + 1)  # the first stays 0, so that there is always one
     beyond = factor.columns > last
     if beyond.any():  # the root is triangular, so its leading block is that of the leading columns
-        losses[1:][beyond] = rotated = np.linalg.solve(root[np.ix_(beyond, beyond)], values[beyond])
+        rotated = np.linalg.solve(root[np.ix_(beyond, beyond)], values[beyond])
+        losses[1:][beyond] = rotated
         values -= root[:, beyond] @ rotated
         values[beyond] = 0
         root[:, beyond] = 0

@@ -18,7 +18,8 @@ from ...kernels._passes.levels import peel_singletons
 from .coordinates import choose_centre, choose_coordinates
 from .effects import Effects
 from .level_solver import MOST_FACTORISED, LevelSolver
-from .problem import Problem, prepare_rows
+from .prepare import prepare_rows
+from .problem import Problem
 from .study import Options, Scaling, StudyDesign
 
 _LARGEST_USUAL_COUNT = 100  # on average; a survey's weights are mostly larger

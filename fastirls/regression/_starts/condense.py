@@ -18,7 +18,8 @@ from .._engine.irls import reweight
 from .._engine.objective import ScaledLoss
 from .._linalg.collinearity import Screened, screen
 from .._linalg.weighted_solve import WeightedSolve
-from .._model.problem import THIN, is_wide_sparse, prepare_rows
+from .._model.prepare import prepare_rows
+from .._model.problem import THIN, is_wide_sparse
 from .leverage import far_rows
 from .start import Start
 

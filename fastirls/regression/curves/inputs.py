@@ -13,7 +13,7 @@ from ..._input.alignment import Aligned, align
 from ..._input.arrays import as_vector, real_values
 from ..._input.missing import describe_missing
 from ..._input.options import check_choice
-from .._model.problem import prepare
+from .._model.prepare import prepare
 from .._model.study import Options
 from .._starts.leverage import far_rows, sentinel_rows
 from .descent import LARGEST, Curve

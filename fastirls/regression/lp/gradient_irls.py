@@ -10,7 +10,8 @@ from ..._stats.scales import weighted_norm
 from .._inference.result import RegressionResult
 from .._linalg.matrix_free import MOST_FACTORED, DiagonalSolve, Directions, screen_cheaply, with_few_suspects
 from .._linalg.weighted_solve import Factor, Step, WeightedSolve
-from .._model.problem import initial_model, prepare
+from .._model.prepare import prepare
+from .._model.problem import initial_model
 from .._starts.leverage import announced_sentinels
 from .irls import conclude
 from .reweighting import Line, PowerLoss, Reweighting

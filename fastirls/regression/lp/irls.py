@@ -19,7 +19,8 @@ from .._inference.sandwich import PENALISED
 from .._linalg.collinearity import Screened, screen
 from .._linalg.elastic_net import Penalty
 from .._linalg.weighted_solve import WeightedSolve
-from .._model.problem import Problem, initial_model, prepare
+from .._model.prepare import prepare
+from .._model.problem import Problem, initial_model
 from .._report.report import report
 from .._starts.leverage import announced_sentinels
 from .._starts.start import plain_start

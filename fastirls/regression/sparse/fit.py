@@ -7,7 +7,7 @@ from ..._iterate.driver import Callback, Driver
 from ..._runtime.settings import entry_point
 from .._inference.result import RegressionResult
 from .._linalg.greedy_selection import checked_sparsity
-from .._model.problem import prepare
+from .._model.prepare import prepare
 from .._report.report import report
 from .._starts.leverage import announced_sentinels, far_rows
 from .selection import search, suspects

@@ -15,7 +15,8 @@ from .._engine.fit import Fit
 from .._inference.result import RegressionResult
 from .._inference.sandwich import PENALISED
 from .._linalg.weighted_solve import Factor
-from .._model.problem import Problem, prepare
+from .._model.prepare import prepare
+from .._model.problem import Problem
 from .._report.groups import announce_ties, warn_of_distinct_group
 from .._report.report import report
 from .lasso_rows import MOST_TAIL, beats_median, lasso_steps, trails

@@ -10,7 +10,8 @@ from ..._runtime.settings import entry_point
 from .._engine.fit import Fit
 from .._inference.result import RegressionResult
 from .._linalg.weighted_solve import Factor
-from .._model.problem import MOST_COLUMNS, Problem, prepare
+from .._model.prepare import prepare
+from .._model.problem import MOST_COLUMNS, Problem
 from .._report.report import report
 from .basis_pursuit import LinearSystem, least_norm
 

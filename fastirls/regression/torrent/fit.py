@@ -16,7 +16,8 @@ from .._inference.result import RegressionResult
 from .._linalg.collinearity import Screened, screen
 from .._linalg.greedy_selection import checked_sparsity
 from .._linalg.matrix_free import screen_cheaply, with_few_suspects
-from .._model.problem import Problem, initial_model, prepare
+from .._model.prepare import prepare
+from .._model.problem import Problem, initial_model
 from .._report.report import report
 from .._starts.leverage import announced_sentinels, far_rows
 from .._starts.start import plain_start

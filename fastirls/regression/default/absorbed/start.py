@@ -24,7 +24,8 @@ from ..._linalg.weighted_solve import WeightedSolve
 from ..._linalg.within import Within
 from ..._model.effects import Effects
 from ..._model.pairs import Pairs, draw_pairs, gaussian_core
-from ..._model.problem import Problem, prepare_rows
+from ..._model.prepare import prepare_rows
+from ..._model.problem import Problem
 from ..._sample.consensus import least_quantiles
 from ..._sample.load import REMOTE
 from ..._starts.leverage import far_rows, sentinel_rows

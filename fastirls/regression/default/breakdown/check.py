@@ -6,7 +6,8 @@ from ...._ending import Flag, announce
 from ...._stats.scales import location_and_spread
 from ..._linalg.collinearity import Screened, screen
 from ..._model.pairs import draw_pairs, without_constant_levels
-from ..._model.problem import Problem, prepare
+from ..._model.prepare import prepare
+from ..._model.problem import Problem
 from ..._pipeline.data import Data
 from ..._report.groups import majority_tie
 from ..._starts.leverage import far_rows
