@@ -26,7 +26,7 @@ def every_signature_is_bundled(request):
     find = Kernel.find
 
     def watched(kernel, kinds):
-        caller = sys._getframe(3)  # past Numba's lock
+        caller = sys._getframe(2)
         if caller.f_globals["__name__"].startswith("fastirls.") and not read_entry(kernel.entry_name(kinds)):
             missed.append(f"{kernel.name}{kernel.widened(kinds)} in {caller}")
         return find(kernel, kinds)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numba
 
 from .checksums import read_checked, write_checked
+from .numba_internals import ObjectCode
 from .sources import digest
 from .target import HOST, level_of
 
@@ -25,13 +26,7 @@ FOLDERS = [*_CHOSEN, Path(__file__).parents[1] / "_bundle"]  # all are read, and
 
 
 class Entry(NamedTuple):
-    """An object file, and what linking it takes."""
-
-    code: bytes
-    wrapper: str  # the symbol that Python calls
-    needs: list[str]  # the symbols that it leaves undefined
-    environments: list[str]  # the symbols through which it finds `dtypes`
-    dtypes: list[str]  # of the arrays that it returns
+    compiled: ObjectCode
     constants: list[str]  # the classes and exceptions that it uses, each as JSON
 
 
@@ -45,7 +40,8 @@ def read_entry(name: str) -> Entry | None:
     for folder in FOLDERS:
         if payload := read_checked(folder / name):
             fields, code = payload.split(b"\n", 1)
-            return Entry(code, *json.loads(fields))
+            *linking, constants = json.loads(fields)
+            return Entry(ObjectCode(code, *linking), constants)
     return None
 
 
@@ -53,7 +49,8 @@ def write_entry(name: str, entry: Entry) -> None:
     """Also removes the kernel's entries that were made from other sources."""
     path = FOLDERS[0] / name
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_checked(path, json.dumps(entry[1:]).encode() + b"\n" + entry.code)
+    code, *linking = entry.compiled
+    write_checked(path, json.dumps([*linking, entry.constants]).encode() + b"\n" + code)
     kernel, sources, *_ = path.name.rsplit(".", 3)
     for other in path.parent.glob(f"{kernel}.*"):
         if sources not in other.name:

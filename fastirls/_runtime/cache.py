@@ -1,6 +1,5 @@
-"""The disk cache of what the JIT compiles. It builds on private classes of Numba's, so `jit` can do without it."""
+"""The disk cache of what the JIT compiles."""
 
-import contextlib
 import pickle
 import sys
 from collections.abc import Callable
@@ -10,14 +9,13 @@ from typing import Any
 import llvmlite
 import numba
 import numpy as np
-from numba.core import serialize
-from numba.core.caching import FunctionCache
 
 from .checksums import read_checked, write_checked
+from .numba_internals import pickled
 from .sources import digest, modules_of, sources_digest
 
 
-class _CheckedFiles:
+class CheckedFiles:
     """One checksummed file per entry, named by its key: there is no index for two writers to break."""
 
     def __init__(self, folder: str, function: Callable[..., Any]) -> None:
@@ -38,28 +36,7 @@ class _CheckedFiles:
         return None if payload is None else pickle.loads(payload)
 
     def save(self, key: object, entry: object) -> None:
-        write_checked(self._path(key), serialize.dumps(entry))
+        write_checked(self._path(key), pickled(entry))
         for path in self._folder.glob(f"{self._module}.*.{self._python}.*.nbc"):
             if self._generation not in path.name:
                 path.unlink(missing_ok=True)
-
-
-class ForgivingCache(FunctionCache):
-    """A missing, damaged or unwritable entry is a miss, never an error."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        self._cache_file = _CheckedFiles(self.cache_path, function)
-
-    def _index_key(self, signature: object, codegen: Any) -> object:
-        """The generation covers the code. Numba's key also pickles the closure, which differs in each process."""
-        return signature, codegen.magic_tuple()
-
-    def load_overload(self, signature: object, context: object) -> object:
-        with contextlib.suppress(Exception):
-            return super().load_overload(signature, context)
-        return None
-
-    def save_overload(self, signature: object, entry: object) -> None:
-        with contextlib.suppress(Exception):
-            super().save_overload(signature, entry)

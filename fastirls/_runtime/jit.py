@@ -10,6 +10,10 @@ import numba
 import numpy as np
 from numba.extending import intrinsic, overload, register_jitable
 
+from .cache import CheckedFiles
+from .dispatcher import Kernel
+from .numba_internals import AS_HELPER, AS_KERNEL, COUNTING, NOT_COUNTING, cache_in
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # A kernel is compiled once for all the arrays that such a parameter takes, apart from their dtypes.
@@ -21,25 +25,8 @@ FLAGS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contrac
 _RARELY = 100_000  # new objects between two collections of garbage
 
 
-def _if_known(*options: str) -> dict[str, bool]:
-    """Undocumented options that save time, as far as this Numba has them."""
-    with contextlib.suppress(ImportError):
-        from numba.core.cpu import CPUTargetOptions
-
-        return {option: True for option in options if hasattr(CPUTargetOptions, option)}
-    return {}
-
-
-def _compiler(is_helper: bool) -> dict[str, Any]:
-    with contextlib.suppress(ImportError):  # Numba's compiler classes have moved
-        from .linking import HelperCompiler, KernelCompiler
-
-        return {"pipeline_class": HelperCompiler if is_helper else KernelCompiler}
-    return {}
-
-
 # For `overload` and `register_jitable` too. Without these, each level of calls optimises all those below it again.
-HELPER_FLAGS = FLAGS | _if_known("no_cpython_wrapper", "no_cfunc_wrapper") | _compiler(True)
+HELPER_FLAGS = FLAGS | AS_HELPER
 
 
 @contextlib.contextmanager
@@ -58,23 +45,19 @@ def _collecting_rarely() -> Iterator[None]:
 
 def kernel(function: Function) -> Function:
     """A function that Python calls: serial, without the GIL, and from the bundle or the disk cache if it is there."""
-    compiled = numba.njit(**_if_known("no_cfunc_wrapper", "_nrt"), **_compiler(False), **FLAGS)(function)
+    compiled = numba.njit(**AS_KERNEL, **FLAGS)(function)
     if not numba.config.DISABLE_JIT:
         with contextlib.suppress(Exception):  # no source, or Numba's dispatcher has changed
-            from .dispatcher import Kernel
-
-            compiled = Kernel(function, targetoptions=compiled.targetoptions, **_compiler(False))
+            compiled = Kernel(compiled)
         with contextlib.suppress(Exception):  # nowhere to write, no source, or Numba's cache classes have changed
-            from .cache import ForgivingCache
-
-            compiled._cache = ForgivingCache(function)
+            cache_in(compiled, CheckedFiles)
         compiled.compile = _collecting_rarely()(compiled.compile)
     return cast(Function, compiled)
 
 
 def helper(function: Function) -> Function:
     """Compile a function that only kernels call. It is cached as a part of them."""
-    return cast(Function, numba.njit(**HELPER_FLAGS, **_if_known("_nrt"))(function))
+    return cast(Function, numba.njit(**HELPER_FLAGS, **COUNTING)(function))
 
 
 def borrowing(function: Function) -> Function:
@@ -82,7 +65,7 @@ def borrowing(function: Function) -> Function:
 
     It counts no references. Those counts are atomic, and would take a quarter of a fit to a small table.
     """
-    return cast(Function, numba.njit(**HELPER_FLAGS, **dict.fromkeys(_if_known("_nrt"), False))(function))
+    return cast(Function, numba.njit(**HELPER_FLAGS, **NOT_COUNTING)(function))
 
 
 def specialised(compile_: Callable[[Any], Any]) -> Callable[[Function], Function]:

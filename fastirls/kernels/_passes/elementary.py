@@ -11,6 +11,7 @@ import numba
 import numpy as np
 
 from ..._runtime.jit import FLAGS, Function
+from ..._runtime.numba_internals import UNWRAPPED
 
 _LOG2_HIGH = 2977044471 / 2**32  # log 2 to 32 bits, so that its product with an exponent is exact
 _LOG2_LOW = 1.9082149292705877e-10  # the rest
@@ -26,7 +27,7 @@ _ROUGH_ATANH_SERIES = _ATANH_SERIES[:4]
 def inlined(function: Function) -> Function:
     """Compile a function of scalars into its callers' loops. Its sums keep their order, which their accuracy needs."""
     flags = FLAGS | {"fastmath": {"contract"}, "forceinline": True}
-    return cast(Function, numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **flags)(function))
+    return cast(Function, numba.njit(**UNWRAPPED, **flags)(function))
 
 
 @inlined

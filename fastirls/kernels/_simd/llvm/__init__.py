@@ -1,1 +1,1 @@
-"""The only code that speaks LLVM, or uses the private parts of Numba's compiler. fastirls works without it."""
+"""The only code that speaks LLVM. fastirls works without it."""

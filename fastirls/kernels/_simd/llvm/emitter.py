@@ -5,7 +5,8 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+
+from ...._runtime.numba_internals import cgutils
 
 DOUBLE = ir.DoubleType()
 _INDEX = ir.IntType(32)

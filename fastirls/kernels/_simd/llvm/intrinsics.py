@@ -6,10 +6,9 @@ from typing import Any
 
 from llvmlite import binding, ir
 from numba import types
-from numba.core import cgutils
-from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
+from ...._runtime.numba_internals import cgutils, target_context
 from . import narrow, register_blocks, small_blocks, streams
 from .emitter import Emitter
 
@@ -43,7 +42,7 @@ def rehearse(name: str, kinds: tuple[Any, ...]) -> None:
 
     Once code is being written into a kernel, it is too late to choose the plain function.
     """
-    context = cpu_target.target_context
+    context = target_context()
     signature = _signature(kinds)
     module = ir.Module()
     function = ir.Function(module, ir.FunctionType(ir.VoidType(), [context.get_value_type(signature.args[0])]), name)

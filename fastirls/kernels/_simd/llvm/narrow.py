@@ -3,8 +3,8 @@
 from typing import Any, NamedTuple
 
 from llvmlite import ir
-from numba.core import cgutils
 
+from ...._runtime.numba_internals import cgutils
 from ..host import LANES, MAGNITUDE_BITS, NARROW, REGISTERS, WORD
 from .emitter import DOUBLE, Emitter
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils
 
+from ...._runtime.numba_internals import cgutils
 from ..host import BLOCK, BREADTH, LANES, PANEL, PATCH
 from .emitter import DOUBLE, Emitter
 

@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils
 
+from ...._runtime.numba_internals import cgutils
 from ..host import LANES, PANEL
 from .emitter import DOUBLE, Emitter
 

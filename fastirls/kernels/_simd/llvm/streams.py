@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from llvmlite import ir
-from numba.core import cgutils
 
+from ...._runtime.numba_internals import cgutils
 from ..host import LANES
 from .emitter import DOUBLE, Emitter
 

@@ -1,11 +1,15 @@
+import re
 import sys
+from pathlib import Path
 
 import numba
 import numpy as np
 import pytest
 
-from fastirls._runtime import linking
+from fastirls._runtime import numba_internals
 from fastirls._runtime.jit import borrowing, helper, kernel
+
+from ..helpers import run_python
 
 pytestmark = pytest.mark.skipif(numba.config.DISABLE_JIT, reason="nothing is compiled")
 
@@ -25,13 +29,15 @@ def test_a_helper_runs_without_machine_code_of_its_own():
     total, outer = nested()
     assert outer(np.arange(4.0)) == 5
     (compiled,) = total.overloads.values()
-    assert isinstance(compiled.library, linking._LinkedOnly)  # fails if Numba's private compiler classes have changed
+    assert isinstance(
+        compiled.library, numba_internals._LinkedOnly
+    )  # fails if Numba's private compiler classes have changed
     with pytest.raises(ValueError, match="no values"):
         outer(np.ones(1))
 
 
 def test_a_changed_numba_costs_only_compile_time(monkeypatch):
-    monkeypatch.setattr(linking, "_LinkedOnly", None)
+    monkeypatch.setattr(numba_internals, "_LinkedOnly", None)
     total, outer = nested()
     assert outer(np.arange(4.0)) == 5
     assert type(next(iter(total.overloads.values())).library).__name__ == "JITCodeLibrary"
@@ -62,3 +68,23 @@ def test_a_kernel_may_use_the_widest_vectors():
     doubled._cache = numba.core.caching.NullCache()  # cached code cannot be inspected
     assert doubled(np.ones(1)) == 2
     assert '"prefer-vector-width"="512"' in doubled.inspect_llvm(doubled.signatures[0])
+
+
+@pytest.mark.slow
+def test_a_numba_without_any_of_those_names_gives_the_same_answer(toy):
+    """Numba itself has imported them by then."""
+    code = """
+import numba, pkgutil
+def resolve_name(name): raise ImportError(name)
+pkgutil.resolve_name = resolve_name
+from toy.outer import outer
+print(outer(1), type(outer).__name__)
+"""
+    assert run_python(code, cwd=toy.parent).split() == ["2", "CPUDispatcher"]
+
+
+def test_no_other_module_has_a_private_name_of_numbas():
+    """`numba.core.event` is documented."""
+    private = re.compile(r"numba\.(?:core(?! import event$)|_[a-z]|np\b|cpython|misc)|import _dynfunc|no_c\w+_wrapper", re.M)
+    own = Path(numba_internals.__file__)
+    assert [path for path in own.parents[1].rglob("*.py") if private.search(path.read_text())] == [own]
