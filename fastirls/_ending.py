@@ -72,6 +72,7 @@ class Flag(enum.IntFlag):
     RIVAL_OUTLIERS = enum.auto()
     PATH_CUT = enum.auto()
     SKEWED_TAIL = enum.auto()
+    NO_COLUMNS = enum.auto()
     OTHER = enum.auto()
 
 
@@ -357,6 +358,12 @@ ENDINGS = {
         "",
         "the path ends at its limit of {limit} non-zero coefficients, and a smaller l1 may predict better; "
         "drop columns, or lower l2",
+    ),
+    Flag.NO_COLUMNS: Entry(
+        None,
+        "",
+        "the columns predict next to nothing of y; with more columns than rows, outliers such as flipped signs can "
+        "hide them and pass for noise, so keep fewer columns or add rows",
     ),
     Flag.SKEWED_TAIL: Entry(
         None,

@@ -1,5 +1,6 @@
 """A line through points that have errors in both coordinates (Deming, 1943)."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,24 +8,24 @@ from numpy.typing import ArrayLike
 
 from .._ending import Flag, announce
 from .._input.options import NanPolicy, Seed, as_generator, check_flag, check_number
-from .._iterate.driver import Callback, Driver, Steps
+from .._iterate.driver import Callback, Driver, Run, Steps
 from .._runtime.settings import entry_point
 from .._stats.scales import median_magnitude, weighted_norm
-from .._storage.dense import DenseRows
 from ._engine.fit import Fit
-from ._inference.basis import factor_weighted
-from ._inference.equations import Classical, Equations, RowScores
 from ._inference.result import RegressionResult
-from ._inference.sandwich import infer
+from ._linalg.weighted_solve import Factor
 from ._model.problem import Problem
 from ._model.setup import Inputs, prepare_study, read_inputs
 from ._model.study import CovType, Options, WeightType
-from ._pipeline.data import draw_seed
+from ._pipeline.data import Data, Needs, draw_seed
+from ._pipeline.kept_rows import KeptRows
+from ._pipeline.stages import conclude
 from ._report.groups import warn_of_distinct_group
-from ._report.report import report
+from ._starts.start import Start
 from .default.verdict import Verdict, judge_rows
 
 _WEAK = 10.0  # the F under which a ratio's normal approximation fails, as it does for a weak instrument
+_NEEDS = Needs("deming_regression", searches=False)
 
 
 @entry_point
@@ -99,38 +100,23 @@ def deming_regression(
         raise ValueError("the line is vertical, or has no direction: x is constant or unrelated to y in the rows kept")
     flags = verdict.announce("deming_regression", problem)
 
-    model = problem.coordinates.to_model(params)
-    residuals = problem.residuals(model)
-    kept = 1.0 * verdict.kept
-    n_kept = float(problem.counted(kept).sum())
-    scale = weighted_norm(residuals, problem.counted(kept)) / max(n_kept - problem.n_params, 0.5) ** 0.5
-    scale *= scale > 16 * problem.rounding_level(model)
-    outliers = ~verdict.kept & (pairs.weights > 0)
-    if scale > 0:
-        flags |= _announce_weak_relation(pairs, verdict.kept, n_kept - problem.n_params)
-        warn_of_distinct_group(problem, outliers, residuals)
-
     def refit(drawn: Problem) -> np.ndarray:
         return drawn.coordinates.to_model(pairs.params(drawn.counts / problem.counted(np.ones(len(kept))).clip(1e-300)))
 
-    regressor = pairs.equivalent_regressor(verdict.kept)
-    design = prepare_study(inputs._replace(rows=DenseRows(regressor[:, None])), fit_intercept, as_generator(rng))
-    equations = Equations(
-        "Robust Deming regression" if robust else "Deming regression",
-        design.coordinates.to_model(params),
-        lambda _: RowScores(residuals, kept),
-        scale,
-        "HC3",
-        classical=Classical(scale),
-        freedom=_freedom(pairs, problem, verdict.kept, regressor) if options.cov_type is None and scale else None,
-        noise_freedom=n_kept - problem.n_params,
-        refit=refit,
-    )
-    inference = infer(design.without(outliers), equations)
-    if not isinstance(inference, str):
-        inference = inference._replace(n_rows=problem.total)
-    fit = Fit(model, residuals, kept, scale, factor_weighted(problem, kept))
-    return report(problem, fit, outliers, n_iter, converged, inference, flags=flags)
+    kept = verdict.kept
+    regressor = pairs.equivalent_regressor(kept)
+    linear = Data(_NEEDS, regressor, y, sample_weight, fit_intercept, nan_policy, rng, options)
+    ending = KeptRows(refit=refit, freedom=None if options.cov_type else _freedom(pairs, problem, kept, regressor))
+    ending.title = "Robust Deming regression" if robust else "Deming regression"
+    ending.default_cov_type = "HC3"
+    model = linear.problem.coordinates.to_model(params)
+    residuals = problem.residuals(problem.coordinates.to_model(params))
+    fit = Fit(model, residuals.copy(), 1.0 * kept, np.nan, Factor.unknown(problem))
+    result = conclude(ending, linear, Start(model), Run(fit, n_iter, converged), flags)
+    if result.scale > 0:
+        _announce_weak_relation(pairs, kept, problem.counted(kept).sum() - problem.n_params)
+        warn_of_distinct_group(problem, result.outliers, residuals)
+    return replace(result, _labels=inputs.names)
 
 
 class _Pairs(NamedTuple):
@@ -238,7 +224,8 @@ def _freedom(pairs: _Pairs, problem: Problem, kept: np.ndarray, regressor: np.nd
     return float(np.fmin(freedom, copies.sum() - problem.n_params))
 
 
-def _announce_weak_relation(pairs: _Pairs, kept: np.ndarray, freedom: float) -> Flag:
+def _announce_weak_relation(pairs: _Pairs, kept: np.ndarray, freedom: float) -> None:
     squared = pairs.moments(kept)[2] ** 2
     statistic = freedom * squared / max(1 - squared, 1e-300)
-    return announce(Flag.WEAK_RELATION, statistic=statistic) if statistic < _WEAK else Flag.NONE
+    if statistic < _WEAK:
+        announce(Flag.WEAK_RELATION, statistic=statistic)

@@ -279,3 +279,10 @@ def test_bad_input_is_named(change, cause):
     x, y, _ = attacked("decay", "none", 0)
     with pytest.raises((ValueError, TypeError), match=cause):
         curve_fit(**{"f": decay, "xdata": x, "ydata": y, "p0": START} | change)
+
+
+def test_a_cluster_of_outliers_does_not_count():
+    x, y, _ = attacked("decay", "none", 0)
+    clusters = np.arange(100) % 6
+    fit = curve_fit(decay, x, y + 50 * (clusters == 0), START, clusters=clusters)
+    assert "5 clusters" in str(fit.summary()) and "100 rows, 17 outliers" in str(fit.summary())

@@ -266,3 +266,16 @@ def test_the_mixture_chain_against_a_slow_twin(sign, offset):
         found.append((cost, sign * model + offset * np.eye(13)[0] if bad.mean() > 0.5 else model.copy()))
     assert_allclose(fast, min(found, key=lambda pair: pair[0])[1], atol=1e-8)
     assert_allclose(fast[:4], [2, 2, -2, 1.5], atol=0.3)
+
+
+@pytest.mark.parametrize("seed", [284, 315, 347, 394])
+def test_flipped_signs_that_lie_near_the_fit_or_hide_the_columns(seed):
+    X, y, coef, new = wide.attacked("flipped sign", seed)
+    assert np.std(robust_lasso(X, y).predict(new) - new @ coef) < 1.6  # 2.2 to 5.5 with those rows kept
+
+
+def test_a_wide_fit_that_finds_no_column_says_so():
+    X = shifted()[0]
+    with pytest.warns(UserWarning, match="predict next to nothing"):
+        fit = robust_lasso(X, np.random.default_rng(1).standard_normal(len(X)))
+    assert fit.scale == pytest.approx(1, abs=0.2) and fit.converged

@@ -85,6 +85,8 @@ print(outer(1), type(outer).__name__)
 
 def test_no_other_module_has_a_private_name_of_numbas():
     """`numba.core.event` is documented."""
-    private = re.compile(r"numba\.(?:core(?! import event$)|_[a-z]|np\b|cpython|misc)|import _dynfunc|no_c\w+_wrapper", re.M)
+    private = re.compile(
+        r"numba\.(?:core(?! import event$)|_[a-z]|np\b|cpython|misc)|import _dynfunc|no_c\w+_wrapper", re.M
+    )
     own = Path(numba_internals.__file__)
     assert [path for path in own.parents[1].rglob("*.py") if private.search(path.read_text())] == [own]

@@ -43,6 +43,9 @@ def infer(problem: Problem, equations: Equations) -> Inference | str:
     n_kept = problem.total if equations.n_kept is None else equations.n_kept
     if not n_kept > n_params:
         return f"its {n_params} parameters use up the rows that it keeps, and leave none to show the noise"
+    if study.knows_noise:
+        freedom = np.inf if study.cov_type in (None, "classical") else equations.freedom
+        equations = equations._replace(noise=1.0, classical=Classical(1.0), freedom=freedom, noise_freedom=np.inf)
     kind = _kind(problem, equations)
     noise = equations.noise
     freedom = n_kept - n_params if equations.freedom is None else equations.freedom

@@ -124,6 +124,7 @@ class StudyDesign(NamedTuple):
     is_lazy: bool = False  # whether the result's vectors are to be Dask arrays, as y was
     places: np.ndarray | None = None  # for `lags`: each row's place in time, if not its position
     n_periods: int = 0  # of a panel
+    knows_noise: bool = False  # whether its standard deviation is taken to be 1
 
     @property
     def is_survey(self) -> bool:

@@ -24,12 +24,33 @@ class Context(NamedTuple):
     are_windows: bool = False  # whether each table is the one before, moved by a row
 
 
-class Method(ABC):
-    """Its constructor checks the solver's own options, which it takes by their public names."""
+class Ending(ABC):
+    """The stages after the last step."""
 
     title: str  # for the summary
-    needs: Needs
     default_cov_type = "classical"
+
+    def judge(self, data: Data, start: Start, fit: Fit) -> tuple[Fit, np.ndarray]:
+        """The fit with the weights and the scale that its result shows, and a mask of the outliers."""
+        return fit, distant_rows(data.screened.problem, fit)
+
+    def diagnose(self, data: Data, start: Start, fit: Fit, outliers: np.ndarray) -> Flag:
+        """Announce what makes a fit doubtful although it has converged."""
+        return Flag.NONE
+
+    @abstractmethod
+    def infer(self, data: Data, start: Start, fit: Fit) -> Inference | str:
+        """Its errors, or the reason why it has none."""
+
+    def r_squared(self, data: Data, fit: Fit) -> float | None:
+        """If it has one of its own."""
+        return None
+
+
+class Method(Ending):
+    """Its constructor checks the solver's own options, which it takes by their public names."""
+
+    needs: Needs
     fits_tables = True  # False if an option, such as a penalty, leaves all the work to the passes
     most_steps = 200  # on a table. A fit that needs more may be creeping towards an exact one, as the passes find out.
     n_nuisances = 0  # numbers that it keeps in a block
@@ -53,22 +74,6 @@ class Method(ABC):
     @abstractmethod
     def refine(self, data: Data, start: Start) -> Descent:
         """Passes over all rows."""
-
-    def judge(self, data: Data, start: Start, fit: Fit) -> tuple[Fit, np.ndarray]:
-        """The fit with the weights and the scale that its result shows, and a mask of the outliers."""
-        return fit, distant_rows(data.screened.problem, fit)
-
-    def diagnose(self, data: Data, start: Start, fit: Fit, outliers: np.ndarray) -> Flag:
-        """Announce what makes a fit doubtful although it has converged."""
-        return Flag.NONE
-
-    @abstractmethod
-    def infer(self, data: Data, start: Start, fit: Fit) -> Inference | str:
-        """Its errors, or the reason why it has none."""
-
-    def r_squared(self, data: Data, fit: Fit) -> float | None:
-        """If it has one of its own."""
-        return None
 
     def prediction_fields(self, block: Block, facts: Facts) -> dict[str, Any]:
         """Those of a single table's `Inference`, if new responses are not Gaussian with one scale."""

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..._ending import Flag
-from ..._iterate.driver import Driver
+from ..._iterate.driver import Driver, Run
 from ..._runtime.settings import entry_point
 from .._engine.fit import Descent, Fit, drive
 from .._inference.basis import factor_weighted
@@ -21,7 +21,7 @@ from .._starts.start import Start
 from .._starts.whiten import WhitenedSample
 from .blocks import Fitted, fit_block, table_result
 from .data import Data
-from .method import Context, Method
+from .method import Context, Ending, Method
 
 
 def fit_regression(method: Method, data: Data, driver: Driver) -> RegressionResult:
@@ -60,29 +60,44 @@ def finish(method: Method, data: Data, driver: Driver, fitted: Fitted | None) ->
     def params_of(fit: Fit) -> np.ndarray:
         return final.copy() if final is not None and fit.model is start.model else problem.params_of(fit)
 
-    fit, n_iter, converged = drive(driver, problem, steps, params_of)
+    run = drive(driver, problem, steps, params_of)
+    if fitted is None or final is None:
+        return conclude(method, data, start, run)
+    return replace(conclude(method, data, start, run, exact_outliers=fitted.outliers), params=final.copy())
 
-    fit, outliers = method.judge(data, start, fit)
-    if fitted is not None and final is not None and fit.scale == 0:
-        outliers = fitted.outliers  # by the rounding that made the fit exact
-    flags = method.diagnose(data, start, fit, outliers) if converged and start.flags != 0 else Flag.NONE
-    if problem.study.clusters:
-        data.discount_clusters(outliers if method.needs.resists_leverage else outliers & (fit.weights == 0))
-    inference = method.infer(data, start, fit)
-    left_out = start.left_out if method.needs.resists_leverage else data.screened.far
-    explained = method.r_squared(data, fit)
-    result = report(
-        data.screened.problem,
+
+def conclude(
+    ending: Ending,
+    data: Data,
+    start: Start,
+    run: Run[Fit],
+    flags: Flag = Flag.NONE,
+    exact_outliers: np.ndarray | None = None,
+) -> RegressionResult:
+    """The last stages. A fit that is not linear comes here with the `data` that are linear about it, and its `flags`.
+
+    `exact_outliers` are a table's, by the rounding that made its fit exact.
+    """
+    fit, outliers = ending.judge(data, start, run.state)
+    if exact_outliers is not None and fit.scale == 0:
+        outliers = exact_outliers
+    if run.converged and start.flags != 0:
+        flags |= ending.diagnose(data, start, fit, outliers)
+    if data.screened.problem.study.clusters:
+        data.discount_clusters(outliers if data.needs.resists_leverage else outliers & (fit.weights == 0))
+    problem = data.screened.problem
+    inference = ending.infer(data, start, fit)
+    return report(
+        problem,
         fit,
         outliers,
-        n_iter,
-        converged,
-        inference,
-        left_out=left_out,
+        run.n_iter,
+        run.converged,
+        inference if isinstance(inference, str) else inference._replace(n_rows=problem.total),
+        left_out=start.left_out if data.needs.resists_leverage else data.screened.far,
         flags=flags,
-        explained=explained,
+        explained=ending.r_squared(data, fit),
     )
-    return result if final is None else replace(result, params=final.copy())
 
 
 def _as_sample(data: Data, block: Block) -> WhitenedSample:

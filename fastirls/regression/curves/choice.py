@@ -6,7 +6,7 @@ the likelihood: for rows far out in x, for an f that is only roughly right, and 
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,10 +14,10 @@ from ..._input.sampling import draw_rows
 from ..._stats.scales import CUT, weighted_norm
 from .._model.problem import WHOLE_ROWS
 from ..default.capture import FEW_ROWS
-from ..default.noise import local_scales
+from ..default.noise import Noise, local_scales
 from ..default.selection import NARROW, small_sample_factor
 from .descent import ROUNDING, Curve
-from .em import MixtureFit, compare_with_null, run_em, run_em_from, tie_noise
+from .em import Choice, MixtureFit, compare_with_null, run_em, run_em_from, tie_noise
 from .starts import fit_part, is_nearer, scipy_start, trimmed_starts
 
 _SHORTEST_STRETCH = 5  # rows
@@ -34,11 +34,6 @@ _SPIKE = 3.0  # times the residuals of both neighbours
 _UNEXPLAINED = 0.2  # of a stretch, if f can be said to fit it
 
 
-class Choice(NamedTuple):
-    fit: MixtureFit
-    local_scales: np.ndarray | None = None  # of each row, if a check has chosen the rows; least squares then fits them
-
-
 def choose(curve: Curve, p0: np.ndarray, options: dict[str, Any], rng: np.random.Generator) -> Choice:
     """The fit from which the last steps start. `options` are SciPy's."""
     few = _sample(curve, p0, rng)
@@ -53,7 +48,7 @@ def choose(curve: Curve, p0: np.ndarray, options: dict[str, Any], rng: np.random
     best = _likeliest(few, fits, p0)
     if few is not curve:
         best = run_em(curve, best.params, best.noise._replace(penalty=tie_noise(curve).penalty))
-    return _with_misfit(curve, best, p0) or _with_growing_noise(curve, best) or Choice(compare_with_null(curve, best))
+    return _with_misfit(curve, best, p0) or _with_growing_noise(curve, best) or compare_with_null(curve, best)
 
 
 def _rejected_runs(curve: Curve, outliers: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
@@ -151,8 +146,9 @@ def _with_growing_noise(curve: Curve, fit: MixtureFit) -> Choice | None:
     holds_majority, value = _rank(scaled, found)
     if not (holds_majority, value + curve.counts @ corrections - _GROWTH_COST) > _rank(curve, fit):
         return None
-    found = compare_with_null(scaled, found)
-    return Choice(found, bars * local_scales(found.noise, scaled.fitted(found.params)))
+    choice = compare_with_null(scaled, found)
+    scales = bars * local_scales(cast(Noise, choice.noise), scaled.fitted(choice.params))
+    return choice._replace(noise=None, local_scales=scales, shift=None)
 
 
 def _error_bars(curve: Curve, fit: MixtureFit, rows: np.ndarray) -> np.ndarray | None:
@@ -188,9 +184,7 @@ def _with_misfit(curve: Curve, fit: MixtureFit, p0: np.ndarray) -> Choice | None
     noise = misfit(params, part)
     if not (misfit(params, disputed) <= allowed and _is_smooth(curve, residuals, part)):
         return None
-    return Choice(
-        fit._replace(params=params, kept=part | (np.abs(residuals) <= CUT * noise)), np.full(len(part), noise)
-    )
+    return Choice(params, part | (np.abs(residuals) <= CUT * noise), None, np.full(len(part), noise))
 
 
 def _drifting_rows(curve: Curve, fit: MixtureFit) -> np.ndarray:

@@ -4,16 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._iterate.driver import Driver, Run
 from ..._stats.scales import CUT, NORMAL_MAD
 from ..._storage.dense import DenseRows
 from ..._storage.rows import Frame, Response, Sweep
 from ..default.evidence import compare_rows, is_doubtful, null_noise, weigh_evidence
 from ..default.m_step import Statistics, m_step
-from ..default.noise import N_FITTED, Noise, initial_noise
+from ..default.noise import N_FITTED, Noise, error_model, initial_noise
 from ..default.refine import MixtureObjective, describe_rows
 from ..default.selection import score
 from ..default.ties import find_ties
-from .descent import ROUNDING, Curve, settle
+from .descent import LARGEST, ROUNDING, Curve, descend, settle
 
 _ROUGH = 0.03  # standard errors, for a fit that is only compared with others
 _ROUGH_STEPS = 25
@@ -51,6 +52,15 @@ class MixtureFit(NamedTuple):
     kept: np.ndarray  # a mask
     rank: tuple[bool, float]  # whether it keeps a majority, and its score
     is_doubtful: bool  # whether its outliers overlap the other rows
+
+
+class Choice(NamedTuple):
+    """A fit, and its model of the rows."""
+
+    params: np.ndarray
+    kept: np.ndarray  # a mask
+    noise: Noise | None = None  # None for least squares on the kept rows
+    local_scales: np.ndarray | None = None  # of each row, if a check has chosen those
     shift: np.ndarray | None = None  # of the params, as in `Equations`
     has_rival: bool = False
 
@@ -106,10 +116,10 @@ def _misses_tied_majority(curve: Curve, noise: Noise, residuals: np.ndarray) -> 
     return bool(np.median(np.abs(residuals[is_tied])) > _THROUGH * gap + 2 * noise.floor)
 
 
-def compare_with_null(curve: Curve, mixture: MixtureFit) -> MixtureFit:
+def compare_with_null(curve: Curve, mixture: MixtureFit) -> Choice:
     """As in the default, outliers that overlap the other rows must beat the fit that rejects almost nothing."""
     if not mixture.is_doubtful:
-        return mixture
+        return Choice(mixture.params, mixture.kept, mixture.noise)
     null = run_em(curve, mixture.params, null_noise(mixture.noise, curve.total))
     disputed = np.empty(len(curve.y))
     sums = compare_rows(mixture.noise, null.noise, curve.y, mixture.residuals, null.residuals, curve.counts, disputed)
@@ -120,4 +130,24 @@ def compare_with_null(curve: Curve, mixture: MixtureFit) -> MixtureFit:
     explained = np.square(mixture.residuals[rows] * roots / mixture.noise.scale @ basis).sum()
     evidence = weigh_evidence(sums, float(explained), curve.p)
     shift = evidence.p_value**0.5 * (null.params - mixture.params)
-    return (mixture if evidence.mixture_stands else null._replace(has_rival=evidence.is_rival))._replace(shift=shift)
+    winner = mixture if evidence.mixture_stands else null
+    return Choice(winner.params, winner.kept, winner.noise, None, shift, winner is null and evidence.is_rival)
+
+
+def refine(curve: Curve, choice: Choice, driver: Driver, tol: float | None) -> tuple[Choice, Run[np.ndarray]]:
+    """The last steps, which the user sees. An exact fit has no use for its model of the noise."""
+    if choice.noise is None:
+        run = driver.run(
+            descend(curve, choice.params, lambda _: 1.0 * choice.kept, 1e-6 if tol is None else tol), np.copy
+        )
+        if n_lost := np.count_nonzero(np.abs(curve.fitted(run.state)[choice.kept]) >= LARGEST):
+            raise ValueError(f"f is not finite in {n_lost} rows, which least squares cannot leave out; check xdata")
+        return choice._replace(params=run.state), run
+    weigher = Weigher(curve, choice.noise)
+    run = driver.run(descend(curve, choice.params, weigher, 1e-3 if tol is None else tol), np.copy)
+    residuals = curve.y - curve.fitted(run.state)
+    _, outliers, sums = describe_rows(weigher.noise, curve.y, residuals, curve.counts, "inlier")
+    if outliers.all():
+        raise ValueError("f fits none of the rows; check it, and give a better p0")
+    is_exact = not error_model(weigher.noise, sums, curve.p).noise > 2 * ROUNDING
+    return choice._replace(params=run.state, kept=~outliers, noise=None if is_exact else weigher.noise), run

@@ -11,7 +11,7 @@ from scipy.linalg import lapack
 from ..._ending import Flag, announce
 from ..._input.alignment import Aligned, align
 from ..._input.arrays import as_vector, real_values
-from ..._input.missing import describe_missing
+from ..._input.missing import refuse_incomplete
 from ..._input.options import check_choice
 from .._model.prepare import prepare
 from .._model.study import Options
@@ -72,8 +72,13 @@ def read_curve(
     if points.n != n:
         raise ValueError(f"xdata has {points.n} rows, but ydata has {n}")
     given = align(xdata, n, nan_policy, y=ydata, sigma=sigma, sample_weight=sample_weight, **options.labels)
-    counts, incomplete = _present_counts(points.cells, given, nan_policy)
-    far, coded = _far_and_coded(points.cells, counts * is_robust)
+    cells = points.cells
+    lacking = np.where(np.isfinite(cells), 0.0, cells).sum(axis=1)  # each row's missing value, or 0
+    if nan_policy == "raise":
+        refuse_incomplete(cells[:, :0], None, given.counts(), xdata=lacking, ydata=given.y)
+    incomplete = ~np.isfinite(lacking + given.y) | (False if given.missing is None else given.missing)
+    counts = ~incomplete * (1.0 if given.sample_weight is None else given.sample_weight)
+    far, coded = _far_and_coded(cells, counts * is_robust)
     present = np.flatnonzero(counts * ~coded)
     if len(present) < len(p0):
         raise ValueError(f"f has {len(p0)} parameters, but there are only {len(present)} rows to fit")
@@ -86,10 +91,10 @@ def read_curve(
     sizes = np.where(p0 == 0, max(np.median(np.abs(y)), 1.0), np.abs(p0))
     function = Function(f, jac if callable(jac) else None, points, bounds, sizes, 1e-8 * np.where(p0, sizes, 1.0))
     if len(present) < n:
-        function = function.take(present, alone=not np.isfinite(points.cells).all())
+        function = function.take(present, alone=lacking.any())
     function, values = _checked_at_start(function, p0, present)
 
-    cells = points.cells[present]
+    cells = cells[present]
     unit = _size(y / sigma, values / sigma, ~far[present])
     factors = 1 / sigma / unit
     counts = counts[present] / min(counts[present].mean(), 1.0)
@@ -145,19 +150,6 @@ def _split_sigma(sigma: Any, n: int) -> tuple[Any, np.ndarray | None]:
         raise ValueError("sigma is a matrix, so it must be a covariance: finite and positive definite")
     bars = np.sqrt(covariance.diagonal())
     return bars, covariance / bars / bars[:, None]
-
-
-def _present_counts(cells: np.ndarray, given: Aligned, nan_policy: str) -> tuple[np.ndarray, np.ndarray]:
-    """The counts, with 0 for the rows that lack something, and a mask of those."""
-    table = np.column_stack([cells, given.y])
-    lacks = ~np.isfinite(table)
-    incomplete = lacks.any(axis=1)
-    counts = np.ones(len(table)) if (weights := given.counts()) is None else weights
-    if nan_policy == "raise" and len(rows := np.flatnonzero(incomplete & (counts > 0))):
-        j = int(lacks[rows[0]].argmax())
-        name = "xdata" if j < cells.shape[1] else "ydata"
-        raise ValueError(describe_missing(name, table[rows[0], j], rows[0], ""))
-    return counts * ~incomplete, incomplete if given.missing is None else incomplete | given.missing
 
 
 def _far_and_coded(cells: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -242,7 +242,7 @@ class MixtureRegression(Method):
             fit.model,
             row_scores,
             fit.scale,
-            "HC3" if problem.effects is None else "HC1",  # HC3 needs leverages, which many levels put out of reach
+            self.default_cov_type if problem.effects is None else "HC1",  # many levels put leverages out of reach
             rough_factor=fit.factor,
             shift=start.shift,
             spread=Spread(fit.residuals, lambda: self._fields[1], _REACH),

@@ -152,6 +152,17 @@ def read_noise(entries: np.ndarray) -> Noise:
     )
 
 
+def in_units(noise: Noise, unit: float, origin: float = 0.0) -> Noise:
+    """That of `origin + unit * y`."""
+    return noise._replace(
+        scale=noise.scale * unit,
+        centre=noise.centre * unit + origin,
+        width=noise.width * unit,
+        point_mass=noise.point_mass * unit + origin,
+        floor=noise.floor * unit,
+    )
+
+
 @borrowing
 def write_noise(noise: Noise, entries: np.ndarray) -> None:
     """As many fields as there is room for."""

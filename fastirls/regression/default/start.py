@@ -10,7 +10,7 @@ from .._starts.condense import on_dense_columns
 from .._starts.start import Start
 from .._starts.whiten import WhitenedSample, core_frame, whiten_sample
 from .capture import PREDICTED
-from .noise import N_FITTED, Noise
+from .noise import N_FITTED, Noise, in_units
 from .sample import Settings, fit_mixtures
 from .ties import LEAST_MASS, is_point_mass
 
@@ -30,13 +30,8 @@ def fit_to_sample(screened: Screened, rng: np.random.Generator, settings: Settin
 
 def noise_in_units(block: Block, facts: Facts) -> Noise:
     """A single table's, in the units of the user's y."""
-    noise = Noise(*block.nuisances[0].tolist())
-    return noise._replace(
-        scale=noise.scale * facts.spread * (facts.scale > 0),
-        centre=noise.centre * facts.spread + facts.origin,
-        width=noise.width * facts.spread,
-        floor=noise.floor * facts.spread,
-    )
+    noise = in_units(Noise(*block.nuisances[0].tolist()), facts.spread, facts.origin)
+    return noise if facts.scale > 0 else noise._replace(scale=0.0)
 
 
 def read_start(sample: WhitenedSample) -> Start:

@@ -24,6 +24,7 @@ from .path import MOST_ACTIVE
 
 _MOST_DESCRIBED = 5  # columns, in a warning
 _ONE_SIDED = 0.8  # a mean of signs, chosen on the accuracy suite
+_LEAST_EXPLAINED = 0.1  # of the variance of y; the least error finds about as much in noise
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -123,6 +124,8 @@ def robust_lasso(
     flags = verdict.announce("robust_lasso", problem)
     if path.is_cut:
         flags |= announce(Flag.PATH_CUT, limit=MOST_ACTIVE)
+    if penalties is None and problem.rows.d > problem.n_present and path.explained < _LEAST_EXPLAINED:
+        announce(Flag.NO_COLUMNS)
     scale = 0.0 if path.is_exact else best.error
     fit = Fit(best.model, problem.residuals(best.model), 1.0 * verdict.kept, scale, Factor.unknown(problem))
     if scale > 0 and converged:

@@ -16,8 +16,8 @@ from .._starts.leverage import far_rows, sentinel_rows
 from ..default.noise import GROSS
 from ..default.verdict import Verdict, judge_rows
 from .chains import PART
+from .hidden_outliers import flipped_rows, with_levels_mended
 from .path import Path
-from .rare_levels import with_levels_mended
 from .selection import search, suspects
 from .starts import Splits, ordinary_rows
 
@@ -73,7 +73,9 @@ def lasso_steps(
         state = yield from run(judge_rows(X, problem.y, problem.counts, bool(problem.free[0]), seed))
     else:
         eligible, far = _screened(problem)
-        state = yield from _wide_start(problem, run, eligible, far, n_distinct, rng)
+        proposed, flipped = _search(problem, eligible & ~far, n_distinct, rng)
+        eligible &= ~flipped  # the path's errors are too large to tell them from noise
+        state = yield from _wide_start(proposed, run, eligible, far, n_distinct)
 
     is_corrupt = counts @ ~state.verdict.kept > MOST_TAIL * problem.total
     seen = [state.verdict.kept]
@@ -100,20 +102,18 @@ def lasso_steps(
 
 
 def _wide_start(
-    problem: Problem,
-    run: Callable[[Verdict], Run],
-    eligible: np.ndarray,
-    far: np.ndarray,
-    n_distinct: float,
-    rng: np.random.Generator,
+    proposed: Verdict, run: Callable[[Verdict], Run], eligible: np.ndarray, far: np.ndarray, n_distinct: float
 ) -> Run:
     """The search's rows. Paths then compete over a tail that it cut, the far rows, and a cluster that it kept."""
-    state = yield from run(_search(problem, eligible & ~far, n_distinct, rng))
+    state = yield from run(proposed)
     state = yield from _with_tail(state, run, eligible & ~far, PART)
     if far.any():
         wider = yield from run(Verdict(state.verdict.kept | far))
         state = state if _is_captured(wider.path, state.path, far) else wider
-    if n_distinct >= _FEWEST_SEARCHED and (cluster := _kept_cluster(problem, state.verdict.kept)) is not None:
+    if (
+        n_distinct >= _FEWEST_SEARCHED
+        and (cluster := _kept_cluster(state.path.problem, state.verdict.kept)) is not None
+    ):
         without = yield from run(Verdict(state.verdict.kept & ~cluster))
         state = without if _is_captured(state.path, without.path, cluster) else state
     return state
@@ -220,20 +220,26 @@ def _screened(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     return eligible, far & eligible
 
 
-def _search(problem: Problem, among: np.ndarray, n_distinct: float, rng: np.random.Generator) -> Verdict:
-    """The sparse search's rows. It would cut a skewed tail, so the default reviews rejections that lean to one side."""
+def _search(
+    problem: Problem, among: np.ndarray, n_distinct: float, rng: np.random.Generator
+) -> tuple[Verdict, np.ndarray]:
+    """The sparse search's rows, and a mask of the flipped ones.
+
+    It would cut a skewed tail, so the default reviews rejections that lean to one side.
+    """
     if n_distinct < _FEWEST_SEARCHED:
-        return Verdict(among & ordinary_rows(problem))
+        return Verdict(among & ordinary_rows(problem)), np.zeros_like(among)
     counts = problem.counted(1.0 * among)
     votes = counts * n_distinct / problem.total  # copies are no further evidence for a column
     voting = replace(problem, counts=votes, total=float(votes.sum()))
     fit = Driver(500).run(search(voting, None, None, rng, recovers=False)).state
-    kept = among & (fit.weights > 0)
+    flipped = among & flipped_rows(voting, fit)
+    kept = among & ~flipped & (fit.weights > 0)
     support = np.flatnonzero(fit.model[1:])
     signs = np.sign(fit.residuals[among & ~kept])
     if abs(signs.sum()) <= _LEANING * len(signs) or not 0 < len(support) + problem.free[0] <= MOST_SEARCHED:
-        return Verdict(kept)
-    return judge_rows(problem.rows.columns(support), problem.y, counts, bool(problem.free[0]), rng)
+        return Verdict(kept), flipped
+    return judge_rows(problem.rows.columns(support), problem.y, counts * ~flipped, bool(problem.free[0]), rng), flipped
 
 
 def _judge_held_out(path: Path, counts: np.ndarray, seed: int) -> Verdict:

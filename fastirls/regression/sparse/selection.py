@@ -31,6 +31,8 @@ _FAR_TIGHTER = 2.5  # a ratio of scales
 _GREEDY_STEPS = 4
 _N_FOLLOWED = 2  # of a batch of starts
 _LOOSE = 0.35  # a scale, over y's MAD
+_BLIND = 1.1  # the same, for a fit that explains next to nothing
+_MOST_ROUNDS = 3
 _MANY_NEAR = 0.05  # of all rows
 # An outlier's log size is uniform over 3 units, with either sign. This is less the Gaussian's own constant.
 _OUTLIER_NATS = np.log(6 / (2 * np.pi) ** 0.5)
@@ -71,7 +73,10 @@ def search(
         yield from follow(chains.from_parts(keys), 1)
         if _is_unconvincing(problem, tightest(), spread):
             yield from follow([recovery_start(few)] if recovers else [], 1)
-            yield from follow(chains.of_mixtures(), 2)
+            for _ in range(_MOST_ROUNDS):  # where outliers hide every column, a chain finds them only by luck
+                yield from follow(chains.of_mixtures(), 2)
+                if tightest().scale < _BLIND * spread:
+                    break
     best = tightest()
     while len(support := np.flatnonzero(best.model[1:])) and best.scale > 0:
         fits.append((yield from selection.iterate(_searched(problem, support, rng))))

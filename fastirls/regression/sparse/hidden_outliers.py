@@ -1,13 +1,10 @@
-"""Rare dummies whose coefficients have fitted outliers.
-
-Where outliers fill most of a level, its coefficient takes them in, and the level's valid rows are rejected. But those
-then lie on the wrong side, as far from the fit as the other outliers lie on theirs.
-"""
+"""Outliers that lie near the fit, but that the other outliers give away."""
 
 import numpy as np
 
 from ..._ending import Flag
 from ..._stats.scales import CUT, middle_value
+from .._engine.fit import Fit
 from .._engine.levels import discrete_columns
 from .._model.problem import Problem
 from ..default.verdict import Verdict
@@ -19,10 +16,17 @@ _RARE = 0.25  # of the rows
 _UNSEEN = 0.25  # rows, added to each class so that none is impossible
 _FILLED = 5.0  # nats against a level having a share of outliers of its own, which is then any
 _CLEAR = 2.0  # nats; a smaller lead is announced
+_FEWEST_FLIPPED = 8  # rows
+_ON_MIRROR = 1.2  # scales, for the median outlier; Gaussian noise gives 0.67
+_FLIPPED = 1.0  # nats, by which the mirror image must explain a row better
 
 
 def with_levels_mended(problem: Problem, verdict: Verdict, model: np.ndarray, scale: float) -> Verdict:
-    """Move each level by the outliers' usual residual, if its rows are then likelier to fall as they do."""
+    """Move each level by the outliers' usual residual, if its rows are then likelier to fall as they do.
+
+    Where outliers fill most of a rare level, its coefficient takes them in, and the level's valid rows are rejected.
+    But those then lie on the wrong side, as far from the fit as the other outliers lie on theirs.
+    """
     counts = problem.counted(np.ones(problem.rows.n))
     kept = verdict.kept.copy()
     doubts = verdict.doubts
@@ -51,3 +55,16 @@ def with_levels_mended(problem: Problem, verdict: Verdict, model: np.ndarray, sc
             doubts |= Flag.RIVAL_OUTLIERS * bool(abs(gain) < _CLEAR)
             kept[level] = classes[level] == 1 if gain > 0 else kept[level]
     return Verdict(kept, Flag(doubts))
+
+
+def flipped_rows(problem: Problem, fit: Fit) -> np.ndarray:
+    """A mask of the rows on the fit's mirror image, if its outliers lie there. At the crossing they pass for noise."""
+    rejected = problem.counted(1 - fit.weights) > 0
+    if np.count_nonzero(rejected) < _FEWEST_FLIPPED or not fit.scale > 0:
+        return np.zeros_like(rejected)
+    sums = 2 * problem.y - fit.residuals  # of the response and the fitted value
+    misses, gaps = ((each - middle_value(each[rejected])) / fit.scale for each in (sums, fit.residuals))
+    miss, spread = (middle_value(np.abs(each[rejected])) for each in (misses, gaps))
+    share = problem.counted(rejected).sum() / problem.total
+    log_odds = ((fit.residuals / fit.scale) ** 2 - misses**2) / 2 + np.log(share / (1 - share))
+    return np.asarray((log_odds > _FLIPPED) & (miss < min(_ON_MIRROR, spread / 2)))
