@@ -106,7 +106,7 @@ def everywhere(function: Function) -> Function:
 
 
 def borrowed(array: np.ndarray) -> np.ndarray:
-    """In a kernel, a view whose slices count no references. The array must belong to the kernel's caller."""
+    """In a kernel, a view whose slices count no references. Something else must keep the array alive."""
     return array
 
 

@@ -14,7 +14,8 @@ from ..._input.sampling import draw_rows
 from ..._stats.scales import CUT, weighted_norm
 from .._model.problem import WHOLE_ROWS
 from ..default.capture import FEW_ROWS
-from ..default.noise import Noise, local_scales
+from ..default.e_step import local_scales
+from ..default.noise import Noise
 from ..default.selection import NARROW, small_sample_factor
 from .descent import ROUNDING, Curve
 from .em import Choice, MixtureFit, compare_with_null, run_em, run_em_from, tie_noise

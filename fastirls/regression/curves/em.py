@@ -8,9 +8,10 @@ from ..._iterate.driver import Driver, Run
 from ..._stats.scales import CUT, NORMAL_MAD
 from ..._storage.dense import DenseRows
 from ..._storage.rows import Frame, Response, Sweep
+from ..default.e_step import error_model
 from ..default.evidence import compare_rows, is_doubtful, null_noise, weigh_evidence
 from ..default.m_step import Statistics, m_step
-from ..default.noise import N_FITTED, Noise, error_model, initial_noise
+from ..default.noise import N_FITTED, Noise, initial_noise
 from ..default.refine import MixtureObjective, describe_rows
 from ..default.selection import score
 from ..default.ties import find_ties

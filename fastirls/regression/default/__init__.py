@@ -10,7 +10,8 @@ the rows within 1 are the *core* of X. A residual under its `rounding` counts as
 Read in this order.
 
 fit.py        The public function, and its part in each stage of the pipeline.
-noise.py      The model of a residual, with its E-step.
+noise.py      The model of a residual.
+e_step.py     Its E-step.
 m_step.py     Its M-step, and the priors.
 sample.py     The fit of the sample, step by step. It calls the next six.
 ties.py       Equal responses: a point mass, or a rounding step.

@@ -9,16 +9,9 @@ from ...kernels._linalg import copy
 from ...kernels._passes.elementary import rough_log
 from .._sample.irls import Control, Workspace, irls_with, new_workspace
 from .._sample.table import Table
+from .e_step import Posterior, add_inlier_density, e_step, new_posterior
 from .m_step import IMPORTANCE, m_step, sum_up
-from .noise import (
-    N_FITTED,
-    Noise,
-    Posterior,
-    e_step,
-    new_posterior,
-    read_noise,
-    write_noise,
-)
+from .noise import N_FITTED, Noise, read_noise, write_noise
 
 _MOST_ROUGH_STEPS = variable(100)
 
@@ -46,8 +39,8 @@ class _Mixture(NamedTuple):
 def _em_step(table: Table, mixture: _Mixture, state: np.ndarray, work: Workspace) -> float:
     copy(state, mixture.entries[:N_FITTED])
     noise = read_noise(mixture.entries)
-    e_step(noise, table.y, work.residuals, mixture.posterior)
-    sums = sum_up(noise, table.y, work.residuals, table.counts, mixture.posterior)
+    n_beyond = e_step(noise, table.y, work.residuals, mixture.posterior)
+    sums = sum_up(noise, table.y, work.residuals, table.counts, mixture.posterior, n_beyond)
     following = m_step(noise, sums, len(table.Z))
     for k in range(N_FITTED):
         state[k] = noise[k]
@@ -77,6 +70,7 @@ def run_em(
     control = Control(tol, max_iter, near=0.03, newton=0.0, n_least=0.9 * n_least, is_lazy=p > 8)
     n_iter = _iterate(table, mixture, state, control, work, path)
     noise = read_noise(mixture.entries)
+    add_inlier_density(noise, m, mixture.posterior)
     return MixtureFit(state[N_FITTED:], noise, n_iter, work.residuals, inlier, z, density, weights, curvatures)
 
 

@@ -13,7 +13,8 @@ import numpy as np
 
 from ..._runtime.jit import ReadOnly, borrowing, everywhere, helper, kernel, variable
 from ...kernels._passes.elementary import rough_log
-from .noise import HEAVIEST, MOST_PENALTY, Noise, fill_probabilities, new_posterior
+from .e_step import add_inlier_density, e_step, new_posterior
+from .noise import HEAVIEST, MOST_PENALTY, Noise
 
 LEAST_INFLUENCE = 0.3  # standard errors; outliers that could move the null fit no further do not matter
 TILE = variable(256)  # rows whose posterior stays in the first-level cache
@@ -104,8 +105,10 @@ def compare_rows(
     n_disputed = signs = disputed_squares = disputed_sizes = 0.0
     for first in range(0, len(y), TILE):
         last = min(first + TILE, len(y))
-        fill_probabilities(noise, y[first:last], residuals[first:last], ours)
-        fill_probabilities(null, y[first:last], null_residuals[first:last], theirs)
+        e_step(noise, y[first:last], residuals[first:last], ours)
+        e_step(null, y[first:last], null_residuals[first:last], theirs)
+        add_inlier_density(noise, last - first, ours)
+        add_inlier_density(null, last - first, theirs)
         for i in range(first, last):
             count = counts[i] if len(counts) else 1.0
             inlier = ours.inlier[i - first]

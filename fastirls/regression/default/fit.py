@@ -24,8 +24,9 @@ from .._sample.table import Block, Facts
 from .._starts.start import Start
 from .._starts.whiten import WhitenedSample
 from .absorbed.start import ABSORBED_TOLERANCE, absorbed_start
+from .e_step import Tally, error_model, local_scales
 from .evidence import is_doubtful
-from .noise import Noise, Tally, error_model, local_scales, unit_width
+from .noise import Noise, unit_width
 from .refine import Description, MixtureObjective, compare_with_null, describe_rows, maximise, run_em
 from .sample import Settings, fit_mixtures, mixture_flags
 from .start import fit_to_sample, noise_in_units, read_start

@@ -6,7 +6,8 @@ import numpy as np
 
 from ..._runtime.jit import borrowing, kernel
 from ...kernels._passes.elementary import rough_exp, rough_log
-from .noise import HEAVIEST, LIGHTEST, MOST_CURVE, USUAL_SIZE, Noise, Posterior, unit_width
+from .e_step import Posterior
+from .noise import HEAVIEST, LIGHTEST, MOST_CURVE, USUAL_SIZE, Noise, unit_width
 
 # These were chosen on the accuracy suite.
 _LINEAR_PRIOR = 30.0  # the precision of a Gaussian prior about 0
@@ -45,9 +46,13 @@ class Statistics(NamedTuple):
 
 
 @borrowing
-def sum_up(noise: Noise, y: np.ndarray, residuals: np.ndarray, counts: np.ndarray, posterior: Posterior) -> Statistics:
-    inlier, z, _, weights, curvatures, v, u, _, log_term, shrinkage, deviation, fitted_part = posterior
+def sum_up(
+    noise: Noise, y: np.ndarray, residuals: np.ndarray, counts: np.ndarray, posterior: Posterior, n_beyond: int
+) -> Statistics:
+    inlier, z, _, weights, curvatures, v, u, _, shrinkage, log_term, beyond = posterior
     inverse_df = noise.inverse_df
+    for i in range(len(residuals)):
+        log_term[i] = rough_log(1 + inverse_df * z[i] * z[i])
     mass = u1 = u2 = u3 = u4 = q0 = q1 = q2 = tail_score = tail_information = 0.0
     for i in range(len(residuals)):
         copies = counts[i] * inlier[i] if y[i] != noise.point_mass else 0.0
@@ -73,16 +78,21 @@ def sum_up(noise: Noise, y: np.ndarray, residuals: np.ndarray, counts: np.ndarra
     n_inliers = n_outliers = weight = curvature = v1 = abs_v = n_fitted = n_positive = d0 = d1 = d2 = 0.0
     for i in range(len(residuals)):
         inside = counts[i] * inlier[i]
-        fitted = (counts[i] - inside) * fitted_part[i]
-        t_weight = fitted * 4 / (3 + deviation[i] * deviation[i])
         n_inliers += inside
         n_outliers += counts[i] - inside
         weight += counts[i] * weights[i]
         curvature += counts[i] * curvatures[i]
         v1 += inside * v[i]
         abs_v += inside * abs(v[i])
+    deviation = beyond.deviation
+    rejected = posterior.work
+    for i in range(n_beyond):
+        rejected[i] = counts[beyond.places[i]] * (1 - beyond.inlier[i])
+    for i in range(n_beyond):
+        fitted = rejected[i] * beyond.fitted_part[i]
+        t_weight = fitted * 4 / (3 + deviation[i] * deviation[i])
         n_fitted += fitted
-        n_positive += fitted if residuals[i] > 0 else 0.0
+        n_positive += fitted if beyond.residuals[i] > 0 else 0.0
         d0 += t_weight
         d1 += t_weight * deviation[i]
         d2 += t_weight * deviation[i] * deviation[i]

@@ -20,20 +20,10 @@ from .._engine.subsample import stand_in, subsample
 from .._linalg.weighted_solve import Factor, Step, WeightedSolve
 from .._model.problem import Problem
 from .._starts.start import Start
+from .e_step import Posterior, Tally, add_inlier_density, e_step, new_posterior, tally
 from .evidence import TILE, Comparison, compare_rows, is_decisive, null_noise, weigh_evidence
 from .m_step import IMPORTANCE, Statistics, m_step, sum_up
-from .noise import (
-    N_FITTED,
-    Noise,
-    Posterior,
-    Tally,
-    e_step,
-    fill_probabilities,
-    new_posterior,
-    read_noise,
-    tally,
-    write_noise,
-)
+from .noise import N_FITTED, Noise, read_noise, write_noise
 
 
 @helper
@@ -51,10 +41,10 @@ def _evaluate_mixture(
     """The E-step for a tile of rows, as a pass calls it. `constants` hold a `Noise`, and `totals` `Statistics`."""
     noise = read_noise(constants)
     posterior = new_posterior(len(residuals))
-    e_step(noise, y, residuals, posterior)
+    n_beyond = e_step(noise, y, residuals, posterior)
     for i in range(len(residuals)):
         scores[i] = counts[i] if len(counts) else 1.0
-    for k, total in enumerate(sum_up(noise, y, residuals, scores, posterior)):
+    for k, total in enumerate(sum_up(noise, y, residuals, scores, posterior, n_beyond)):
         totals[k] += total
     copy(posterior.weights, weights)
     for i in range(len(residuals)):
@@ -212,8 +202,8 @@ def _described(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     out = np.empty((len(fields), len(y)))
     outliers = np.empty(len(y), bool)
-    needs_weights = max(fields) >= Posterior._fields.index("weights")
-    given = noise, optional(y), optional(residuals), optional(counts), np.array(fields, np.int64), needs_weights
+    needs_density = Posterior._fields.index("density") in fields
+    given = noise, optional(y), optional(residuals), optional(counts), np.array(fields, np.int64), needs_density
     sums = fold(lambda block: _describe_range(*given, *block, out, outliers), row_blocks(len(y), 30), operator.iadd)
     return out, outliers, sums
 
@@ -225,7 +215,7 @@ def _describe_range(
     residuals: np.ndarray,
     counts: np.ndarray,
     fields: np.ndarray,
-    needs_weights: bool,
+    needs_density: bool,
     start: int,
     stop: int,
     out: np.ndarray,
@@ -235,12 +225,11 @@ def _describe_range(
     sums = np.zeros(4)
     for first in range(start, stop, TILE):
         part = residuals[first : min(first + TILE, stop)]
-        if needs_weights:
-            e_step(noise, y[first:], part, posterior)
-        else:
-            fill_probabilities(noise, y[first:], part, posterior)
+        e_step(noise, y[first:], part, posterior)
+        if needs_density:
+            add_inlier_density(noise, len(part), posterior)
         for k in range(len(fields)):
-            copy(posterior[fields[k]], out[k, first : first + len(part)])
+            copy(posterior[:5][fields[k]], out[k, first : first + len(part)])
         for k, total in enumerate(
             tally(noise.scale, posterior.inlier, posterior.z, part, counts[first:], outliers[first:])
         ):

@@ -14,10 +14,11 @@ from .._sample.groups import classify_group
 from .._sample.search import finalists_of, find_minima
 from .._sample.table import Block, Models, Record, RowFit, Stage, Table, fill_residuals, record_errors, unpack
 from .capture import reject_outer_rows, reject_shifted_group
+from .e_step import error_model, tally
 from .em import MixtureFit, run_em, with_counts
 from .evidence import is_null
 from .leverage import readmit_predicted_rows, reject_leverage_rows
-from .noise import Noise, error_model, read_noise, tally, write_noise
+from .noise import Noise, read_noise, write_noise
 from .null_fit import compare_with_null
 from .selection import find_rival, select
 from .ties import find_ties

@@ -9,7 +9,8 @@ from ...._runtime.jit import borrowing, helper, kernel
 from ...._stats.halves import UPPER_HALF, order_statistic
 from ....kernels._linalg import copy, dot, factorise, project, substitute, subtract_fitted, total_of
 from ..._sample.table import Block, Table, unpack
-from ..noise import GROSS, Noise, local_scales, read_noise
+from ..e_step import local_scales
+from ..noise import GROSS, Noise, read_noise
 from ..sample import Settings, fit_mixtures
 
 _DEPARTURE = 3.0  # noise scales between two fits, at the median inlier
