@@ -140,3 +140,22 @@ def test_poisson_errors_suit_amounts_and_are_the_classical_ones_for_counts_and_r
     rates = fi.glm(x, counts / exposure, family="poisson", sample_weight=exposure, weight_type="precision")
     assert_allclose(rates.stderr, fit.stderr)
     assert f"Pearson's dispersion {np.sum(fit.pearson_residuals**2) / 298:.4g}" in str(fit.summary())
+
+
+@pytest.mark.parametrize("kind", ["interaction", "amount with zeros", "factor"])
+def test_scattered_outliers_make_no_level_look_noisy(kind):
+    n_inflated = 0
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        x, dummy, valid = rng.uniform(0, 10, 100), rng.random(100) < 0.5, rng.random(100) > 0.25
+        others = {
+            "interaction": np.c_[dummy, dummy * x],
+            "amount with zeros": dummy * rng.lognormal(size=100),
+            "factor": np.eye(5)[np.arange(100) % 5, 1:],
+        }
+        X = np.c_[x, others[kind]]
+        y = X.sum(1) + rng.standard_normal(100) + ~valid * rng.choice([-1, 1], 100) * rng.uniform(20, 100, 100)
+        with warnings.catch_warnings(action="ignore"):
+            errors = fi.robust_regression(X, y).stderr
+        n_inflated += (errors > 3 * fi.least_squares(X[valid], y[valid], cov_type="HC3").stderr).any()
+    assert n_inflated <= (kind == "factor")  # outliers do fill most of one level

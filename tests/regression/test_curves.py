@@ -286,3 +286,12 @@ def test_a_cluster_of_outliers_does_not_count():
     clusters = np.arange(100) % 6
     fit = curve_fit(decay, x, y + 50 * (clusters == 0), START, clusters=clusters)
     assert "5 clusters" in str(fit.summary()) and "100 rows, 17 outliers" in str(fit.summary())
+
+
+def test_a_derivative_that_is_a_step_is_no_level():
+    rng, x = np.random.default_rng(0), np.linspace(0, 10, 30)
+    bad = np.isin(np.arange(30), [13, 14, 16, 18, 19, 21, 23, 24, 26, 28])
+    y = 2 + 1.5 * np.maximum(x - 4, 0) + 0.05 * rng.standard_normal(30) + bad * rng.uniform(10, 30, 30)
+    fit = curve_fit(lambda x, a, b, knot: a + b * np.maximum(x - knot, 0), x, y, [2, 1, 3.5])
+    assert_array_equal(fit.outliers, bad)
+    assert (fit.stderr < 0.1).all()

@@ -22,20 +22,25 @@ _MOST_LEVELS = 50  # each costs a pass
 def noisy_levels_root(problem: Problem, spread: Spread, root: np.ndarray) -> np.ndarray:
     """Columns to add to a `root` of the covariance of params, for the levels that lose far more rows than most."""
     changes = []
-    columns = discrete_columns(problem) if problem.effects is None else np.empty(0, np.intp)
+    columns = _level_columns(problem)
     if len(columns) and _loses_unevenly(problem, columns, ~((sizes := np.abs(spread.standardised())) <= CUT)):
         counts = problem.counted(np.ones_like(problem.y))
         kept = np.where(sizes <= CUT, counts * (1 - 1e-4 * sizes**2), 0.0)  # the small term parts equal shares
         kept_gram = problem.rows.gram(problem.frame, kept)
         directions = thin_directions(problem, columns, kept_gram, kept.sum() / problem.total - NOISY_LOSS)
         if len(directions):
-            usual = max(magnitude_at(sizes, problem.counts, problem.total / 2), NORMAL_MAD)  # outliers raise it
             models = np.array([problem.coordinates.to_model(column) for column in root.T])
         for direction in directions[:_MOST_LEVELS]:
             along = np.where(counts > 0, np.abs(problem.product(direction)), 0.0)
             members = counts * (along > along.max() / 2)
             n = float(members.sum())
-            deviation, ratio = (magnitude_at(each, members, (n + 1) / 2) / usual for each in (spread.residuals, sizes))
+            # The median of the level's valid rows, if it has the others' share of outliers.
+            others = counts - members
+            half = (others @ (sizes <= CUT) + 1) / (others.sum() + 1) / 2
+            usual = max(magnitude_at(sizes, problem.counts, half * problem.total), NORMAL_MAD)
+            deviation, ratio = (
+                magnitude_at(each, members, half * (n + 1)) / usual for each in (spread.residuals, sizes)
+            )
             ratio /= spread.reach
             of_mode = _MODE_ERROR * (max(ratio, 1.0) / n) ** (1 / 3)
             error = deviation * min(np.sqrt((1 + (2 * ratio) ** 3) / n), of_mode, 1.0)  # one row alone would give 1
@@ -43,6 +48,13 @@ def noisy_levels_root(problem: Problem, spread: Spread, root: np.ndarray) -> np.
             if shown < 1:
                 changes.append(direction * error * np.sqrt(1 - shown**2) / along.max())
     return problem.coordinates.to_params(np.array(changes).reshape(-1, len(problem.free))).T
+
+
+def _level_columns(problem: Problem) -> np.ndarray:
+    """Dummies and contrasts. An interaction or an amount with many zeros marks no level, only its few largest rows."""
+    columns = discrete_columns(problem) if problem.effects is None else np.empty(0, np.intp)
+    n_steps = np.count_nonzero(np.diff(problem.sample.ordered[columns - 1]), axis=1)
+    return columns if problem.study.scaling is not None else columns[n_steps <= 2]
 
 
 def _loses_unevenly(problem: Problem, columns: np.ndarray, lost: np.ndarray) -> bool:

@@ -313,7 +313,8 @@ class RegressionResult(Tabulated, Stored):
         )
         if (sample_weight is None) == (self._weight_type == "precision"):
             raise ValueError(
-                "predict_interval takes sample_weight if, and only if, the fit had weight_type='precision'"
+                "predict_interval takes sample_weight if, and only if, the fit had weight_type='precision' or a "
+                "curve's sigma; it is 1 / sigma**2 for the new rows"
             )
         return {"sample_weight": sample_weight}
 

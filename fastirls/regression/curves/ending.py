@@ -59,6 +59,7 @@ def conclude_curve(
         linear.problem,
         labels=names,
         free=np.append(False, ~is_dropped),
+        survey=linear.problem.survey._replace(n_off_centre=np.full(len(names), len(y))),  # no column is a dummy
         sample=replace(linear.problem.sample, response_size=2 * unit),  # f's rounding follows the curve's size
         study=linear.problem.study._replace(knows_noise=is_absolute),
     )
