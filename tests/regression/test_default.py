@@ -12,6 +12,7 @@ from benchmarks.accuracy.attacks import ATTACKS, attacked, fake_model, garbage, 
 from fastirls import (
     ConvergenceWarning,
     _stackloss,
+    least_squares,
     lts_regression,
     m_regression,
     mm_regression,
@@ -363,3 +364,12 @@ def test_intervals_allow_for_a_doubtful_rejection():
 def test_a_clear_rejection_leaves_the_errors_of_the_valid_rows(attack):
     X, y, _, bad = attacked([attack], 0.2, 400, 5, noise=1.0 if attack is leverage else 0.1)
     assert_allclose(robust_regression(X, y).stderr, robust_regression(X[~bad], y[~bad]).stderr, rtol=0.15)
+
+
+@pytest.mark.parametrize("seed", [0, 19, 468])
+def test_a_level_that_the_search_lost_has_its_usual_error(seed):
+    rng = np.random.default_rng(seed)
+    dummy, valid = rng.random(400) < 0.2, rng.random(400) > 0.05
+    y = 32 * dummy + rng.standard_normal(400) + ~valid * rng.choice([-1, 1], 400) * rng.uniform(15, 100, 400)
+    expected = least_squares(dummy[valid], y[valid], cov_type="HC3").stderr
+    assert robust_regression(dummy, y).stderr == pytest.approx(expected, rel=0.2)

@@ -53,8 +53,12 @@ def noisy_levels_root(problem: Problem, spread: Spread, root: np.ndarray) -> np.
 def _level_columns(problem: Problem) -> np.ndarray:
     """Dummies and contrasts. An interaction or an amount with many zeros marks no level, only its few largest rows."""
     columns = discrete_columns(problem) if problem.effects is None else np.empty(0, np.intp)
-    n_steps = np.count_nonzero(np.diff(problem.sample.ordered[columns - 1]), axis=1)
-    return columns if problem.study.scaling is not None else columns[n_steps <= 2]
+    sample = problem.sample
+    ordered = sample.ordered[columns - 1]
+    if (scaling := problem.study.scaling) is not None:
+        ordered = np.sort(sample.X[:, columns - 1].T / scaling.roots[sample.indices])
+    is_step = np.diff(ordered) > 1e-6 * (ordered[:, -1:] - ordered[:, :1])
+    return columns[np.count_nonzero(is_step, axis=1) <= 2]
 
 
 def _loses_unevenly(problem: Problem, columns: np.ndarray, lost: np.ndarray) -> bool:

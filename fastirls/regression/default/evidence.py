@@ -7,11 +7,12 @@ mixture stands, whatever it gains. The thresholds in this file were chosen on th
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._runtime.jit import ReadOnly, borrowing, everywhere, helper, kernel, variable
+from ..._stats.scales import CUT
 from ...kernels._passes.elementary import rough_log
 from .e_step import add_inlier_density, e_step, new_posterior
 from .noise import HEAVIEST, MOST_PENALTY, Noise
@@ -78,6 +79,15 @@ def is_doubtful(total: float, n_inliers: float, overlap: float) -> bool:
     """Whether the outliers are enough to matter, and no gap parts them from the inliers."""
     n_outliers = total - n_inliers
     return bool(n_outliers > LEAST_INFLUENCE * np.sqrt(total) and overlap > n_outliers / 4)
+
+
+@everywhere
+def is_regained(before: Any, after: Any, scale: float) -> Any:
+    """Whether a residual has gone from far out to ordinary, as in a level that the search had lost.
+
+    That level's first value was arbitrary. So was any test against it, which then says nothing about the errors.
+    """
+    return (abs(before) > 2 * CUT * scale) & (abs(after) <= CUT * scale)
 
 
 @borrowing

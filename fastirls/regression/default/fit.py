@@ -25,7 +25,7 @@ from .._starts.start import Start
 from .._starts.whiten import WhitenedSample
 from .absorbed.start import ABSORBED_TOLERANCE, absorbed_start
 from .e_step import Tally, error_model, local_scales
-from .evidence import is_doubtful
+from .evidence import is_doubtful, is_null, is_regained
 from .noise import Noise, unit_width
 from .refine import Description, MixtureObjective, compare_with_null, describe_rows, maximise, run_em
 from .sample import Settings, fit_mixtures, mixture_flags
@@ -163,7 +163,11 @@ class MixtureRegression(Method):
         for is_retry in (False, True):
             remaining = problem.without(start.left_out)
             fit = yield from maximise(remaining, start, data.screened.far, tol, data.rng)
-            if fit.scale > 0 and is_sampled and not self._contamination:
+            is_untested = is_sampled
+            if not is_sampled and is_regained(remaining.residuals(start.model), fit.residuals, fit.scale).any():
+                start.shift = None
+                is_untested = not is_null(start.noise)
+            if fit.scale > 0 and is_untested and not self._contamination:
                 fit = fit._replace(weights=np.empty(0))  # the description reuses their memory
                 sums = self._describe(remaining, start, fit).sums
                 if is_doubtful(remaining.total, sums.n_inliers, sums.overlap):

@@ -16,7 +16,7 @@ from .._sample.table import Block, Models, Record, RowFit, Stage, Table, fill_re
 from .capture import reject_outer_rows, reject_shifted_group
 from .e_step import error_model, tally
 from .em import MixtureFit, run_em, with_counts
-from .evidence import is_null
+from .evidence import is_null, is_regained
 from .leverage import readmit_predicted_rows, reject_leverage_rows
 from .noise import Noise, read_noise, write_noise
 from .null_fit import compare_with_null
@@ -63,9 +63,14 @@ def _fit_table(
     for i in range(m):
         remaining[i] = table.counts[i] * (1 - rows.left_out[i])
     table = with_counts(table, remaining)
+    before = fit.residuals
     if settings.tests_null:
         fit = compare_with_null(table, fit, models)
-    return run_em(table, fit.model, fit.noise, 0.0, settings.tol, settings.max_iter, path)
+    fit = run_em(table, fit.model, fit.noise, 0.0, settings.tol, settings.max_iter, path)
+    for i in range(m):
+        for j in range(p * is_regained(before[i], fit.residuals[i], fit.noise.scale)):
+            models.shift[j] = 0.0
+    return fit
 
 
 @kernel
