@@ -10,7 +10,7 @@ from .._ending import Flag, announce
 from .._input.options import NanPolicy, Seed, as_generator, check_flag, check_number
 from .._iterate.driver import Callback, Driver, Run, Steps
 from .._runtime.settings import entry_point
-from .._stats.scales import median_magnitude, weighted_norm
+from .._stats.scales import CUT, median_magnitude, weighted_norm
 from ._engine.fit import Fit
 from ._inference.result import RegressionResult
 from ._linalg.weighted_solve import Factor
@@ -25,6 +25,7 @@ from ._starts.start import Start
 from .default.verdict import Verdict, judge_rows
 
 _WEAK = 10.0  # the F under which a ratio's normal approximation fails, as it does for a weak instrument
+_SAME_SLOPE = 0.35  # a coefficient of variation; noise alone gives 0.3 to rows that are just apart
 _NEEDS = Needs("deming_regression", searches=False)
 
 
@@ -114,7 +115,8 @@ def deming_regression(
     fit = Fit(model, residuals.copy(), 1.0 * kept, np.nan, Factor.unknown(problem))
     result = conclude(ending, linear, Start(model), Run(fit, n_iter, converged), flags)
     if result.scale > 0:
-        _announce_weak_relation(pairs, kept, problem.counted(kept).sum() - problem.n_params)
+        if (statistic := pairs.f_statistic(kept, problem.counted(kept).sum() - problem.n_params)) < _WEAK:
+            announce(Flag.WEAK_RELATION, statistic=statistic)
         warn_of_distinct_group(problem, result.outliers, residuals)
     return replace(result, _labels=inputs.names)
 
@@ -149,6 +151,11 @@ class _Pairs(NamedTuple):
         x, y = (np.where(weights > 0, each - self.mean(each, shares), 0.0) for each in (self.x, self.y))
         x_length, y_length = (weighted_norm(each, weights) for each in (x, y))
         return x_length, y_length, (x / (x_length or 1.0) * weights) @ (y / (y_length or 1.0))
+
+    def f_statistic(self, kept: np.ndarray, freedom: float) -> float:
+        """Of the correlation."""
+        squared = self.moments(kept)[2] ** 2
+        return freedom * squared / max(1 - squared, 1e-300)
 
     def line(self, shares: np.ndarray) -> np.ndarray:
         """The top axis of x and y / sqrt(ratio), by the root of its quadratic that cancels no digits."""
@@ -197,7 +204,10 @@ def _steps(pairs: _Pairs, seed: int) -> Steps[Verdict]:
         distances = np.fmin(np.abs(pairs.project(pairs.line(verdict.kept))[0]), np.inf)
         return median_magnitude(distances, pairs.weights, float(pairs.weights.sum()))
 
-    verdict = min(judge(pairs.x, pairs.y), judge(pairs.y, pairs.x), key=median_distance)
+    starts = judge(pairs.x, pairs.y), judge(pairs.y, pairs.x)
+    if (kept := _across_levels(pairs, starts[0].kept & starts[1].kept, seed)) is not None:
+        yield Verdict(kept), True
+    verdict = min(starts, key=median_distance)
     seen: list[np.ndarray] = []
     while not any(np.array_equal(verdict.kept, kept) for kept in seen):
         seen.append(verdict.kept)
@@ -211,6 +221,30 @@ def _steps(pairs: _Pairs, seed: int) -> Steps[Verdict]:
     yield verdict, True
 
 
+def _across_levels(pairs: _Pairs, core: np.ndarray, seed: int) -> np.ndarray | None:
+    """If most samples have one level, their errors show no direction, and any regression rejects the other levels.
+
+    The line then runs through the rows that differ from the `core` in both x and y, if most agree on its slope.
+    """
+    counts = np.sign(pairs.weights) if pairs.weight_type == "precision" else pairs.weights
+    if counts @ core < 3 or not pairs.f_statistic(core, counts @ core - 2) < _WEAK:
+        return None
+    reach = CUT * np.sqrt(counts / pairs.weights / (counts @ core))  # times the root of a sum of squares on the core
+    x_length, y_length, _ = pairs.moments(core)
+    run, rise = (each - pairs.mean(each, core) for each in (pairs.x, pairs.y))
+    is_apart = ~core & (np.abs(run) > reach * x_length) & (np.abs(rise) > reach * y_length)
+    if np.count_nonzero(is_apart) < 3:
+        return None
+    slopes = np.where(is_apart, rise / run, np.nan)
+    agrees = judge_rows(np.empty((len(core), 0)), slopes, counts, True, seed).kept
+    if not (agrees.any() and slopes[agrees].std() < _SAME_SLOPE * abs(slopes[agrees].mean())):
+        return None
+    # The slopes of near rows are so rough that a far outlier can pass among them.
+    agrees = judge_rows(pairs.project(pairs.line(core | agrees))[1], pairs.y, counts * agrees, True, seed).kept
+    distances = pairs.project(pairs.line(core | agrees))[0]
+    return np.asarray(core | agrees | (np.abs(distances) <= reach * weighted_norm(distances, pairs.weights * core)))
+
+
 def _freedom(pairs: _Pairs, problem: Problem, kept: np.ndarray, regressor: np.ndarray) -> float:
     """Satterthwaite's, for the slope's sandwich. If errors grow with the level, a few rows make up most of that.
 
@@ -222,10 +256,3 @@ def _freedom(pairs: _Pairs, problem: Problem, kept: np.ndarray, regressor: np.nd
     squares = np.prod([each / np.abs(each).max() for each in factors], axis=0) ** 2
     freedom = 2 * (copies[kept] @ squares) ** 2 / (copies[kept] @ squares**2)
     return float(np.fmin(freedom, copies.sum() - problem.n_params))
-
-
-def _announce_weak_relation(pairs: _Pairs, kept: np.ndarray, freedom: float) -> None:
-    squared = pairs.moments(kept)[2] ** 2
-    statistic = freedom * squared / max(1 - squared, 1e-300)
-    if statistic < _WEAK:
-        announce(Flag.WEAK_RELATION, statistic=statistic)

@@ -100,3 +100,27 @@ def test_awkward_data():
 def test_bad_input_is_named(change, cause):
     with pytest.raises((ValueError, TypeError), match=cause):
         deming_regression(**{"x": [1, 2, 3, 5], "y": [1, 2, 4, 5]} | change)
+
+
+@pytest.mark.parametrize("share", [0, 0.15])
+@pytest.mark.parametrize("others", ["one level", "three levels", "continuous"])
+def test_most_samples_may_have_one_level(others, share):
+    rng = np.random.default_rng(0)
+    levels = {"one level": 300, "three levels": rng.choice([40, 200, 900], 300), "continuous": rng.lognormal(5, 1, 300)}
+    truth = 5 + (rng.random(300) < 0.35) * levels[others]
+    valid = rng.random(300) >= share
+    x = truth + rng.standard_normal(300)
+    y = 1.2 * truth + rng.standard_normal(300) + ~valid * rng.uniform(25, 200, 300)
+    fit = deming_regression(x, y)
+    assert_array_equal(fit.outliers, ~valid)
+    assert_allclose(fit.params, top_axis(x[valid], y[valid]))
+
+
+@pytest.mark.parametrize("has_intercept", [True, False])
+def test_a_constant_column_keeps_its_coefficient(has_intercept):
+    """Equal precisions make the intercept's column one."""
+    x, y, _ = assays(40, "Gaussian", False, "none", 0)
+    options = {"sample_weight": np.full(40, 3), "weight_type": "precision", "fit_intercept": has_intercept}
+    assert_allclose(
+        deming_regression(x, y, robust=False, **options).params, top_axis(x, y, has_intercept=has_intercept)
+    )

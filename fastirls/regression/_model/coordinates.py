@@ -42,7 +42,10 @@ class Coordinates:
         if self.origin is not None:
             params = np.append(params[0] + params[1:] @ self.origin, params[1:])
         intercept, coef = (params[0], params[1:]) if self.fit_intercept else (0.0, params)
-        return np.concatenate([[intercept + coef @ self.frame.centre], coef / self.frame.factor])
+        model = np.concatenate([[intercept + coef @ self.frame.centre], coef / self.frame.factor])
+        if self.stand_in is not None:  # the first entry has taken its part
+            model[1 + self.stand_in[0]] = 0.0
+        return model
 
 
 def choose_centre(ordered: np.ndarray) -> np.ndarray:
