@@ -26,6 +26,8 @@ _MOST_DISCOUNT = 3.0  # for skew, and for width
 # A group of this share is seldom a chance clump, so its width counts less.
 _LARGE = 0.03
 _LARGE_DISCOUNT = 1.4
+TOO_MANY_APART = 6.0  # a separation, enough to report a group that is too large to remove
+_CLEAR = 3.5  # times as far from their median as the other scores reach
 
 
 class End(NamedTuple):
@@ -39,6 +41,23 @@ class End(NamedTuple):
 def top_group(values: np.ndarray, least: float) -> End:
     """A minority at the top of these standardised distances, which may come in any order."""
     return groups_at_ends(np.sort(values), 0.1, least, 1, len(values) // 2)[0]
+
+
+def large_group(scores: np.ndarray, grain: float, fewest: int, may_be_near: bool = True) -> float:
+    """The separation of a group of `fewest` scores or more, or 0.
+
+    It must begin far beyond scores that vary, which amounts beside many zeros do not. A tight one `may_be_near`.
+    """
+    found = 0.0
+    ends = groups_at_ends(scores, grain, TOO_MANY_APART, fewest, len(scores) // 2)
+    for side, (separation, limit, distance) in zip((scores, -scores), ends, strict=True):
+        if separation:
+            first, low, high = np.quantile(side[side > limit], [0.05, 0.25, 0.75])
+            lower, middle, upper, last = np.quantile(side[side <= limit], [0.25, 0.5, 0.75, 0.99])
+            is_clear = upper - lower > grain and first - middle > _CLEAR * (last - middle)
+            if is_clear or (may_be_near and distance >= 1.5 * (high - low)):
+                found = max(found, separation)
+    return found
 
 
 @kernel

@@ -7,9 +7,9 @@ import numpy as np
 
 from ..._ending import Flag
 from ..._iterate.driver import Steps
-from ..._stats.valleys import top_group
+from ..._stats.valleys import large_group, top_group
 from ..._storage.rows import Frame
-from .._input import Observations
+from .._input import Observations, draw_among
 from .._standardise import live_rows
 from .._whitening import Ellipsoid, fit_ellipsoid
 from .mixture import FIRST_CLUSTER, INLIER, SCATTERED, Labelling, edge, relabel, run_em
@@ -80,6 +80,8 @@ def find_inliers(
         flags = Flag.GROUP_KEPT
         labels = np.where(best.labels == near[0], INLIER, best.labels)
         best = run_em(points, Labelling.start(labels), contamination, set())
+    if _keeps_bad_cells(sample, best.labels == INLIER, contamination, rng):
+        flags = Flag.GROUP_KEPT
     if best.log_likelihood == -np.inf:
         labels = found(best).labels
     elif sample.is_whole:
@@ -88,6 +90,14 @@ def find_inliers(
         best = _on_all_rows(table, frame, live, sample, best)
         labels = np.where(live, _keep_tail(best, table.counts * live).labels, SCATTERED)
     yield Found(labels, flags), True
+
+
+def _keeps_bad_cells(sample: DistinctRows, kept: np.ndarray, contamination: float, rng: np.random.Generator) -> bool:
+    """Whether more rows than the bound allows have a cell far beyond the others. They then pass for a wide column."""
+    counts = sample.counts * kept
+    room = 1 - (1 - contamination) * sample.counts.sum() / counts.sum()
+    worst = np.abs(sample.cells).max(axis=1)[draw_among(counts, len(kept), rng)]
+    return room > 0 and large_group(np.sort(worst), 0.1, int(room * len(worst)) + 1, may_be_near=False) > 0
 
 
 def _keep_tail(state: Labelling, counts: np.ndarray) -> Labelling:

@@ -10,7 +10,7 @@ from ..._ending import Flag
 from ..._iterate.driver import Driver, Steps
 from ..._stats.halves import SHORTEST_HALF, shortest_half
 from ..._stats.scales import magnitude_at
-from ..._stats.valleys import groups_at_ends
+from ..._stats.valleys import TOO_MANY_APART, groups_at_ends, large_group
 from ..._storage.dense import DenseRows
 from ..._storage.rows import Frame
 from ...kernels._eigen import WIDTH
@@ -26,7 +26,6 @@ from .spectrum import Space, Spectrum, euclidean_space
 # Separations, in the other rows' standard deviations along the same direction.
 _APART = 4.0
 _FAR_APART = 8.0  # enough for a group that lies where the rows are thin, as natural clusters do
-_TOO_MANY_APART = 6.0  # enough to report a group that is too large to remove
 _COPIES_APART = 2.5
 _WIDEST_APART = 3.0  # in the standard deviation of the widest direction
 
@@ -109,7 +108,7 @@ class GroupSearch:
                 kept = self._without(kept, self._to_one_side(look))
                 kept = self._without(kept, self._all_around(look))
             is_last = np.array_equal(kept, look.kept)
-            if is_last and self._excess >= _TOO_MANY_APART:
+            if is_last and self._excess >= TOO_MANY_APART:
                 self.flags = Flag.GROUP_KEPT
             yield look, is_last
 
@@ -173,7 +172,7 @@ class GroupSearch:
                 if separation >= (_APART if distance >= _WIDEST_APART * widest else _FAR_APART):
                     cuts.append((separation, limit, sign * direction))
             if i < len(plain):
-                self._excess = max(self._excess, _large_group(scores, grain, most + 1))
+                self._excess = max(self._excess, large_group(scores, grain, most + 1))
         if cuts := sorted(cuts, key=lambda cut: -cut[0])[: WIDTH + 1]:
             along = self.space.project(look.spectrum.offset, np.array([cut[2] for cut in cuts]))
             for (separation, limit, _), scores in zip(cuts, along, strict=True):
@@ -186,7 +185,7 @@ class GroupSearch:
         for distances, grain in (plain, plain_grain), (self._own_distances(look), 0.7):
             ordered = np.sort(distances[look.listed])
             separation, limit, _ = groups_at_ends(ordered, grain, _APART, 1, look.room)[0]
-            self._excess = max(self._excess, _large_group(ordered, grain, look.room + 1))
+            self._excess = max(self._excess, large_group(ordered, grain, look.room + 1))
             if separation:
                 yield Group(separation, look.kept & (distances > limit))
         yield from self._copies(look)
@@ -250,16 +249,3 @@ def _listed(counts: np.ndarray) -> np.ndarray:
         counts = counts / max(magnitude_at(counts, counts, counts.sum() / 2) / 2, 1)
     repeats = np.diff(np.rint(np.cumsum(counts)), prepend=0)
     return np.repeat(np.arange(len(counts)), np.clip(repeats, counts >= 0.1, 4).astype(np.intp))
-
-
-def _large_group(scores: np.ndarray, grain: float, fewest: int) -> float:
-    """The separation of a group of `fewest` scores or more, or 0.
-
-    It must lie 1.5 of its own interquartile ranges out, which the other values beside a mass of zeros do not.
-    """
-    found = 0.0
-    ends = groups_at_ends(scores, grain, _TOO_MANY_APART, fewest, len(scores) // 2)
-    for side, (separation, limit, distance) in zip((scores, -scores), ends, strict=True):
-        if separation and distance >= 1.5 * np.subtract(*np.quantile(side[side > limit], [0.75, 0.25])):
-            found = max(found, separation)
-    return found
