@@ -46,7 +46,7 @@ def top_group(values: np.ndarray, least: float) -> End:
 def large_group(scores: np.ndarray, grain: float, fewest: int, may_be_near: bool = True) -> float:
     """The separation of a group of `fewest` scores or more, or 0.
 
-    It must begin far beyond scores that vary, which amounts beside many zeros do not. A tight one `may_be_near`.
+    A gap must part it from scores that vary, which amounts beside many zeros lack. A tight one `may_be_near`.
     """
     found = 0.0
     ends = groups_at_ends(scores, grain, TOO_MANY_APART, fewest, len(scores) // 2)
@@ -54,7 +54,7 @@ def large_group(scores: np.ndarray, grain: float, fewest: int, may_be_near: bool
         if separation:
             first, low, high = np.quantile(side[side > limit], [0.05, 0.25, 0.75])
             lower, middle, upper, last = np.quantile(side[side <= limit], [0.25, 0.5, 0.75, 0.99])
-            is_clear = upper - lower > grain and first - middle > _CLEAR * (last - middle)
+            is_clear = upper - lower > grain and first - middle > max(_CLEAR * (last - middle), (high - low) / 5)
             if is_clear or (may_be_near and distance >= 1.5 * (high - low)):
                 found = max(found, separation)
     return found

@@ -182,3 +182,12 @@ def test_a_third_of_a_column_that_is_far_off_by_any_amount(signs):
     fit = robust_covariance(X)
     assert fit.outliers[:350].all() and fit.converged
     assert_allclose(fit.mean, X[350:].mean(0), atol=0.02)
+
+
+@pytest.mark.filterwarnings("ignore:.*lie apart and were cut")
+def test_a_bad_cell_does_not_return_with_the_tail_of_another_column():
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.lognormal(0, 1.2, 3000), rng.standard_normal((3000, 3))]
+    X[:, 3] += X[:, 0] / X[:, 0].std()
+    X[:600, 3] += rng.uniform(20, 140, 600)
+    assert robust_covariance(X).covariance[3, 3] == pytest.approx(X[600:, 3].var(), rel=0.4)

@@ -12,7 +12,7 @@ from ..._storage.rows import Frame
 from .._input import Observations, draw_among
 from .._standardise import live_rows
 from .._whitening import Ellipsoid, fit_ellipsoid
-from .mixture import FIRST_CLUSTER, INLIER, SCATTERED, Labelling, edge, relabel, run_em
+from .mixture import BAD_CELL, FIRST_CLUSTER, INLIER, SCATTERED, Labelling, edge, relabel, run_em
 from .proposals import cores, fewer_outliers, new_clusters
 from .sample import DistinctRows, Points, draw_sample
 
@@ -112,6 +112,8 @@ def _keep_tail(state: Labelling, counts: np.ndarray) -> Labelling:
     while (group := top_group(distances, _APART)).separation:
         tail &= state.distances < group.limit
         distances = distances[distances < group.limit]
+    if len(bad := state.distances[(state.labels == BAD_CELL) & (counts > 0)]) > _STRAGGLERS:
+        tail &= state.distances < np.quantile(bad, 0.1)  # a row of the tail can have a bad cell too
     is_tail = np.count_nonzero(tail) > _STRAGGLERS and counts @ tail <= _LONGEST_TAIL * counts.sum()
     return state._replace(labels=np.where(tail & is_tail, INLIER, state.labels))
 
