@@ -373,3 +373,23 @@ def test_a_level_that_the_search_lost_has_its_usual_error(seed):
     y = 32 * dummy + rng.standard_normal(400) + ~valid * rng.choice([-1, 1], 400) * rng.uniform(15, 100, 400)
     expected = least_squares(dummy[valid], y[valid], cov_type="HC3").stderr
     assert robust_regression(dummy, y).stderr == pytest.approx(expected, rel=0.2)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_groups_that_lie_further_apart_than_the_outliers(seed):
+    rng = np.random.default_rng(seed)
+    dummy, valid = rng.random(2000) < 0.36, rng.random(2000) > 0.35
+    y = 1000 * dummy + rng.standard_normal(2000) + ~valid * rng.choice([-1, 1, 1], 2000) * rng.uniform(15, 100, 2000)
+    fit = robust_regression(dummy, y)
+    assert_allclose(fit.params, least_squares(dummy[valid], y[valid]).params, atol=0.02)
+
+
+@pytest.mark.parametrize("n", [100, 10_000])
+def test_rounded_responses_in_groups_are_no_exact_fit(n):
+    rng = np.random.default_rng(0)
+    X = np.eye(3)[np.arange(n) % 3, 1:]
+    y = np.round(0.1 + X @ [30, 70] + 0.5 * rng.standard_normal(n))
+    fit, plain = robust_regression(X, y), least_squares(X, y, cov_type="HC3")
+    assert not fit.outliers.any()
+    assert_allclose(fit.params, plain.params, atol=0.05)  # half the way to the commonest value
+    assert_allclose(fit.stderr, plain.stderr, rtol=0.25)

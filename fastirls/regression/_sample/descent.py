@@ -132,7 +132,9 @@ def descend(
         model[j] = 0.0
     for i in range(m):
         residuals[i] = y[i]
-        scores[i] = weights[i] * min(max(y[i], -10.0), 10.0)  # or one wild response would own every start
+        # Huber's weights: one wild response must not own every start, but a whole level may lie that far out.
+        weights[i] *= 10 / max(abs(y[i]), 10.0)
+        scores[i] = weights[i] * y[i]
     cutoff = 0.5
     trimmed_sum = np.inf
     for n_steps in range(_MOST_STEPS):
