@@ -391,5 +391,5 @@ def test_rounded_responses_in_groups_are_no_exact_fit(n):
     y = np.round(0.1 + X @ [30, 70] + 0.5 * rng.standard_normal(n))
     fit, plain = robust_regression(X, y), least_squares(X, y, cov_type="HC3")
     assert not fit.outliers.any()
-    assert_allclose(fit.params, plain.params, atol=0.05)  # half the way to the commonest value
+    assert_allclose(fit.params, plain.params, atol=0.02)
     assert_allclose(fit.stderr, plain.stderr, rtol=0.25)

@@ -138,7 +138,8 @@ def m_step(noise: Noise, sums: Statistics, p: int) -> Noise:
     variance = max(1 - p / n_inliers, 0.0) * (1 - added)
     tail_score = sums.tail_score - _TAIL_PRIOR - 0.75 * mass * (1 - variance) ** 2
     d_tail = tail_score / max(sums.tail_information, 1.5 * mass / (1 + 2.5 * noise.inverse_df))
-    inverse_df = min(max(noise.inverse_df + d_tail, LIGHTEST), HEAVIEST)
+    heaviest = HEAVIEST * (1 - (noise.floor / noise.scale) ** 4)  # or a t would shrink onto one rounded value
+    inverse_df = max(min(noise.inverse_df + d_tail, heaviest), LIGHTEST)
     move = (
         rough_log(excess) / information
         - (inverse_df - noise.inverse_df) / (1 + noise.inverse_df)
