@@ -54,7 +54,8 @@ def large_group(scores: np.ndarray, grain: float, fewest: int, may_be_near: bool
         if separation:
             first, low, high = np.quantile(side[side > limit], [0.05, 0.25, 0.75])
             lower, middle, upper, last = np.quantile(side[side <= limit], [0.25, 0.5, 0.75, 0.99])
-            is_clear = upper - lower > grain and first - middle > max(_CLEAR * (last - middle), (high - low) / 5)
+            is_clear = upper - lower > grain and first - middle > _CLEAR * (last - middle)
+            is_clear &= np.mean(side > limit) < 0.4  # nearly half of zeros shrink a column's unit, and so open a gap
             if is_clear or (may_be_near and distance >= 1.5 * (high - low)):
                 found = max(found, separation)
     return found
