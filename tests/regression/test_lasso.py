@@ -279,3 +279,13 @@ def test_a_wide_fit_that_finds_no_column_says_so():
     with pytest.warns(UserWarning, match="predict next to nothing"):
         fit = robust_lasso(X, np.random.default_rng(1).standard_normal(len(X)))
     assert fit.scale == pytest.approx(1, abs=0.2) and fit.converged
+
+
+@pytest.mark.parametrize("solver", [robust_lasso, fastirls.robust_sparse_regression])
+@pytest.mark.parametrize("share", [0.15, 0.7])
+def test_a_dummy_with_a_vast_effect_keeps_its_level(solver, share):
+    X, y = shifted(100, 200)
+    X[:, 5] = np.random.default_rng(1).random(100) < share
+    fit = solver(X, y + 300 * X[:, 5])
+    assert_array_equal(fit.outliers, np.arange(100) < 20)
+    assert fit.coef[5] == pytest.approx(300, abs=1)

@@ -6,9 +6,10 @@ import numpy as np
 from scipy.special import entr
 
 from ..._iterate.driver import Steps
-from ..._stats.scales import CUT, location_and_spread, magnitude_at, middle_value, weighted_norm
+from ..._stats.scales import CUT, densest_point, location_and_spread, magnitude_at, middle_value, weighted_norm
 from .._engine.fit import Descent, Fit, distant_rows
 from .._engine.inliers import mixture_at
+from .._engine.levels import discrete_columns
 from .._linalg.greedy_selection import Pursuit
 from .._linalg.matrix_free import with_few_suspects
 from .._linalg.weighted_solve import Factor
@@ -84,7 +85,36 @@ def search(
             break
         best = fits[-1]
     likeliest = min(fits, key=selection.description_length)
-    yield best if _rejects_outliers(problem, best, likeliest) else likeliest, True
+    best = best if _rejects_outliers(problem, best, likeliest) else likeliest
+    if (wider := _with_lost_levels(problem, best)) is not None:
+        best = yield from selection.iterate(wider)
+    yield best, True
+
+
+def _with_lost_levels(problem: Problem, fit: Fit) -> np.ndarray | None:
+    """The model with any dummy whose rows are all rejected, to save its cost, but agree on an effect."""
+    counts = problem.counted(np.ones(problem.rows.n))
+    kept = counts * fit.weights
+    entries = discrete_columns(problem)
+    if not (len(entries) and 0 < kept.sum() < problem.total):
+        return None
+    means = problem.rows.transposed_product(problem.frame, kept) / kept.sum()
+    squares = problem.rows.column_squares(problem.frame, kept) / kept.sum()
+    is_lost = (squares - means**2 <= 1e-12 * squares) & (problem.free[0] | (means == 0))
+    reach = CUT * max(fit.scale, problem.rounding_level(fit.model))
+    model = fit.model.copy()
+    residuals = fit.residuals.copy()
+    for j in entries[is_lost[entries] & (problem.survey.n_off_centre[entries - 1] > 2)]:
+        column = problem.rows.column(j - 1)
+        cells = (column - column[kept.argmax()]) * problem.frame.factor[j - 1]
+        level = np.flatnonzero((cells != 0) & (counts > 0))
+        share = max(1 - kept.sum() / (problem.total - counts[level].sum()), 0.02)  # of outliers among the others
+        if share ** len(level) * len(entries) < 0.01:  # or they may fill some level by chance
+            effect, _, votes = densest_point(residuals[level] / cells[level], reach / abs(cells[level]), counts[level])
+            if 2 * votes > counts[level].sum():
+                model[[0, j]] += effect * np.array([-means[j], 1])
+                residuals -= effect * cells
+    return None if np.array_equal(model, fit.model) else model
 
 
 def _is_unconvincing(problem: Problem, fit: Fit, spread: float) -> bool:
