@@ -201,3 +201,12 @@ def test_a_median_fit_of_two_periods_has_the_scale_of_the_noise():
     X, y, labels, _ = panel(500, 1000)
     fit = quantile_regression(X, y - labels[:, 1], absorb=labels[:, 0])
     assert fit.scale == pytest.approx(1, abs=0.1) and fit.outliers.mean() < 0.02
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_coarsely_rounded_responses_are_no_exact_fit(seed):
+    rng = np.random.default_rng(seed)
+    levels, treated = np.arange(3000) // 10, rng.random(3000) < 0.5
+    y = np.round(0.2 * treated + rng.standard_normal(300)[levels] / 2 + 0.45 * rng.standard_normal(3000))
+    fit, plain = (solver(treated, y, absorb=levels) for solver in (robust_regression, least_squares))
+    assert fit.coef == pytest.approx(plain.coef, abs=plain.stderr[0]) and fit.outliers.mean() < 0.01

@@ -295,3 +295,11 @@ def test_a_derivative_that_is_a_step_is_no_level():
     fit = curve_fit(lambda x, a, b, knot: a + b * np.maximum(x - knot, 0), x, y, [2, 1, 3.5])
     assert_array_equal(fit.outliers, bad)
     assert (fit.stderr < 0.1).all()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_rounded_replicates_that_agree_are_no_exact_fit(seed):
+    x = np.repeat(np.linspace(0, 8, 6), 3)
+    y = np.round(logistic(x, 100, 4, 1) + 0.5 * np.random.default_rng(seed).standard_normal(18))
+    fit = curve_fit(logistic, x, y, [90, 5, 1])
+    assert not fit.outliers.any() and gap(fit, optimize.curve_fit(logistic, x, y, [90, 5, 1])[0]) < 0.2

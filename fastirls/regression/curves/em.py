@@ -70,10 +70,10 @@ def tie_noise(curve: Curve) -> Noise:
     """A noise with the entries that EM leaves alone."""
     given = find_ties(np.tile(1.0 * curve.places, (curve.p, 1)), curve.y, curve.counts)
     floor = max(given.floor, ROUNDING)
-    # Counts on a baseline of 0 have a step too, although few of those in a peak tie.
-    if len(np.unique(gaps := np.abs(curve.y - given.point_mass))) > 2 and not np.isnan(given.point_mass):
-        step = gaps[gaps > 0].min()
-        multiples = gaps[gaps > 0] / step
+    # Counts and rounded replicates have a step too, although a curve spreads them so that few values are neighbours.
+    if 2 < len(values := np.unique(curve.y)) < 0.9 * curve.total:
+        step = np.diff(values).min()
+        multiples = np.abs(curve.y - values[np.diff(values).argmin()]) / step
         is_whole = (np.abs(multiples - np.rint(multiples)) < 1e-6) & (multiples < 1e9)
         floor = max(floor, step / 2) if is_whole.mean() > 0.75 else floor
     return given._replace(floor=floor)

@@ -22,18 +22,19 @@ from .capture import FEW_ROWS, ROUGH, is_captured, split_off_cluster
 from .em import MixtureFit, kept_counts, log_likelihood, run_rough_em, with_counts
 from .m_step import log_prior
 from .noise import Noise, initial_noise
+from .ties import looks_rounded
 
 NARROW = 0.6  # of the scale that a cutoff suggests; from a wider start, a large group of near outliers is swallowed
 
 
 @helper
 def _n_exact(residuals: np.ndarray, table: Table, step: float) -> float:
-    """The rows that lie on a fit; but 0 if most others, or many, lie within a step of it, as rounded responses do."""
+    """The rows that lie on a fit; but 0 if the responses are only rounded."""
     n_on = n_beside = 0.0
     for i in range(len(residuals)):
         n_on += table.counts[i] if abs(residuals[i]) <= 100 * table.rounding else 0.0
         n_beside += table.counts[i] if 100 * table.rounding < abs(residuals[i]) <= 1.01 * step else 0.0
-    return n_on if n_beside <= min((table.total - n_on) / 2, n_on / 4) else 0.0
+    return 0.0 if looks_rounded(n_on, n_beside, table.total) else n_on
 
 
 @helper

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..._runtime.jit import borrowing, kernel
+from ..._runtime.jit import borrowing, everywhere, kernel
 from ...kernels._order import argsort, select
 from .noise import Noise, initial_noise, outlier_penalty
 
@@ -13,6 +13,12 @@ LEAST_MASS = 0.2  # of the rows. With as many inliers near it, a mass of a quart
 def is_point_mass(size: float, total: float, p: int) -> bool:
     """It must leave enough other rows to show the noise."""
     return bool(size > max(LEAST_MASS * total, p) and total - size > 2 * p)
+
+
+@everywhere
+def looks_rounded(n_on: float, n_beside: float, total: float) -> bool:
+    """Whether so many rows lie within a step of a fit that those on it are no sign of an exact one."""
+    return n_beside > min((total - n_on) / 2, n_on / 4)
 
 
 @borrowing

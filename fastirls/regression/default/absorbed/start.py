@@ -34,7 +34,7 @@ from ..._starts.whiten import whiten_sample
 from ..noise import initial_noise, outlier_penalty
 from ..sample import Settings
 from ..start import fit_to_sample, point_mass_of_all_rows
-from ..ties import find_ties
+from ..ties import find_ties, looks_rounded
 from .modes import level_modes
 
 ABSORBED_TOLERANCE = 1e-3  # standard errors; later steps only move the effects of small levels, and shrink slowly
@@ -66,6 +66,12 @@ def absorbed_start(problem: Problem, effects: Effects, rng: np.random.Generator)
     cells = np.array([*problem.frame.apply(sample.X).T, *effects.codes[:, sample.indices]])
     ties = find_ties(cells, np.array(sample.y), np.ones(len(sample.y)))
     point_mass = ties.point_mass if sample.is_whole else point_mass_of_all_rows(problem)
+    if scale == 0:
+        sizes = np.abs(problem.residuals(model)[sample.indices])
+        n_on, n_near = (
+            float(np.sum(sizes <= each)) for each in (16 * problem.rounding_level(model), 2.02 * ties.floor)
+        )
+        scale = least_scale = ties.floor * looks_rounded(n_on, n_near - n_on, len(sizes))
     if least_scale == scale:  # most pairs tie, so the rows off a point mass are no sample of the noise
         point_mass = np.nan
     # The penalty guards small tables. Beyond 100 degrees of freedom, its rise for each effect would only let outliers
