@@ -13,6 +13,8 @@ import scipy.sparse
 import fastirls
 
 from .._input.arrays import as_rows
+from .._storage.dense import DenseRows
+from .._storage.indexed import IndexedRows
 from .._storage.rows import Frame
 from ..kernels._simplex import rescale_capped
 
@@ -76,6 +78,7 @@ def _read(forms: list[Any], y: np.ndarray) -> None:
         fastirls.glm(X, y > 0, family="binomial")
         if isinstance(X, np.ndarray):
             fastirls.kernels.weighted_gram(X, np.nan * y)  # NaN sends it down the path of wide tables too
+            IndexedRows.of(DenseRows(X), np.arange(rows.d) == 3)
 
 
 EVERYDAY: list[Call] = [

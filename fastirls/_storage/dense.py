@@ -17,6 +17,7 @@ _MISS_CYCLES = 60  # to wait for a row that is not in the cache
 _WIDEST = 8192  # columns that are read as whole rows
 _STRIP = 2048  # columns that are read at a time beyond that
 _ABSENT = frozen(np.empty(0))
+_NO_CODES = np.empty(0, np.uint32)
 
 
 def optional(vector: np.ndarray | None) -> np.ndarray:
@@ -75,15 +76,26 @@ class DenseRows(Rows):
         collect(lambda block: passes.add_magnitudes(self._X, coef, *block, out), self._blocks)
 
     def sweep(self, sweep: Sweep) -> Sums:
+        return self.sweep_with_effects(sweep, _NO_CODES, np.empty(0))[0]
+
+    def sweep_with_effects(self, sweep: Sweep, codes: np.ndarray, effects: np.ndarray) -> tuple[Sums, np.ndarray]:
+        """Each row's fitted value gains its code's effect. Also the sums by code: of the scores, and of W design."""
         frame, response, model, term, residuals, weights, depth = sweep
         p = self.d + 1
         with_gram = depth == Depth.GRAM
         kernel = passes.sweep_with(term.evaluate)
-        given = *map(optional, response), np.ascontiguousarray(model), *term.arguments(), term.n_totals, int(depth)
-        blocks = row_blocks(self.n, 2 * p + term.cycles + with_gram * p * p / 16, least_rows=2 * p * with_gram)
-        sums = fold(lambda block: kernel(self._X, *frame, *given, *block, residuals, weights), blocks, operator.iadd)
+        given = *map(optional, response), np.ascontiguousarray(model), codes, effects, *term.arguments()
+        cycles = 2 * p + term.cycles + with_gram * p * p / 16
+        blocks = row_blocks(self.n, cycles, least_rows=max(2 * p * with_gram, 4 * len(effects)))
+        sums = fold(
+            lambda block: kernel(self._X, *frame, *given, term.n_totals, int(depth), *block, residuals, weights),
+            blocks,
+            operator.iadd,
+        )
         gram = unfold(sums[p + term.n_totals :], p) if with_gram else np.empty(0)
-        return Sums(sums[:p].copy(), gram, sums[p : p + term.n_totals].copy())
+        width = 1 + p * with_gram
+        by_code = sums[len(sums) - len(effects) * width :].reshape(-1, width)
+        return Sums(sums[:p].copy(), gram, sums[p : p + term.n_totals].copy()), by_code
 
     def transposed_product(self, frame: Frame, values: np.ndarray) -> np.ndarray:
         given = frozen(np.ascontiguousarray(values, np.float64))

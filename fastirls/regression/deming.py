@@ -102,7 +102,7 @@ def deming_regression(
     flags = verdict.announce("deming_regression", problem)
 
     def refit(drawn: Problem) -> np.ndarray:
-        return drawn.coordinates.to_model(pairs.params(drawn.counts / problem.counted(np.ones(len(kept))).clip(1e-300)))
+        return drawn.coordinates.to_model(pairs.params(drawn.counts / problem.copies().clip(1e-300)))
 
     kept = verdict.kept
     regressor = pairs.equivalent_regressor(kept)
@@ -115,7 +115,7 @@ def deming_regression(
     fit = Fit(model, residuals.copy(), 1.0 * kept, np.nan, Factor.unknown(problem))
     result = conclude(ending, linear, Start(model), Run(fit, n_iter, converged), flags)
     if result.scale > 0:
-        if (statistic := pairs.f_statistic(kept, problem.counted(kept).sum() - problem.n_params)) < _WEAK:
+        if (statistic := pairs.f_statistic(kept, problem.total_of(kept) - problem.n_params)) < _WEAK:
             announce(Flag.WEAK_RELATION, statistic=statistic)
         warn_of_distinct_group(problem, result.outliers, residuals)
     return replace(result, _labels=inputs.names)
@@ -133,7 +133,7 @@ class _Pairs(NamedTuple):
 
     @classmethod
     def of(cls, inputs: Inputs, problem: Problem, ratio: float, has_intercept: bool) -> "_Pairs":
-        weights = problem.counted(np.ones(problem.rows.n))
+        weights = problem.copies()
         if problem.study.scaling is not None:
             weights = weights * problem.study.scaling.roots**2
         weight_type: Any = inputs.study.weight_type

@@ -14,6 +14,7 @@ from .._simd.host import MAGNITUDE_BITS
 from .._simd.register_blocks import PANEL, prefetch
 from .._simd.streams import add_gradient, subtract_product
 from .._simd.tiles import TILE_ROWS, add_gram, clear_unweighted, fetch_tile, memory_of, new_tile, pack, panel_size
+from .patterns import add_by_code
 from .products import tile_height
 from .row_terms import FAMILY, apply_counts, start_values
 
@@ -42,6 +43,8 @@ def sweep_with(evaluate: Callable[..., None]) -> Callable[..., np.ndarray]:
         offset: np.ndarray,
         trials: np.ndarray,
         model: np.ndarray,
+        codes: np.ndarray,
+        effects: np.ndarray,
         kind: int,
         constants: np.ndarray,
         n_totals: int,
@@ -54,13 +57,17 @@ def sweep_with(evaluate: Callable[..., None]) -> Callable[..., np.ndarray]:
         """Fill `residuals`; from depth GRADIENT on, `weights` too.
 
         Returns design' scores, the term's totals, and at depth GRAM the panels of design' W design.
+        With `codes`, each row's fitted value gains one of the `effects`, and the sums of `add_by_code` come last.
         """
         d = X.shape[1]
         p = len(model)
         is_packed = depth == Depth.GRAM or d == 1 or (d < _NARROW and X.strides[0] != X.itemsize)
         tile = new_tile(p if is_packed else 0, TILE_ROWS)
         scratch = new_tile(0, TILE_ROWS)
-        sums = np.zeros(p + n_totals + (panel_size(p) if depth == Depth.GRAM else 0))
+        size = p + n_totals + (panel_size(p) if depth == Depth.GRAM else 0)
+        width = 1 + p * (depth == Depth.GRAM)
+        sums = np.zeros(size + len(effects) * width)
+        by_code = sums[size:].reshape(len(effects), width)
         gradient = sums[1:p]
         totals = sums[p : p + n_totals]
         panels = sums[p + n_totals :]
@@ -71,6 +78,9 @@ def sweep_with(evaluate: Callable[..., None]) -> Callable[..., np.ndarray]:
             n_rows = min(TILE_ROWS, stop - first)
             values = residuals[first : first + n_rows] if len(residuals) else scratch[1, :n_rows]
             start_values(kind, y[first:], offset[first:], model[0], values)
+            patterns = codes[first : first + n_rows]
+            for i in range(len(patterns)):
+                values[i] -= effects[patterns[i]]
             fetch_tile(y, first + TILE_ROWS)
             if is_packed:
                 pack(X, first, n_rows, centre, factor, cells)
@@ -96,6 +106,8 @@ def sweep_with(evaluate: Callable[..., None]) -> Callable[..., np.ndarray]:
                     n_undefined += np.isnan(0.0 * values[i])
                 if n_undefined or kind >= FAMILY:
                     clear_unweighted(tile, p, n_rows, counted)
+            add_by_code(patterns, scores[: len(patterns)], counted, tile, by_code)
+            if depth == Depth.GRAM:  # last, since it overwrites the scores
                 add_gram(tile, 0, p, n_rows, counted, scratch, panels, memory_of(X, first + TILE_ROWS))
         return sums
 

@@ -92,5 +92,5 @@ def _exact_neighbour(solve: WeightedSolve, fit: Fit) -> np.ndarray | None:
     problem = solve.problem
     trial = WeightedSolve(solve.problem, solve.penalty)
     model = refit_near_rows(trial, fit.model, 100 * fit.scale)
-    n_exact = problem.counted(np.abs(trial.residuals) <= 4 * problem.rounding_level(model)).sum()
+    n_exact = problem.total_of(np.abs(trial.residuals) <= 4 * problem.rounding_level(model))
     return model if n_exact > problem.total / 2 else None

@@ -102,7 +102,7 @@ class Levels:
 
     @Lazy
     def _counts(self) -> np.ndarray:
-        return self._problem.counted(np.ones_like(self._problem.y))
+        return self._problem.copies()
 
     def repaired(self, fit: Fit) -> np.ndarray | None:
         """A model that fits some level better, or None."""

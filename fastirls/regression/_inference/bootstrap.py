@@ -27,7 +27,7 @@ def bootstrap_root(problem: Problem, refit: Callable[[Problem], np.ndarray]) -> 
 
 
 def _resampled(problem: Problem, rng: np.random.Generator) -> np.ndarray:
-    counts = problem.counted(np.ones(problem.rows.n))
+    counts = problem.copies()
     study = problem.study
     if study.counts_are_copies and not study.clusters:
         return np.maximum(rng.multinomial(round(min(problem.total, 2.0**62)), counts / counts.sum()), _TRACE * counts)

@@ -110,7 +110,7 @@ def autocorrelated(terms: Terms, lags: int, places: np.ndarray) -> np.ndarray:
     """
     problem = terms.problem
     size = len(terms.factor.columns)
-    counts = problem.counted(np.ones(problem.rows.n))
+    counts = problem.copies()
     order = np.argsort(places, kind="stable")
     ordered = places[order]
     meat = np.zeros((size, size))

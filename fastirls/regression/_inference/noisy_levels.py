@@ -24,7 +24,7 @@ def noisy_levels_root(problem: Problem, spread: Spread, root: np.ndarray) -> np.
     changes = []
     columns = _level_columns(problem)
     if len(columns) and _loses_unevenly(problem, columns, ~((sizes := np.abs(spread.standardised())) <= CUT)):
-        counts = problem.counted(np.ones_like(problem.y))
+        counts = problem.copies()
         kept = np.where(sizes <= CUT, counts * (1 - 1e-4 * sizes**2), 0.0)  # the small term parts equal shares
         kept_gram = problem.rows.gram(problem.frame, kept)
         directions = thin_directions(problem, columns, kept_gram, kept.sum() / problem.total - NOISY_LOSS)
@@ -62,5 +62,5 @@ def _level_columns(problem: Problem) -> np.ndarray:
 
 
 def _loses_unevenly(problem: Problem, columns: np.ndarray, lost: np.ndarray) -> bool:
-    share = 1 - problem.counted(lost).sum() / problem.total
+    share = 1 - problem.share_of(lost)
     return share < 1 and len(thin_directions(problem, columns, problem.gram_without(lost), share - NOISY_LOSS)) > 0

@@ -15,6 +15,7 @@ from .intervals import row_norms
 
 _SAMPLED_ROWS = 10_000
 _SAMPLED_PER_PARAMETER = 100
+_SAMPLED_PER_LEVEL = 1200  # a standard error from k Gaussian rows is off by 1 / sqrt(2 k), here 2%
 _SAMPLED_CELLS = 2**15  # products that stay in the cache
 _MOST_SAMPLING_ERROR = 0.025  # the standard deviation of a sampled standard error, relative to it
 
@@ -22,7 +23,8 @@ _MOST_SAMPLING_ERROR = 0.025  # the standard deviation of a sampled standard err
 def sufficient_sample(problem: Problem, equations: Equations, factor: Factor) -> tuple[Problem, RowScores] | None:
     """An even sample with enough rows behind each coefficient. None if that would take a quarter of all."""
     n = problem.rows.n
-    size = max(_SAMPLED_ROWS, _SAMPLED_PER_PARAMETER * problem.n_params)
+    n_rarest = problem.survey.n_off_centre[problem.free[1:]].min(initial=n)  # the rows of the smallest level
+    size = max(_SAMPLED_ROWS, _SAMPLED_PER_PARAMETER * problem.n_params, _SAMPLED_PER_LEVEL * n // max(n_rarest, 1))
     while 4 * size <= n:
         chosen = draw_rows(n, None, n, size, np.random.default_rng(0))
         counts = None if problem.counts is None else problem.counts[chosen]

@@ -166,7 +166,7 @@ class _Sandwich:
         problem = self._given
         spread, factor = self._equations.classical or (None, None)
         if spread is None:
-            weight = float(problem.counted(self.rows.weights).sum())
+            weight = problem.total_of(self.rows.weights)
             sums = float(problem.total), weight, self._total_curvature(), float(self._n_kept)
             spread = self.unit * huber_spread(1.0, *sums, problem.n_params)
         factor = factor or self.factor
@@ -174,7 +174,7 @@ class _Sandwich:
 
     def _total_curvature(self) -> float:
         rows = self.rows
-        total = float(self._given.counted(rows.weights if rows.curvatures is None else rows.curvatures).sum())
+        total = self._given.total_of(rows.weights if rows.curvatures is None else rows.curvatures)
         return total if total > 0 else np.nan
 
     def root(self, kind: str) -> np.ndarray:
@@ -238,7 +238,7 @@ class _Sandwich:
             root = np.hstack([root, np.diag(added)[:, added > 0]])
         if root.ndim == 2:  # scores that cancel in every cluster
             usual = row_norms(params_root(given, self.factor, self.factor.root * self.unit))
-            usual *= (given.total / given.counted(self.rows.weights).sum()) ** 0.5
+            usual *= (given.total / given.total_of(self.rows.weights)) ** 0.5
             self.is_degenerate |= np.nan_to_num(row_norms(root)) < 1e-7 * usual
         return root
 

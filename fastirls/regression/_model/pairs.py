@@ -75,7 +75,7 @@ def without_constant_levels(problem: Problem) -> Problem:
         return problem
     model = np.zeros(problem.size)
     model[1 : len(problem.free)] = problem.sample.response_size * np.sqrt(np.arange(2, len(problem.free) + 1))
-    present = np.flatnonzero(problem.counted(np.ones(problem.rows.n)))
+    present = np.flatnonzero(problem.copies())
     values = (problem.residuals(model) / effects.loaded(np.ones(problem.rows.n)))[present]
     lowest = np.full(effects.size, np.inf)
     highest = -lowest

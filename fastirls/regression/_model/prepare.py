@@ -10,6 +10,7 @@ from ..._input.frames import column_labels
 from ..._input.missing import incomplete_rows, refuse_missing
 from ..._input.options import as_generator, check_flag
 from ..._input.sampling import draw_rows
+from ..._storage.indexed import with_index
 from ..._storage.rows import Rows, Survey
 from .coordinates import choose_centre, choose_coordinates
 from .problem import (
@@ -89,6 +90,7 @@ def prepare_rows(
     if is_deferred:
         survey = Survey(np.abs(sample.ordered[:, [0, -1]] - centre[:, None]).max(1), np.full(rows.d, rows.n))
     else:
+        rows = with_index(rows, sample.ordered)
         survey = rows.survey(centre, counts)
     if not (has_all_y and np.isfinite(survey.reach).all()):
         incomplete = incomplete_rows(rows) | ~np.isfinite(responses)

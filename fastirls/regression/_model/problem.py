@@ -154,6 +154,18 @@ class Problem:
     def counted(self, weights: np.ndarray) -> np.ndarray:
         return weights if self.counts is None else weights * self.counts
 
+    def copies(self) -> np.ndarray:
+        """Each row's count, as a new vector."""
+        return self.counted(np.ones_like(self.y))
+
+    def total_of(self, values: np.ndarray) -> float:
+        """The sum over the rows, each by its count. For a mask, that is the number of rows."""
+        is_mask = self.counts is None and values.dtype == bool
+        return np.float64(np.count_nonzero(values) if is_mask else self.counted(values).sum())
+
+    def share_of(self, values: np.ndarray) -> float:
+        return self.total_of(values) / self.total
+
     def describe(self, entries: np.ndarray) -> str:
         """Name the columns behind these entries of a model."""
         return describe_columns(self.labels, entries - 1)

@@ -101,7 +101,7 @@ def prepare_study(
 
 def _without_singletons(effects: Effects, problem: Problem, study: StudyDesign) -> tuple[Effects, np.ndarray | None]:
     """A row that is alone in a level only sets that level's effect. Returns the counts without any such rows."""
-    counts = problem.counted(np.ones(problem.rows.n))
+    counts = problem.copies()
     singletons = peel_singletons(effects.codes, counts if study.counts_are_copies else np.sign(counts), effects.size)
     if not singletons.size:
         return effects, None
@@ -121,7 +121,7 @@ def _scaled(
     may_centre = problem.coordinates.fit_intercept and not isinstance(rows, SparseRows)
     origin = problem.frame.centre * may_centre
     names = ("intercept", *(labels or (f"x{j}" for j in range(rows.d)))) if with_ones else labels
-    counts = None if problem.n_present == rows.n else np.sign(problem.counted(np.ones_like(problem.y)))
+    counts = None if problem.n_present == rows.n else np.sign(problem.copies())
     scaled = described(scaled_rows(rows, roots, origin, with_ones), problem.y * roots, counts, names, absorbs)
     coordinates = replace(scaled.coordinates, origin=origin if with_ones else None)
     if absorbs:
@@ -133,7 +133,7 @@ def _scaled(
 
 def _absorbing(problem: Problem, effects: Effects, study: StudyDesign) -> Problem:
     """The effects take the intercept's place, so the columns may stay centred."""
-    levels = LevelSolver(replace(effects, loadings=None), np.sign(problem.counted(np.ones(problem.rows.n))))
+    levels = LevelSolver(replace(effects, loadings=None), np.sign(problem.copies()))
     if study.cov_type in ("HC2", "HC3") and not levels.is_factorised:
         raise ValueError(
             f"cov_type={study.cov_type!r} needs each row's leverage, and its limit in absorb is {MOST_FACTORISED} "

@@ -14,7 +14,7 @@ _NEGLIGIBLE = 1e-10  # of a column's variance, left by the others
 
 def warn_of_distinct_group(problem: Problem, rejected: np.ndarray, residuals: np.ndarray | None = None) -> bool:
     """Give the group's share and what sets it apart: its place in X, or its `residuals`. Returns whether it warned."""
-    share = float(problem.counted(rejected).sum()) / problem.total
+    share = problem.share_of(rejected)
     if share < max(LEAST_ISOLATED_SHARE, FEWEST_ROWS / problem.total):
         return False
     sample = problem.sample
@@ -63,7 +63,7 @@ def announce_lost_levels(problem: Problem, outliers: np.ndarray) -> bool:
     """Name the levels in which the rejected rows gather, if they do. Returns whether it warned."""
     if (effects := problem.effects) is None:
         return False
-    present = np.sign(problem.counted(np.ones(len(outliers))))
+    present = np.sign(problem.copies())
     share = float(present @ outliers) / problem.n_present
     if not max(LEAST_SHARE, FEWEST_ROWS / problem.n_present) <= share < 1:
         return False
@@ -87,7 +87,7 @@ def majority_tie(problem: Problem) -> dict[str, float] | None:
     value = middle_value(problem.sample.y)
     if not 0.4 < np.mean(problem.sample.y == value) < 1:  # the sample spares most fits the pass
         return None
-    share = problem.counted(problem.y == value).sum() / problem.total
+    share = problem.share_of(problem.y == value)
     return {"share": share, "value": value} if share > 0.5 else None
 
 

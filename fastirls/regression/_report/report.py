@@ -48,7 +48,7 @@ def report(
     if problem.study.scaling is not None:
         fit.residuals[:] /= problem.study.scaling.roots
     if problem.study.is_doubtful or problem.study.weight_type == "fractional":
-        warn_if_weights_reject(outliers, problem.counted(np.ones_like(problem.y)))
+        warn_if_weights_reject(outliers, problem.copies())
     if problem.incomplete is not None:
         fit.residuals[problem.incomplete] = np.nan
     flags |= Flag.OUT_OF_STEPS * (not converged) | Flag.EXACT * (fit.scale == 0)

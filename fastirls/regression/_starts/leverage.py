@@ -125,7 +125,7 @@ def _beyond(problem: Problem, fences: list[Fence]) -> np.ndarray | None:
         far &= nonzero | ~needed
         if (needed := needed_for_rank(problem, far)) is not None:
             far &= ~needed
-    return far if 0 < problem.counted(far).sum() <= problem.total - problem.majority else None
+    return far if 0 < problem.total_of(far) <= problem.total - problem.majority else None
 
 
 def needed_for_rank(problem: Problem, left_out: np.ndarray) -> np.ndarray | None:

@@ -185,7 +185,7 @@ class TrimmedSquares(Method):
         if not self._reweights:
             return "the raw trimmed fit is far from Gaussian in samples of any usual size; pass reweight=True"
         problem = data.screened.problem
-        n_inside = float(problem.counted(fit.weights).sum())
+        n_inside = problem.total_of(fit.weights)
         errors = error_model(float(fit.scale), n_inside, self._n_kept(problem), float(problem.total), problem.n_params)
 
         def row_scores(rows: Index) -> RowScores:
@@ -233,7 +233,7 @@ class _TrimmedSum(Objective):
         self._slack = min(16 * problem.rounding_level(model), cut / 2)
         if self._may_tie:  # rows that tie at the cut share the room that is left
             sizes = np.abs(solve.residuals)
-            n_inside, n_reached = (problem.counted(sizes <= cut + slack).sum() for slack in (-self._slack, self._slack))
+            n_inside, n_reached = (problem.total_of(sizes <= cut + slack) for slack in (-self._slack, self._slack))
             self._share = (self._n_kept - n_inside) / (n_reached - n_inside) if n_reached > n_inside else 1.0
         return np.array([cut])
 

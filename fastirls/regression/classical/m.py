@@ -186,7 +186,7 @@ class MEstimator(Method):
 
         equations = Equations(self.title, fit.model, loss_scores(self._loss, fit), 0.0, refit=refit)
         if fit.scale == 0 or problem.total <= problem.n_params:
-            return infer(problem, equations._replace(n_kept=float(problem.counted(fit.weights).sum())))
+            return infer(problem, equations._replace(n_kept=problem.total_of(fit.weights)))
         term = self._loss._term(fit.scale)
         sums = loss_moments(fit.residuals, problem.counts, term)
         if not sums.slope > 0:

@@ -29,9 +29,7 @@ from .._pipeline.method import Context, Method, checked_tolerance
 from .._pipeline.stages import fit_regression
 from .._report.groups import announce_ties
 from .._sample.search import find_minima
-from .._sample.table import (
-    Block,
-)
+from .._sample.table import Block
 from .._starts.minima import search_sample
 from .._starts.start import Start
 from .mm_sample import S_TUNING, error_model, fit_tables, s_scale, scale_equation, scale_tolerance, start_tables
@@ -178,7 +176,7 @@ class MMEstimator(Method):
             refit=lambda drawn: settle(reweight(WeightedSolve(drawn), objective, fit.model, REFIT_TOLERANCE)),
             spread=Spread.of(fit, self._loss.c),
         )
-        n_kept = float(problem.counted(fit.weights > 0).sum())
+        n_kept = problem.total_of(fit.weights > 0)
         return infer(problem, equations.with_errors(error_model(float(fit.scale), n_kept, problem.n_params)))
 
     def _scale_equation(self, problem: Problem, fit: Fit, s_estimate: np.ndarray) -> Nuisance:

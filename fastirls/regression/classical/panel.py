@@ -56,10 +56,10 @@ class AbsorbedBisquare(Method):
         problem = data.screened.problem
         if fit.scale == 0 or announce_lost_levels(problem, outliers):
             return Flag.NONE
-        n_rejected = float(problem.counted(outliers).sum())
+        n_rejected = problem.total_of(outliers)
         if n_rejected <= max(0.1 * problem.total, FEWEST_ROWS):
             return Flag.NONE
-        n_far = problem.counted(distant_rows(problem, fit, 2 * CUT * fit.scale)).sum()
+        n_far = problem.total_of(distant_rows(problem, fit, 2 * CUT * fit.scale))
         return announce(Flag.NO_GAP, share=n_rejected / problem.total) if n_far < 0.8 * n_rejected else Flag.NONE
 
     def infer(self, data: Data, start: Start, fit: Fit) -> Inference | str:
@@ -71,7 +71,7 @@ class AbsorbedBisquare(Method):
             loss_scores(self._loss, fit),
             fit.scale,
             "HC1",
-            n_kept=float(problem.counted(fit.weights > 0).sum()),
+            n_kept=problem.total_of(fit.weights > 0),
             refit=lambda drawn: settle(reweight(WeightedSolve(drawn), objective, fit.model, REFIT_TOLERANCE)),
         )
         return infer(problem, equations)

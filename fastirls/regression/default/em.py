@@ -10,7 +10,7 @@ from ...kernels._passes.elementary import rough_log
 from .._sample.irls import Control, Workspace, irls_with, new_workspace
 from .._sample.table import Table
 from .e_step import Posterior, add_inlier_density, e_step, new_posterior
-from .m_step import IMPORTANCE, m_step, sum_up
+from .m_step import fill_drift, m_step, sum_up
 from .noise import N_FITTED, Noise, read_noise, write_noise
 
 _MOST_ROUGH_STEPS = variable(100)
@@ -41,12 +41,10 @@ def _em_step(table: Table, mixture: _Mixture, state: np.ndarray, work: Workspace
     noise = read_noise(mixture.entries)
     n_beyond = e_step(noise, table.y, work.residuals, mixture.posterior)
     sums = sum_up(noise, table.y, work.residuals, table.counts, mixture.posterior, n_beyond)
-    following = m_step(noise, sums, len(table.Z))
-    for k in range(N_FITTED):
-        state[k] = noise[k]
-        work.result[k] = following[k]
-        work.error[k] = (following[k] - noise[k]) * IMPORTANCE[k]
-    work.error[0] /= noise.scale
+    write_noise(noise, mixture.entries)
+    copy(mixture.entries, state[:N_FITTED])
+    write_noise(m_step(noise, sums, len(table.Z)), work.result[:N_FITTED])
+    fill_drift(mixture.entries, work.result, work.error)
     return sums.n_inliers
 
 

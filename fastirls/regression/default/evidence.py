@@ -108,6 +108,7 @@ def compare_rows(
     """Also fill in each row's probability of being `disputed`. An empty `counts` stands for ones."""
     ours = new_posterior(TILE)
     theirs = new_posterior(TILE)
+    ones = np.ones(TILE)
     per_scale = 1 / noise.scale
     log_ratio = rough_log(null.scale * per_scale)
     surcharge = null.penalty - noise.penalty  # it only defines the null fit, and is no evidence against it
@@ -119,28 +120,36 @@ def compare_rows(
         e_step(null, y[first:last], null_residuals[first:last], theirs)
         add_inlier_density(noise, last - first, ours)
         add_inlier_density(null, last - first, theirs)
-        for i in range(first, last):
-            count = counts[i] if len(counts) else 1.0
-            inlier = ours.inlier[i - first]
-            null_inlier = theirs.inlier[i - first]
-            disputed[i] = max(null_inlier - inlier, 0.0) if count > 0 and null_inlier > 0.5 else 0.0
-            if count == 0:
-                continue
-            gain = rough_log(ours.density[i - first] / theirs.density[i - first]) + log_ratio
-            gain = gain - (1 - null_inlier) * surcharge if y[i] != noise.point_mass else 0.0
-            null_size = min(1e60, abs(null_residuals[i]) * per_scale)
-            total += count
-            gains += count * gain
-            gain_squares += count * gain**2
-            entropy += count * _entropy(inlier)
-            overlap += count * 4 * inlier * (1 - inlier)
-            n_inliers += count * inlier
-            move_squares += count * inlier * min(1e60, abs(residuals[i] - null_residuals[i]) * per_scale) ** 2
-            inlier_sizes += count * inlier * null_size
-            n_disputed += count * disputed[i]
-            signs += count * disputed[i] * (1 if residuals[i] > 0 else -1)
-            disputed_squares += count * disputed[i] * min(1e60, abs(residuals[i]) * per_scale) ** 2
-            disputed_sizes += count * disputed[i] * null_size
+        # Vectors that start at the tile, and selections in place of branches, let these loops vectorise.
+        responses = y[first:last]
+        gaps = residuals[first:last]
+        null_gaps = null_residuals[first:last]
+        copies = counts[first:last] if len(counts) else ones[:]
+        shares = disputed[first:last]
+        inlier = ours.inlier
+        null_inlier = theirs.inlier
+        gain = ours.work
+        for i in range(len(gaps)):
+            gain[i] = rough_log(ours.density[i] / theirs.density[i]) + log_ratio - (1 - null_inlier[i]) * surcharge
+        for i in range(len(gaps)):
+            own = gain[i] if (copies[i] > 0) & (responses[i] != noise.point_mass) else 0.0
+            total += copies[i]
+            gains += copies[i] * own
+            gain_squares += copies[i] * own**2
+            overlap += copies[i] * 4 * inlier[i] * (1 - inlier[i])
+            n_inliers += copies[i] * inlier[i]
+        for i in range(len(gaps)):
+            entropy += copies[i] * _entropy(inlier[i])
+        for i in range(len(gaps)):
+            shares[i] = max(null_inlier[i] - inlier[i], 0.0) if (copies[i] > 0) & (null_inlier[i] > 0.5) else 0.0
+        for i in range(len(gaps)):
+            null_size = min(1e60, abs(null_gaps[i]) * per_scale)
+            move_squares += copies[i] * inlier[i] * min(1e60, abs(gaps[i] - null_gaps[i]) * per_scale) ** 2
+            inlier_sizes += copies[i] * inlier[i] * null_size
+            n_disputed += copies[i] * shares[i]
+            signs += copies[i] * shares[i] * (1.0 if gaps[i] > 0 else -1.0)
+            disputed_squares += copies[i] * shares[i] * min(1e60, abs(gaps[i]) * per_scale) ** 2
+            disputed_sizes += copies[i] * shares[i] * null_size
     return Comparison(
         total, gains, gain_squares, entropy, overlap, n_inliers, move_squares, inlier_sizes,
         n_disputed, signs, disputed_squares, disputed_sizes,

@@ -188,7 +188,7 @@ class MixtureRegression(Method):
                 fields = ("inlier", "z") if len(discrete_columns(problem)) else ("inlier",)  # z is for noisy levels
                 rows = describe_rows(noise, problem.y, fit.residuals, problem.counts, *fields)
             else:
-                n_exact = float(problem.counted(fit.weights).sum())
+                n_exact = problem.total_of(fit.weights)
                 rows = Description(fit.weights[None], distant_rows(problem, fit), Tally(n_exact, 0.0, n_exact, 0.0))
             self._described = fit, rows
         return self._described[1]

@@ -7,14 +7,14 @@ import numpy as np
 from ..._runtime.jit import borrowing, kernel
 from ...kernels._passes.elementary import rough_exp, rough_log
 from .e_step import Posterior
-from .noise import HEAVIEST, LIGHTEST, MOST_CURVE, USUAL_SIZE, Noise, unit_width
+from .noise import HEAVIEST, LIGHTEST, MOST_CURVE, N_FITTED, USUAL_SIZE, Noise, read_noise, unit_width
 
 # These were chosen on the accuracy suite.
 _LINEAR_PRIOR = 30.0  # the precision of a Gaussian prior about 0
 _QUADRATIC_PRIOR = 20.0  # the same
 _TAIL_PRIOR = 5.0  # the rate of an exponential prior
 # For the stopping rule: what a unit change of each fitted entry does to the weights, beside one of log(scale).
-IMPORTANCE = (1.0, 1.0, 1.0, 1.0, 1.0, 0.1, 0.1, 0.1, 0.0, 0.0)
+_IMPORTANCE = (1.0, 1.0, 1.0, 1.0, 1.0, 0.1, 0.1, 0.1, 0.5, 0.5)
 
 
 class Statistics(NamedTuple):
@@ -170,6 +170,18 @@ def m_step(noise: Noise, sums: Statistics, p: int) -> Noise:
         floor=noise.floor,
         penalty=noise.penalty,
     )
+
+
+@kernel
+def fill_drift(entries: np.ndarray, renewed: np.ndarray, drift: np.ndarray) -> None:
+    """How far an M-step has moved each fitted entry, as the change of log(scale) that would matter as much."""
+    noise = read_noise(entries)
+    for k in range(N_FITTED):
+        drift[k] = (renewed[k] - entries[k]) * _IMPORTANCE[k]
+    drift[0] /= noise.scale
+    # The centre and the width matter as far as the local scale follows the fitted value.
+    for k in range(N_FITTED - 2, N_FITTED):
+        drift[k] = drift[k] / unit_width(noise) * (abs(noise.linear) + abs(noise.quadratic))
 
 
 @borrowing

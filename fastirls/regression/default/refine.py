@@ -22,7 +22,7 @@ from .._model.problem import Problem
 from .._starts.start import Start
 from .e_step import Posterior, Tally, add_inlier_density, e_step, new_posterior, tally
 from .evidence import TILE, Comparison, compare_rows, is_decisive, null_noise, weigh_evidence
-from .m_step import IMPORTANCE, Statistics, m_step, sum_up
+from .m_step import Statistics, fill_drift, m_step, sum_up
 from .noise import N_FITTED, Noise, read_noise, write_noise
 
 
@@ -74,7 +74,7 @@ class MixtureObjective(Objective):
         self._given = noise[N_FITTED:]
         self._n_steps = 0
         # Beyond 5,000 rows, the model's own step shows more and more of any move of the noise that matters.
-        self._importance = np.array(IMPORTANCE) * min(5000 / n_rows, 1)
+        self._importance = min(5000 / n_rows, 1)
 
     def noise_of(self, fit: Fit) -> Noise:
         return read_noise(np.concatenate([[fit.scale], fit.shape, self._given]))
@@ -87,7 +87,9 @@ class MixtureObjective(Objective):
         return _renew(np.concatenate([nuisance, self._given]), tuple(solve.totals.tolist()), solve.problem.n_params)
 
     def drift(self, nuisance: np.ndarray, renewed: np.ndarray) -> np.ndarray:
-        return np.asarray(np.where(self._importance > 0, super().drift(nuisance, renewed) * self._importance, 0.0))
+        drift = np.empty(N_FITTED)
+        fill_drift(np.concatenate([nuisance, self._given]), renewed, drift)
+        return np.asarray(drift * (self._importance * nuisance[0]))
 
     def tightened(self, tol: float) -> float:
         """Three steps suffice if the model holds. Otherwise EM crawls, and a short step may hide a long way."""

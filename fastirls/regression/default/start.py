@@ -73,7 +73,7 @@ def point_mass_of_all_rows(problem: Problem) -> float:
     values, sizes = np.unique(sample.y, return_counts=True)
     found = [(0.0, np.nan)]
     for value in values[sizes > LEAST_MASS / 2 * len(sample.y)]:
-        size = float(problem.counted(problem.y == value).sum())
+        size = problem.total_of(problem.y == value)
         if is_point_mass(size, problem.total, int(problem.free.sum())) and np.ptp(sample.X[sample.y == value], 0).any():
             found.append((size, float(value)))
     return max(found)[1]

@@ -22,7 +22,7 @@ class Verdict(NamedTuple):
     doubts: Flag = Flag.NONE  # those of the default's flags that still hold for a fit to these rows
 
     def announce(self, solver: str, problem: Problem) -> Flag:
-        share = 1 - problem.counted(self.kept).sum() / problem.total
+        share = 1 - problem.share_of(self.kept)
         for flag in self.doubts:
             announce(flag, solver=solver, share=share)
         return self.doubts

@@ -123,4 +123,4 @@ def _log_likelihood(problem: Problem, family: Family, deviance: float, loss: flo
 
 
 def _sum(problem: Problem, values: np.ndarray) -> float:
-    return float(problem.counted(where_present(problem, values)).sum())
+    return problem.total_of(where_present(problem, values))

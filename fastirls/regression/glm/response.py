@@ -109,7 +109,7 @@ def _check_range(y: np.ndarray, family: Family, weights: np.ndarray | None) -> N
 
 def _in_constant_levels(problem: Problem, effects: Effects, family: Family) -> np.ndarray:
     """A mask of the rows whose level has all its responses at an end of their range."""
-    given = problem.counted(np.ones(problem.rows.n)) > 0
+    given = problem.copies() > 0
     if effects.singletons is not None:
         given[effects.singletons[0]] = True
     kept = given.copy()

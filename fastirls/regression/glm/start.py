@@ -78,7 +78,7 @@ def cold_start(problem: Problem, family: Family, penalty: Penalty) -> np.ndarray
         return flat
     centre: np.ndarray | float = _mean_in_range(problem, family)
     if (effects := problem.effects) is not None and not family.is_binomial and family.power != 0:
-        counts = problem.counted(np.ones_like(problem.y))
+        counts = problem.copies()
         centre = (effects.sums(counts, problem.y) / effects.sums(counts))[effects.codes[0]]
     y = np.maximum(problem.y, 0.0) if not family.is_linear else problem.y
     linked = family.link.to_predictor((y + centre) / 2)

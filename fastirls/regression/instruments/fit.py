@@ -236,5 +236,5 @@ class _SecondStage(LeastSquares):
 
     def _refit(self, drawn: Problem, model: np.ndarray) -> np.ndarray:
         options = Options(weight_type="precision", absorb=self._stages.options.absorb)
-        stages = self._stages._replace(counts=drawn.counted(np.ones(drawn.rows.n)), options=options, is_robust=False)
+        stages = self._stages._replace(counts=drawn.copies(), options=options, is_robust=False)
         return drawn.coordinates.to_model(stages.coefficients()[2].params)

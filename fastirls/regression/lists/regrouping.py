@@ -62,7 +62,7 @@ def _divergences(own: Problem, misfits: np.ndarray) -> list[np.ndarray]:
     squares = np.fmin(misfits**2, 25.0)
     values, axes = np.linalg.eigh(rotated_gram(own, factor, squares))
     edge = 1 + 2 * (2 * len(values) / own.total) ** 0.5  # of Wigner's semicircle, for Gaussian noise
-    if not len(values) or values[-1] <= max(edge, _GROWTH) * own.counted(squares).sum() / own.total:
+    if not len(values) or values[-1] <= max(edge, _GROWTH) * own.share_of(squares):
         return []
     models = as_models(own, factor, factor.root @ axes[:, :-3:-1]) * own.total**0.5
     pair = 0.8 * np.array([models[0], -models[0]])

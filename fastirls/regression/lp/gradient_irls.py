@@ -135,7 +135,7 @@ class _ConjugateGradients(Reweighting):
     def _has_converged(self, model: np.ndarray, step: Step, loss: PowerLoss, tolerance: float) -> bool:
         if self.p <= 2:
             return self._is_within(self._stage_tolerance * loss.corner, model, step.length)
-        mean_weight = self.problem.counted(self.solve.weights).sum() / self.problem.total
+        mean_weight = self.problem.share_of(self.solve.weights)
         return self._is_within(self._stage_tolerance * tolerance, model, step.length / mean_weight**0.5)
 
     def _is_within(self, noise: float, model: np.ndarray, length: float) -> bool:

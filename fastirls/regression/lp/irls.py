@@ -223,5 +223,5 @@ def _without_truncation(solve: WeightedSolve, model: np.ndarray, corner: float) 
     problem = solve.problem.with_support(model) if solve.penalty else solve.problem
     solve = WeightedSolve(problem)
     exact = refit_near_rows(solve, model, 1e4 * corner)
-    is_majority = problem.counted(solve.weights).sum() >= problem.majority
+    is_majority = problem.total_of(solve.weights) >= problem.majority
     return exact if is_majority and mixture_at(problem, exact, solve.residuals).scale == 0 else model

@@ -196,7 +196,7 @@ class Reweighting:
             return False
         if self.p == 1 and self._frees_a_row(model, line, loss):
             return False
-        slack = 1e-6 * problem.counted(moved).sum() if self.p == 1 else 0.0
+        slack = 1e-6 * problem.total_of(moved) if self.p == 1 else 0.0
         return not (moved.any() and line.fall(1000 * tolerance / moved.max()) > slack)
 
     def _frees_a_row(self, model: np.ndarray, line: Line, loss: PowerLoss) -> bool:

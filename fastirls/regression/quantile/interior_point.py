@@ -176,7 +176,7 @@ def to_vertex(
 
     if not len(open_directions := fit_pinned()):
         return model
-    counts = problem.counted(np.ones(problem.rows.n))
+    counts = problem.copies()
     problem.residuals(model, residuals)
     for n_open in range(len(open_directions), 0, -1):
         direction = np.zeros(len(model))

@@ -27,7 +27,7 @@ def with_levels_mended(problem: Problem, verdict: Verdict, model: np.ndarray, sc
     Where outliers fill most of a rare level, its coefficient takes them in, and the level's valid rows are rejected.
     But those then lie on the wrong side, as far from the fit as the other outliers lie on theirs.
     """
-    counts = problem.counted(np.ones(problem.rows.n))
+    counts = problem.copies()
     kept = verdict.kept.copy()
     doubts = verdict.doubts
     entries = discrete_columns(problem)
@@ -65,6 +65,6 @@ def flipped_rows(problem: Problem, fit: Fit) -> np.ndarray:
     sums = 2 * problem.y - fit.residuals  # of the response and the fitted value
     misses, gaps = ((each - middle_value(each[rejected])) / fit.scale for each in (sums, fit.residuals))
     miss, spread = (middle_value(np.abs(each[rejected])) for each in (misses, gaps))
-    share = problem.counted(rejected).sum() / problem.total
+    share = problem.share_of(rejected)
     log_odds = ((fit.residuals / fit.scale) ** 2 - misses**2) / 2 + np.log(share / (1 - share))
     return np.asarray((log_odds > _FLIPPED) & (miss < min(_ON_MIRROR, spread / 2)))

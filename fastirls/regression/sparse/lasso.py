@@ -146,7 +146,7 @@ def _warn_of_rejected_rows(problem: Problem, fit: Fit) -> None:
     """If they may be a skewed tail; or a distinct group, as the default says, by the columns that matter most."""
     rejected = problem.counted(1 - fit.weights) > 0
     misses = fit.residuals[rejected]
-    share = problem.counted(rejected).sum() / problem.total
+    share = problem.share_of(rejected)
     is_lopsided = share > MOST_TAIL and abs(np.sign(misses).mean()) > _ONE_SIDED
     if is_lopsided and trails(misses, fit.scale) and beats_median(problem, fit.residuals, rejected):
         announce(Flag.SKEWED_TAIL, share=share)

@@ -55,7 +55,7 @@ def lasso_steps(
     problem: Problem, X: Any, penalties: np.ndarray | None, l2: float, standardize: bool, rng: np.random.Generator
 ) -> Steps[State]:
     """Run the path on the kept rows, and judge the rows at its best point, until a choice comes up again."""
-    counts = problem.counted(np.ones(problem.rows.n))
+    counts = problem.copies()
     copies = _copies(problem)
     n_distinct = float((counts / copies).sum())
     least_rows = (3 if n_distinct < _FEWEST_SEARCHED else _TALL) * (problem.rows.d + 1)
@@ -144,7 +144,7 @@ def _with_tail(state: State, run: Callable[[Verdict], Run], among: np.ndarray, l
     tail = among & ~verdict.kept & _before_gap(np.abs(residuals), path.best.error)
     if not trails(residuals[tail], path.best.error):
         return state
-    is_too_strict = problem.counted(verdict.kept).sum() < least_kept * problem.counted(among).sum()
+    is_too_strict = problem.total_of(verdict.kept) < least_kept * problem.total_of(among)
     if not (is_too_strict or beats_median(problem, residuals, tail)):
         return state
     wider = yield from run(Verdict(verdict.kept | tail))
@@ -189,7 +189,7 @@ def _kept_cluster(problem: Problem, kept: np.ndarray) -> np.ndarray | None:
         *Splits(problem).keys(np.arange(problem.rows.d), _CLEAR_SPLIT),
     ):
         cluster = kept & (key > 0)
-        n_apart, n_others = (problem.counted(rows).sum() / problem.total for rows in (cluster, kept & ~cluster))
+        n_apart, n_others = (problem.share_of(rows) for rows in (cluster, kept & ~cluster))
         if n_apart > 0.05 and n_others > 0.5:
             return cluster
     return None
@@ -215,7 +215,7 @@ def _screened(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
         far = np.zeros_like(eligible)
     elif (codes := sentinel_rows(narrow)[0]) is not None:
         eligible &= ~codes
-    if not 2 * problem.counted(eligible & ~far).sum() > problem.total:
+    if not 2 * problem.total_of(eligible & ~far) > problem.total:
         raise ValueError("most rows of X have a cell that lies far beyond its column's others; set those to NaN")
     return eligible, far & eligible
 
@@ -262,7 +262,7 @@ def _copies(problem: Problem) -> np.ndarray:
     Copies of a row would predict each other, so they leave together. But where rows with the same X have several
     responses, equal ones are no copies, and leave one by one.
     """
-    counts = problem.counted(np.ones(problem.rows.n))
+    counts = problem.copies()
     present = np.flatnonzero(counts)
     reach = problem.survey.reach * problem.frame.factor
     generic = np.random.default_rng(0).uniform(1, 2, problem.rows.d) / np.where(reach > 0, reach, np.inf)

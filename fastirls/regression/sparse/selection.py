@@ -93,7 +93,7 @@ def search(
 
 def _with_lost_levels(problem: Problem, fit: Fit) -> np.ndarray | None:
     """The model with any dummy whose rows are all rejected, to save its cost, but agree on an effect."""
-    counts = problem.counted(np.ones(problem.rows.n))
+    counts = problem.copies()
     kept = counts * fit.weights
     entries = discrete_columns(problem)
     if not (len(entries) and 0 < kept.sum() < problem.total):
@@ -179,13 +179,13 @@ class Selection:
     def description_length(self, fit: Fit) -> float:
         """The extended BIC of all rows, in nats. It includes saying which are outliers, and how large."""
         problem = self.problem
-        share = float(problem.counted(fit.weights).sum()) / problem.total
+        share = problem.share_of(fit.weights)
         scale = max(fit.scale, problem.rounding_level(fit.model))
         sizes = np.fmin(np.abs(fit.residuals) / scale, 1e100)
         losses = np.where(fit.weights > 0, sizes**2 / 2, np.log(sizes) + _OUTLIER_NATS)
         per_row = np.log(scale) + entr(share) + entr(max(1 - share, 0))
         columns = self._column_penalty * np.count_nonzero(fit.model[1:]) / 2
-        return float(problem.counted(losses).sum() + problem.total * per_row + columns)
+        return float(problem.total_of(losses) + problem.total * per_row + columns)
 
     def _alternate(self, model: np.ndarray, most: int, least_t: float) -> Descent:
         """Until a choice of rows and columns comes up again."""

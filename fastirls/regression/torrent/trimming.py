@@ -134,4 +134,4 @@ class SparseRefit:
 
 
 def _is_stable(problem: Problem, kept: np.ndarray, before: np.ndarray, share: float) -> bool:
-    return bool(problem.counted(kept != before).sum() <= share * problem.total)
+    return bool(problem.total_of(kept != before) <= share * problem.total)

@@ -108,7 +108,7 @@ def paired_start(problem: Problem, effects: Effects, rng: np.random.Generator) -
             model[width:] += _huber_effects(usable, model, scale)
         residuals = _centre_levels(usable, effects, levels, model, scale)
         kept = np.abs(residuals) <= Bisquare().c * scale + 16 * problem.rounding_level(model)
-        is_settled = n_rounds > 0 and problem.counted(trusted * ~kept).sum() <= _FEW_MORE * problem.total
+        is_settled = n_rounds > 0 and problem.total_of(trusted * ~kept) <= _FEW_MORE * problem.total
         if within is None or is_settled:
             break
         trusted = 1.0 * kept
@@ -169,7 +169,7 @@ def _central_weights(problem: Problem, effects: Effects) -> np.ndarray:
         distances = demeaned.row_norms(Frame(middles[1:].copy(), problem.free[1:] / spreads[1:]))
         distances = np.hypot(distances, (responses - middles[0]) / spreads[0])
         weights = ordinary / (1 + np.fmin(distances / max(problem.typical(distances), 1.0), REMOTE) ** 4)
-        if problem.counted(np.abs(weights - last)).sum() < _SETTLED * problem.total:
+        if problem.total_of(np.abs(weights - last)) < _SETTLED * problem.total:
             break
     return weights
 

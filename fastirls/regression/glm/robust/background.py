@@ -91,7 +91,7 @@ def with_entropy(problem: Problem, comparison: FitPair) -> FitPair:
     if not (len(mixed.bins) and problem.counted(outlying) @ np.where(halves >= limits, 1, -1) > 0):
         return comparison._replace(penalty=np.inf)
     penalty = comparison.penalty * len(mixed.bins) / len(comparison.mixed.bins)
-    return FitPair(comparison.plain, mixed, penalty + problem.counted(entr(outlying) + entr(1 - outlying)).sum())
+    return FitPair(comparison.plain, mixed, penalty + problem.total_of(entr(outlying) + entr(1 - outlying)))
 
 
 def end_of_tail(problem: Problem, spec: MixtureSpec, halves: np.ndarray, excess: float) -> float:

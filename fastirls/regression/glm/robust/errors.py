@@ -22,7 +22,7 @@ def robust_inference(problem: Problem, weighting: Weighting, kept: Problem, equa
     equations = equations._replace(
         method=f"{equations.method}, robust", default_cov_type="HC1", n_kept=None, freedom=None
     )
-    if problem.counted(weighting.weights * (1 - weighting.weights)).sum() > _NO_OVERLAP * problem.total:
+    if problem.total_of(weighting.weights * (1 - weighting.weights)) > _NO_OVERLAP * problem.total:
         kept = problem.without(weighting.outside)
         equations = _with_background(kept, weighting.weights, weighting.fit, equations)
     found = infer_unless_saturated(kept, equations)

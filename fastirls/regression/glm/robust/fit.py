@@ -192,13 +192,13 @@ def _with_whole_counts(problem: Problem, family: Family) -> Problem:
 
 def _diagnose(problem: Problem, weighting: Weighting, found: Maximum, contamination: float | None) -> Flag:
     spec = weighting.fit.spec
-    outside = problem.counted(weighting.outside).sum() / problem.total
-    background = problem.counted(1 - weighting.weights).sum() / problem.total - outside
+    outside = problem.share_of(weighting.outside)
+    background = problem.share_of(1 - weighting.weights) - outside
     if found.separating is None and background > (1 - outside) * spec.most_odds / (1 + spec.most_odds):
         return announce(Flag.MISFIT)
     if contamination is not None:
         # Half of a background of labels is right by chance. Any other may overlap the inliers, which blurs its share.
-        rejected = problem.counted(weighting.weights < 0.5).sum() / problem.total
+        rejected = problem.share_of(weighting.weights < 0.5)
         share = outside + background / 2 if spec.has_labels else rejected
         if found.separating is None and share > contamination + 3 * (share / problem.n_present) ** 0.5:  # 3 errors
             return announce(Flag.OVER_CONTAMINATION, share=share, contamination=contamination)
@@ -206,7 +206,7 @@ def _diagnose(problem: Problem, weighting: Weighting, found: Maximum, contaminat
     # Warn of rejected rows that may be valid, and of kept rows that may be corrupt.
     flags = Flag.NONE
     residuals = problem.y - found.family.link.to_mean(found.eta)
-    share = problem.counted(weighting.outliers & (residuals < 0)).sum() / problem.total
+    share = problem.share_of(weighting.outliers & (residuals < 0))
     if not warn_of_distinct_group(problem, weighting.outliers, residuals) and share > 0.2:
         flags = announce(Flag.LOW_ROWS_REJECTED, share=share)
     return flags | announce(Flag.RIVAL_IF_CORRUPT) if weighting.has_rival else flags

@@ -29,7 +29,7 @@ def weigh(problem: Problem, far: np.ndarray | None, spec: MixtureSpec, rng: np.r
     problem = screened.problem
     inner = problem.without(far)
     inner, few, comparison = search(inner, searched_rows(inner, rng), spec, trimmed_start(screened, spec, rng))
-    outside = problem.counted(np.ones_like(problem.y)) > inner.counted(np.ones_like(problem.y))
+    outside = problem.copies() > inner.copies()
 
     # The test of the tail can turn on a few rows, so a sample settles only the plainest cases.
     final = with_entropy(few, comparison)
@@ -65,7 +65,7 @@ def strongest_columns(problem: Problem, rng: np.random.Generator) -> Problem:
     )  # a search has no penalty, so it needs five rows for each column
     if problem.rows.d <= most:
         return problem
-    counts = problem.counted(np.ones_like(problem.y))
+    counts = problem.copies()
     sums = column_sums(problem, centred_ranks(problem.y, problem.sample.y))
     order = np.argsort(-(sums**2 / problem.rows.column_squares(problem.frame, counts))[1:])
     low, high = np.quantile(problem.sample.ordered, [THIN, 1 - THIN], axis=1)
