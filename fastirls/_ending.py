@@ -73,6 +73,7 @@ class Flag(enum.IntFlag):
     PATH_CUT = enum.auto()
     SKEWED_TAIL = enum.auto()
     NO_COLUMNS = enum.auto()
+    STUCK = enum.auto()
     OTHER = enum.auto()
 
 
@@ -127,6 +128,12 @@ ENDINGS = {
         _BROKE,
         "{solver} has broken down: it rejects {share:.0%} of the rows, and no model fits a majority; "
         "list_regression finds the models that have smaller shares",
+    ),
+    Flag.STUCK: Entry(
+        BROKE_DOWN,
+        _BROKE,
+        "curve_fit is stuck short of a minimum: no step along its derivatives improves the fit; check jac, give "
+        "bounds within which f is finite, or make f smooth in its parameters",
     ),
     Flag.NO_CURVE: Entry(
         BROKE_DOWN,

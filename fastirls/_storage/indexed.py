@@ -12,7 +12,7 @@ from .rows import BLOCK_CELLS, Frame, Rows, Sums, Survey, Sweep
 # These affect only time and memory, and were chosen on the benchmarks.
 _FEWEST_DUMMIES = 14
 _FEWEST_CELLS = 2**19
-_MOST_COPIED = 16  # other columns, and at most a quarter of all
+_MOST_COPIED = 8  # other columns, in at most a quarter of X's bytes
 _ROWS_PER_PATTERN = 32
 
 
@@ -21,7 +21,8 @@ def with_index(rows: Rows, ordered: np.ndarray) -> Rows:
     if type(rows) is not DenseRows or rows.d < _FEWEST_DUMMIES or rows.n * rows.d < _FEWEST_CELLS:
         return rows
     is_dummy = np.count_nonzero(ordered[:, 1:] != ordered[:, :-1], axis=1) <= 2  # a contrast has three values
-    if is_dummy.sum() < max(_FEWEST_DUMMIES, rows.d - min(rows.d // 4, _MOST_COPIED)):
+    most_copied = min(rows.d * rows._X.itemsize // 32, _MOST_COPIED)
+    if is_dummy.sum() < max(_FEWEST_DUMMIES, rows.d - most_copied):
         return rows
     return IndexedRows.of(rows, is_dummy) or rows
 

@@ -10,6 +10,7 @@ from .._ending import Flag, announce
 from .._input.options import NanPolicy, Seed, as_generator, check_flag, check_number
 from .._iterate.driver import Callback, Driver, Run, Steps
 from .._runtime.settings import entry_point
+from .._stats.error_bars import growing_error_bars
 from .._stats.scales import CUT, median_magnitude, weighted_norm
 from ._engine.fit import Fit
 from ._inference.result import RegressionResult
@@ -25,6 +26,9 @@ from ._starts.start import Start
 from .default.verdict import Verdict, judge_rows
 
 _WEAK = 10.0  # the F under which a ratio's normal approximation fails, as it does for a weak instrument
+_LEAST_LEVEL = 0.18  # of the rows, for a single other level to be believed
+_FEWEST_IN_LEVEL = 5  # rows
+_GROWTH_COST = 0.5  # nats; small, since errors that grow with the level are as common as constant ones
 _SAME_SLOPE = 0.35  # a coefficient of variation; noise alone gives 0.3 to rows that are just apart
 _NEEDS = Needs("deming_regression", searches=False)
 
@@ -197,8 +201,11 @@ def _steps(pairs: _Pairs, seed: int) -> Steps[Verdict]:
     """
     weights = None if (pairs.weights == 1).all() and pairs.weight_type is None else pairs.weights
 
-    def judge(regressor: np.ndarray, response: np.ndarray) -> Verdict:
-        return judge_rows(regressor, response, weights, pairs.has_intercept, seed, pairs.weight_type)
+    def judge(regressor: np.ndarray, response: np.ndarray, bars: np.ndarray | None = None) -> Verdict:
+        if bars is None:
+            return judge_rows(regressor, response, weights, pairs.has_intercept, seed, pairs.weight_type)
+        design = np.column_stack([np.full(len(bars), 1.0 * pairs.has_intercept), regressor]) / bars[:, None]
+        return judge_rows(design, response / bars, weights, False, seed, pairs.weight_type)
 
     def median_distance(verdict: Verdict) -> float:
         distances = np.fmin(np.abs(pairs.project(pairs.line(verdict.kept))[0]), np.inf)
@@ -217,8 +224,19 @@ def _steps(pairs: _Pairs, seed: int) -> Steps[Verdict]:
         # Against the projected x, either variable's residual is a multiple of the distance, and keeps its ties.
         # The one that varies less has the larger multiple.
         response = pairs.y if abs(line[1]) <= pairs.ratio**0.5 else pairs.x
-        verdict = judge(pairs.project(line)[1].clip(-1e308, 1e308), response)
+        verdict = judge(pairs.project(line)[1].clip(-1e308, 1e308), response, _error_bars(pairs, line, verdict.kept))
     yield verdict, True
+
+
+def _error_bars(pairs: _Pairs, line: np.ndarray, kept: np.ndarray) -> np.ndarray | None:
+    """If the errors grow with the level. That is the lower reading, or a wild one would widen its own bar."""
+    levels = np.fmin(np.abs(pairs.x * line[1]), np.abs(pairs.y))
+    sizes = np.abs(pairs.project(line)[0])
+    floor = median_magnitude(sizes[kept], None, float(kept.sum())) / 100
+    if pairs.weight_type == "precision" or not (floor > 0 and levels[kept].any()):
+        return None
+    counts = pairs.weights * np.isfinite(sizes) / (1.0 if pairs.weight_type is None else pairs.weights.max())
+    return growing_error_bars(levels / levels[kept].max(), np.maximum(sizes, floor), counts, _GROWTH_COST)
 
 
 def _across_levels(pairs: _Pairs, core: np.ndarray, seed: int) -> np.ndarray | None:
@@ -238,6 +256,10 @@ def _across_levels(pairs: _Pairs, core: np.ndarray, seed: int) -> np.ndarray | N
     slopes = np.where(is_apart, rise / run, np.nan)
     agrees = judge_rows(np.empty((len(core), 0)), slopes, counts, True, seed).kept
     if not (agrees.any() and slopes[agrees].std() < _SAME_SLOPE * abs(slopes[agrees].mean())):
+        return None
+    # A few rows in one clump agree on any slope, as do missing-value codes. Levels show a direction of their own.
+    is_many = counts @ agrees >= max(_LEAST_LEVEL * counts.sum(), _FEWEST_IN_LEVEL) and np.ptp(pairs.x[agrees]) > 0
+    if not (is_many or pairs.f_statistic(agrees, counts @ agrees - 3) > 10 * _WEAK):
         return None
     # The slopes of near rows are so rough that a far outlier can pass among them.
     agrees = judge_rows(pairs.project(pairs.line(core | agrees))[1], pairs.y, counts * agrees, True, seed).kept

@@ -97,7 +97,10 @@ def _keeps_bad_cells(sample: DistinctRows, kept: np.ndarray, contamination: floa
     counts = sample.counts * kept
     room = 1 - (1 - contamination) * sample.counts.sum() / counts.sum()
     worst = np.abs(sample.cells).max(axis=1)[draw_among(counts, len(kept), rng)]
-    return room > 0 and large_group(np.sort(worst), 0.1, int(room * len(worst)) + 1, may_be_near=False) > 0
+    return (
+        room > 0
+        and large_group(np.sort(worst), 0.1, max(int(room * len(worst)), _STRAGGLERS) + 1, may_be_near=False) > 0
+    )
 
 
 def _keep_tail(state: Labelling, counts: np.ndarray) -> Labelling:

@@ -28,6 +28,7 @@ _APART = 4.0
 _FAR_APART = 8.0  # enough for a group that lies where the rows are thin, as natural clusters do
 _COPIES_APART = 2.5
 _WIDEST_APART = 3.0  # in the standard deviation of the widest direction
+_UNIT_SHARE = 0.22  # a larger group inflates its columns' units by half or more, which hides that distance
 
 _GRAIN = 0.15  # in a standardised column, the spread below which a gap means nothing
 _TIED_GRAIN = 0.5  # so that the rows of a rare category do not look like a group
@@ -57,9 +58,14 @@ def group_weights(values: np.ndarray, counts: np.ndarray, contamination: float, 
     return mean_without_clusters(table, Driver(20), rng).outcome
 
 
-def mean_without_clusters(table: Observations, driver: Driver, rng: np.random.Generator) -> MeanFit:
-    """Standardise the columns, prune the gross rows, then drop groups until none is left."""
-    search = GroupSearch(table, rng)
+def mean_without_clusters(
+    table: Observations, driver: Driver, rng: np.random.Generator, is_stated: bool = False
+) -> MeanFit:
+    """Standardise the columns, prune the gross rows, then drop groups until none is left.
+
+    Large groups are mostly natural, and get the benefit of the doubt unless so large a contamination `is_stated`.
+    """
+    search = GroupSearch(table, rng, is_stated and table.contamination > _UNIT_SHARE)
     space = search.space
 
     def mean_of(look: Look) -> np.ndarray:
@@ -87,8 +93,9 @@ def mean_without_clusters(table: Observations, driver: Driver, rng: np.random.Ge
 class GroupSearch:
     """Drops the groups that lie apart, the furthest first, while enough rows remain."""
 
-    def __init__(self, table: Observations, rng: np.random.Generator) -> None:
+    def __init__(self, table: Observations, rng: np.random.Generator, expects_groups: bool) -> None:
         units = column_units(table)
+        self._expects_groups = expects_groups
         self._grain = np.where(units.varies, np.where(units.mostly_tied, _TIED_GRAIN, _GRAIN), 1e-6)
         self._table = table
         self._listed = _listed(table.counts)
@@ -169,7 +176,8 @@ class GroupSearch:
             grain = float(np.linalg.norm(direction * self._grain))
             ends = groups_at_ends(scores, grain, _APART if i < len(plain) else _FAR_APART, 1, most)
             for sign, (separation, limit, distance) in zip((1, -1), ends, strict=True):
-                if separation >= (_APART if distance >= _WIDEST_APART * widest else _FAR_APART):
+                is_large = self._expects_groups and np.mean(sign * scores > limit) > _UNIT_SHARE
+                if separation >= (_APART if is_large or distance >= _WIDEST_APART * widest else _FAR_APART):
                     cuts.append((separation, limit, sign * direction))
             if i < len(plain):
                 self._excess = max(self._excess, large_group(scores, grain, most + 1))

@@ -98,7 +98,7 @@ def robust_mean(
         elif is_wide:
             fit = few_rows_mean(table, driver)
         else:
-            fit = mean_without_clusters(table, driver, generator)
+            fit = mean_without_clusters(table, driver, generator, contamination is not None)
         if not fit.outcome.exceeds_bound:
             break
     fields = table_fields(table, fit.outcome, fit.distances())

@@ -11,6 +11,7 @@ from typing import Any, cast
 import numpy as np
 
 from ..._input.sampling import draw_rows
+from ..._stats.error_bars import growing_error_bars
 from ..._stats.scales import CUT, weighted_norm
 from .._model.problem import WHOLE_ROWS
 from ..default.capture import FEW_ROWS
@@ -22,12 +23,12 @@ from .em import Choice, MixtureFit, compare_with_null, run_em, run_em_from, tie_
 from .starts import fit_part, is_nearer, scipy_start, trimmed_starts
 
 _SHORTEST_STRETCH = 5  # rows
+_MOST_STRETCHES = 4  # that a second sample looks at closely
+_STRETCH_ROWS = 100  # in that sample, for each
 _LEAST_RATE = 0.02  # of scattered outliers, against which a stretch is tested at the 1% level
 _CAPTURE_COST = 0.5  # nats for each row, as in the default
 _TIE = 1.0  # nat
-_POWERS = 0.5, 1.0  # of the curve, to which the noise may be proportional: as for counts, and for relative errors
-_OFFSETS = 1e-1, 1e-2, 1e-3, 1e-4, 1e-6  # of the curve's height, under which such noise levels off
-_GROWTH_COST = 3.0  # nats, for those two choices
+_GROWTH_COST = 3.0  # nats, for choosing how the noise grows
 _SMOOTH = 1.2  # steps between neighbouring residuals, over their size; independent noise gives sqrt(2)
 _GRADUAL = 0.65  # of a run's largest residual, for its first and last
 _AT_END = 0.03  # the chance under which a run at an end is no coincidence
@@ -37,33 +38,47 @@ _UNEXPLAINED = 0.2  # of a stretch, if f can be said to fit it
 
 def choose(curve: Curve, p0: np.ndarray, options: dict[str, Any], rng: np.random.Generator) -> Choice:
     """The fit from which the last steps start. `options` are SciPy's."""
-    few = _sample(curve, p0, rng)
-    given = tie_noise(few)
-    plain = scipy_start(few, p0, options)
-    wide = small_sample_factor(few.total, few.majority, few.p)
-    widenings = (NARROW, wide) if few.total <= FEW_ROWS * few.p else (NARROW,)
-    fits = [run_em_from(few, plain, given, wide)]
-    fits += [
-        run_em_from(few, start, given, each) for start in trimmed_starts(few, p0, plain, rng) for each in widenings
-    ]
-    best = _likeliest(few, fits, p0)
-    if few is not curve:
-        best = run_em(curve, best.params, best.noise._replace(penalty=tie_noise(curve).penalty))
+
+    def search(few: Curve) -> MixtureFit:
+        best = _likeliest(few, _ends_of_em(few, p0, options, rng), p0)
+        if few is curve:
+            return best
+        return run_em(curve, best.params, best.noise._replace(penalty=tie_noise(curve).penalty))
+
+    few = _sample(curve, p0, [], rng)
+    best = search(few)
+    if few is not curve and (stretches := rejected_stretches(curve, ~best.kept)):  # the sample may have missed a peak
+        best = _likeliest(curve, [best, search(_sample(curve, p0, stretches, rng))], p0)
     return _with_misfit(curve, best, p0) or _with_growing_noise(curve, best) or compare_with_null(curve, best)
 
 
-def _rejected_runs(curve: Curve, outliers: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
-    """Of neighbouring rows; each with the chance that the other outliers, scattered, would fill those rows."""
-    edges = np.flatnonzero(np.diff(outliers[curve.order], prepend=False, append=False)).reshape(-1, 2)
-    n_outliers = np.count_nonzero(outliers)
-    for first, stop in edges[edges[:, 1] - edges[:, 0] > 1]:
-        rate = max((n_outliers - (stop - first)) / len(outliers), _LEAST_RATE)
-        yield curve.order[first:stop], rate ** (stop - first)
+def _ends_of_em(curve: Curve, p0: np.ndarray, options: dict[str, Any], rng: np.random.Generator) -> list[MixtureFit]:
+    plain = scipy_start(curve, p0, options)
+    starts = trimmed_starts(curve, p0, plain, rng)
+    given = tie_noise(curve, starts[0])
+    wide = small_sample_factor(curve.total, curve.majority, curve.p)
+    widenings = (NARROW, wide) if curve.total <= FEW_ROWS * curve.p else (NARROW,)
+    fits = [run_em_from(curve, plain, given, wide)]
+    fits += [run_em_from(curve, start, given, each) for start in starts for each in widenings]
+    others = replace(curve, counts=curve.counts * (curve.y != given.point_mass))
+    if 2 * curve.p < others.total < curve.total / 2:  # those starts are content with a baseline that most rows share
+        fits += [run_em_from(curve, start, given, 1.0) for start in (p0, *trimmed_starts(others, p0, plain, rng))]
+    return fits
 
 
-def rejected_stretches(curve: Curve, outliers: np.ndarray) -> list[np.ndarray]:
+def _rejected_runs(curve: Curve, outliers: np.ndarray, reach: int = 1) -> Iterator[tuple[np.ndarray, float]]:
+    """Of rows at most `reach` apart; each with the chance that the other outliers, scattered, would make such a run."""
+    places = np.flatnonzero(outliers[curve.order])
+    edges = np.flatnonzero(np.diff(places, prepend=-np.inf, append=np.inf) > reach)
+    for k in np.flatnonzero(np.diff(edges) > 1):
+        run = curve.order[places[edges[k] : edges[k + 1]]]
+        rate = max((len(places) - len(run)) / len(outliers), _LEAST_RATE)
+        yield run, (1 - (1 - rate) ** reach) ** len(run)
+
+
+def rejected_stretches(curve: Curve, outliers: np.ndarray, reach: int = 1) -> list[np.ndarray]:
     """The runs that are too long for chance to put anywhere, the longest first."""
-    runs = (run for run, chance in _rejected_runs(curve, outliers) if len(outliers) * chance < 0.01)
+    runs = (run for run, chance in _rejected_runs(curve, outliers, reach) if len(outliers) * chance < 0.01**reach)
     return sorted((run for run in runs if len(run) >= _SHORTEST_STRETCH), key=len, reverse=True)
 
 
@@ -85,12 +100,15 @@ def _rank(curve: Curve, fit: MixtureFit) -> tuple[bool, float]:
     return fit.rank[0], fit.rank[1] - n_following * np.log(fit.noise.share)
 
 
-def _sample(curve: Curve, p0: np.ndarray, rng: np.random.Generator) -> Curve:
-    """Evenly along a long record, if f gives the same values on those rows alone."""
+def _sample(curve: Curve, p0: np.ndarray, stretches: list[np.ndarray], rng: np.random.Generator) -> Curve:
+    """Evenly along a long record, and more densely in and beside `stretches`, if f gives the same values there."""
     n = len(curve.y)
     if n <= WHOLE_ROWS or curve.function.points.axis is None:
         return curve
     drawn = draw_rows(n, curve.counts[curve.order], curve.total, max(WHOLE_ROWS // 2, 40 * curve.p), rng)
+    for first, last in (np.argsort(curve.order)[run[[0, -1]]] for run in stretches[:_MOST_STRETCHES]):
+        around = np.linspace(2 * first - last, 2 * last - first, _STRETCH_ROWS).astype(np.intp)
+        drawn = np.append(drawn, np.setdiff1d(around.clip(0, n - 1), drawn))
     rows, counts = np.unique(curve.order[drawn], return_counts=True)
     # A start may hide how the rows interact, as with a kernel of width 0.
     moved = (p0 + 1e-3 * curve.function.sizes).clip(*curve.function.bounds)
@@ -136,7 +154,10 @@ def _with_growing_noise(curve: Curve, fit: MixtureFit) -> Choice | None:
     given = fit.noise._replace(point_mass=0.0 if fit.noise.point_mass == 0 else np.nan)  # error bars break other ties
     found = fit
     for _ in range(2):  # the first fit may be poor where it has rejected rows
-        if (renewed := _error_bars(curve, found, ~is_tied)) is None:
+        fitted = curve.fitted(found.params)
+        levels = np.abs(fitted) / np.abs(fitted).max(where=found.kept, initial=0.0)
+        sizes = np.maximum(np.abs(curve.y - fitted), found.noise.floor)
+        if (renewed := growing_error_bars(levels, sizes, curve.counts * ~is_tied, _GROWTH_COST / 2)) is None:
             return None
         bars = renewed
         scaled = replace(curve, y=curve.y / bars, factors=curve.factors / bars)
@@ -150,21 +171,6 @@ def _with_growing_noise(curve: Curve, fit: MixtureFit) -> Choice | None:
     choice = compare_with_null(scaled, found)
     scales = bars * local_scales(cast(Noise, choice.noise), scaled.fitted(choice.params))
     return choice._replace(noise=None, local_scales=scales, shift=None)
-
-
-def _error_bars(curve: Curve, fit: MixtureFit, rows: np.ndarray) -> np.ndarray | None:
-    """The power of the curve that is nearest in log to these rows' absolute residuals. None if no power beats 0."""
-    heights = np.abs(curve.fitted(fit.params))
-    top = heights.max(where=fit.kept, initial=0.0)
-    sizes = np.log(np.maximum(np.abs(curve.y - curve.fitted(fit.params)), fit.noise.floor))[rows]
-
-    def error(bars: np.ndarray) -> float:
-        gaps = sizes - np.log(bars[rows])
-        return float(curve.counts[rows] @ np.abs(gaps - np.median(gaps)))
-
-    laws = ((np.minimum(heights / top, 1e3) + offset) ** power for power in _POWERS for offset in _OFFSETS)
-    bars = min(laws, key=error)
-    return bars / bars.min() if error(bars) < error(np.ones(len(bars))) - _GROWTH_COST / 2 else None
 
 
 def _with_misfit(curve: Curve, fit: MixtureFit, p0: np.ndarray) -> Choice | None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -16,6 +17,8 @@ from .function import Function
 ROUNDING = 2.0**-46  # of a residual, where the curve's size is 1
 LARGEST = 1e300  # stands for a value that is not finite, which makes its row an outlier
 _REACH = 4.0  # the most that a step multiplies a parameter's size; f may fail or crawl at wild values, as an ODE does
+_FAR = 3.0  # standard errors from a minimum; a kink in f leaves less
+_LEAST_NOISE = 1e-5  # of the curve's size; smaller residuals may be the error of f's own solver
 
 Weigh = Callable[[np.ndarray], np.ndarray]  # from the fitted values to the rows' weights, before their counts
 
@@ -78,9 +81,15 @@ def _whitened(kept: np.ndarray, lower: np.ndarray, values: np.ndarray) -> np.nda
     return out
 
 
-def descend(curve: Curve, params: np.ndarray, weigh: Weigh, tol: float) -> Steps[np.ndarray]:
+class Position(NamedTuple):
+    params: np.ndarray
+    is_stuck: bool = False  # whether no step helps, although the derivatives put the minimum far off
+
+
+def descend(curve: Curve, params: np.ndarray, weigh: Weigh, tol: float) -> Steps[Position]:
     """Until a step is under `tol` standard errors, or none lowers the sum of squares, and the weights have settled."""
     low, high = curve.function.bounds
+    walls = np.zeros(len(params))  # 1 or -1 where f is not finite just above or below a parameter
     values = curve.function.tried(params)
     tangent = None
     damping = 1e-3
@@ -90,7 +99,7 @@ def descend(curve: Curve, params: np.ndarray, weigh: Weigh, tol: float) -> Steps
         fitted = curve.scaled(values)
         weights = np.where(np.abs(fitted) < LARGEST, weigh(fitted), 0.0)
         if not (rows := weights > 0).any():
-            yield params, True
+            yield Position(params), True
         roots = np.sqrt(weights * curve.counts)[rows]
         residuals = (curve.y - fitted)[rows] * roots
         misfit = dnrm2(residuals)
@@ -99,16 +108,17 @@ def descend(curve: Curve, params: np.ndarray, weigh: Weigh, tol: float) -> Steps
         lengths = np.maximum(lengths / 2, np.abs(J).max(axis=0))
         J /= lengths
         gradient = residuals @ J
-        is_held = ((params <= low) & (gradient < 0)) | ((params >= high) & (gradient > 0))
+        is_held = ((params <= low) & (gradient < 0)) | ((params >= high) & (gradient > 0)) | (walls * gradient > 0)
         left, singular, right = np.linalg.svd(np.nan_to_num(J * ~is_held), full_matrices=False)
         rotated = residuals @ left
         length = np.hypot.reduce(rotated[singular > 1e-9 * singular[0]], initial=0.0)
-        is_short = length <= tol * misfit / curve.total**0.5 + ROUNDING / 16
+        error = misfit / curve.total**0.5
+        is_short = length <= tol * error + ROUNDING / 16
 
         lowest = np.maximum(_REACH * (np.minimum(params, 0) - curve.function.sizes), low)
         highest = np.minimum(_REACH * (np.maximum(params, 0) + curve.function.sizes), high)
         for _ in range(0 if is_short else 20):
-            step = (rotated * singular / (singular**2 + damping)) @ right / lengths
+            step = (rotated * singular / (singular**2 + damping)) @ right / lengths * ~is_held
             trial = (params + np.nan_to_num(step)).clip(lowest, highest)
             moved = curve.function.tried(trial)
             if dnrm2((curve.y - curve.scaled(moved))[rows] * roots) < misfit:
@@ -120,10 +130,21 @@ def descend(curve: Curve, params: np.ndarray, weigh: Weigh, tol: float) -> Steps
             damping = max(5 * damping, 1e-3 * singular[-1] ** 2, 1e-20)
         else:
             damping = min(damping, 1e-3)
-        yield params, tangent is not None and np.abs(weights - last).max() <= tol
+        has_stalled = tangent is not None and not is_short
+        before = walls
+        if walls.any() or (has_stalled and length > _FAR * error):
+            walls = _walls(curve.function, params, np.where(walls, walls, np.sign(gradient)), rows)
+        has_settled = tangent is not None and np.abs(weights - last).max() <= tol and np.array_equal(walls, before)
+        yield Position(params, has_stalled and error > _LEAST_NOISE and length > _FAR * error), has_settled
         last = weights
+
+
+def _walls(function: Function, params: np.ndarray, sides: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Those `sides` on which a small move of one parameter leaves f undefined. It is then held, as at a bound."""
+    trials = (params + np.diag(1e-6 * sides * np.maximum(function.sizes, np.abs(params)))).clip(*function.bounds)
+    return sides * [not np.isfinite(function.tried(trial)[rows]).all() for trial in trials]
 
 
 def settle(curve: Curve, params: np.ndarray, weigh: Weigh, n_steps: int, tol: float) -> np.ndarray:
     """The end of a descent that no callback sees, and that never warns."""
-    return Driver(n_steps).run(descend(curve, params, weigh, tol)).state
+    return Driver(n_steps).run(descend(curve, params, weigh, tol)).state.params

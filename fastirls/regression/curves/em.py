@@ -14,8 +14,8 @@ from ..default.m_step import Statistics, m_step
 from ..default.noise import N_FITTED, Noise, initial_noise
 from ..default.refine import MixtureObjective, describe_rows
 from ..default.selection import score
-from ..default.ties import find_ties
-from .descent import LARGEST, ROUNDING, Curve, descend, settle
+from ..default.ties import find_ties, looks_rounded
+from .descent import LARGEST, ROUNDING, Curve, Position, descend, settle
 
 _ROUGH = 0.03  # standard errors, for a fit that is only compared with others
 _ROUGH_STEPS = 25
@@ -64,10 +64,11 @@ class Choice(NamedTuple):
     local_scales: np.ndarray | None = None  # of each row, if a check has chosen those
     shift: np.ndarray | None = None  # of the params, as in `Equations`
     has_rival: bool = False
+    is_stuck: bool = False
 
 
-def tie_noise(curve: Curve) -> Noise:
-    """A noise with the entries that EM leaves alone."""
+def tie_noise(curve: Curve, trimmed: np.ndarray | None = None) -> Noise:
+    """A noise with the entries that EM leaves alone. A `trimmed` fit may show that a step is the curve's own."""
     given = find_ties(np.tile(1.0 * curve.places, (curve.p, 1)), curve.y, curve.counts)
     floor = max(given.floor, ROUNDING)
     # Counts and rounded replicates have a step too, although a curve spreads them so that few values are neighbours.
@@ -76,6 +77,10 @@ def tie_noise(curve: Curve) -> Noise:
         multiples = np.abs(curve.y - values[np.diff(values).argmin()]) / step
         is_whole = (np.abs(multiples - np.rint(multiples)) < 1e-6) & (multiples < 1e9)
         floor = max(floor, step / 2) if is_whole.mean() > 0.75 else floor
+    if trimmed is not None and np.isnan(given.point_mass):
+        sizes = np.abs(curve.y - curve.fitted(trimmed))
+        n_on, n_near = (curve.counts @ (sizes <= reach) for reach in (1e-6 * floor, 2.02 * floor))
+        floor = ROUNDING if n_on >= curve.majority and not looks_rounded(n_on, n_near - n_on, curve.total) else floor
     return given._replace(floor=floor)
 
 
@@ -135,20 +140,21 @@ def compare_with_null(curve: Curve, mixture: MixtureFit) -> Choice:
     return Choice(winner.params, winner.kept, winner.noise, None, shift, winner is null and evidence.is_rival)
 
 
-def refine(curve: Curve, choice: Choice, driver: Driver, tol: float | None) -> tuple[Choice, Run[np.ndarray]]:
+def refine(curve: Curve, choice: Choice, driver: Driver, tol: float | None) -> tuple[Choice, Run[Position]]:
     """The last steps, which the user sees. An exact fit has no use for its model of the noise."""
-    if choice.noise is None:
-        run = driver.run(
-            descend(curve, choice.params, lambda _: 1.0 * choice.kept, 1e-6 if tol is None else tol), np.copy
-        )
-        if n_lost := np.count_nonzero(np.abs(curve.fitted(run.state)[choice.kept]) >= LARGEST):
+    weigher = None if choice.noise is None else Weigher(curve, choice.noise)
+    kept = choice.kept
+    tol = (1e-3 if weigher else 1e-6) if tol is None else tol
+    steps = descend(curve, choice.params, weigher or (lambda _: 1.0 * kept), tol)
+    run = driver.run(steps, lambda position: position.params.copy())
+    choice = choice._replace(params=run.state.params, is_stuck=run.state.is_stuck)
+    fitted = curve.fitted(choice.params)
+    if weigher is None:
+        if n_lost := np.count_nonzero(np.abs(fitted[kept]) >= LARGEST):
             raise ValueError(f"f is not finite in {n_lost} rows, which least squares cannot leave out; check xdata")
-        return choice._replace(params=run.state), run
-    weigher = Weigher(curve, choice.noise)
-    run = driver.run(descend(curve, choice.params, weigher, 1e-3 if tol is None else tol), np.copy)
-    residuals = curve.y - curve.fitted(run.state)
-    _, outliers, sums = describe_rows(weigher.noise, curve.y, residuals, curve.counts, "inlier")
+        return choice, run
+    _, outliers, sums = describe_rows(weigher.noise, curve.y, curve.y - fitted, curve.counts, "inlier")
     if outliers.all():
         raise ValueError("f fits none of the rows; check it, and give a better p0")
     is_exact = not error_model(weigher.noise, sums, curve.p).noise > 2 * ROUNDING
-    return choice._replace(params=run.state, kept=~outliers, noise=None if is_exact else weigher.noise), run
+    return choice._replace(kept=~outliers, noise=None if is_exact else weigher.noise), run

@@ -72,7 +72,7 @@ def conclude_curve(
         start.shift = None if choice.shift is None else problem.coordinates.to_model(choice.shift)
         fit = fit._replace(scale=start.noise.scale, shape=np.array(start.noise[1:N_FITTED]))
     is_plain = noise is None and choice.local_scales is None
-    ending.title = "Nonlinear least squares" if is_plain else "Robust curve fit"
+    ending.title = "Nonlinear least squares" if is_plain and kept.all() else "Robust curve fit"
     ending.default_cov_type = "classical" if is_plain or is_absolute else "HC3"
     fields = vars(conclude(ending, linear, start, run._replace(state=fit), flags))
 
@@ -107,9 +107,12 @@ def _as_curve_result(fields: dict[str, Any], inputs: CurveInputs) -> CurveResult
 def _announce_doubts(inputs: CurveInputs, choice: Choice) -> Flag:
     curve = inputs.curve
     flags = announce(Flag.RIVAL_OUTLIERS) if choice.has_rival else Flag.NONE
+    if choice.is_stuck:
+        flags |= announce(Flag.STUCK)
     if (share := curve.counts @ ~choice.kept / curve.total) >= 0.5:
         flags |= announce(Flag.NO_CURVE, share=share)
-    for stretch in rejected_stretches(curve, ~choice.kept)[:1]:
+    # Where a misfit changes its sign, a kept row breaks the run.
+    for stretch in (rejected_stretches(curve, ~choice.kept) or rejected_stretches(curve, ~choice.kept, 2))[:1]:
         ends = stretch[[0, -1]]
         if curve.cells.shape[1] == 1:
             place = "from x = {:.10g} to {:.10g}".format(*curve.cells[ends, 0])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..._input.arrays import real_values
-from ..._input.frames import is_table
+from ..._input.frames import is_pandas, is_table
 
 _LONGEST_STEP = 1e-3  # of a parameter's size
 
@@ -23,6 +23,8 @@ class Points:
     @classmethod
     def read(cls, xdata: Any, n: int | None = None, axis: int | None = -1) -> "Points":
         """As in SciPy, several variables are the rows of an array; or else its columns, if only that fits n."""
+        if is_pandas(xdata):
+            return cls(xdata.infer_objects().copy(), len(xdata), 0)
         if is_table(xdata):
             return cls(xdata, len(xdata), 0)
         if not (isinstance(xdata, list | tuple) or hasattr(xdata, "__array__") or np.isscalar(xdata)):
@@ -36,9 +38,10 @@ class Points:
         """Its numbers, with a row for each point."""
         if self.axis is None or not self.n:
             return np.empty((self.n, 0))
-        if not is_table(self.x):
+        if isinstance(self.x, np.ndarray):
             return np.moveaxis(self.x, self.axis, 0).reshape(self.n, -1)
-        columns = [np.asarray(self.x[name]) for name in getattr(self.x, "column_names", self.x.columns)]
+        table = self.x if is_table(self.x) else self.x.to_frame()
+        columns = [np.asarray(table[name]) for name in getattr(table, "column_names", table.columns)]
         return np.array([each for each in columns if each.dtype.kind in "biuf"], np.float64).reshape(-1, self.n).T
 
     def take(self, rows: np.ndarray) -> "Points":
@@ -74,6 +77,16 @@ class Function:
             return self(params)
         except (ArithmeticError, LookupError, RuntimeError, ValueError):
             return np.full(self.points.n if self.rows is None else len(self.rows), np.nan)
+
+    def on_array(self, params: np.ndarray) -> "Function":
+        """With a series of numbers as an array, which is many times faster, if f gives the same values for that."""
+        if not (is_pandas(self.points.x) and self.points.x.ndim == 1 and (cells := self.points.cells).size):
+            return self
+        plain = replace(self, points=replace(self.points, x=cells[:, 0].copy()))
+        try:
+            return plain if np.array_equal(plain(params), self(params), equal_nan=True) else self
+        except (AttributeError, LookupError, TypeError):
+            return self
 
     def take(self, rows: np.ndarray, alone: bool) -> "Function":
         """At some of its rows. Unless they may stand `alone`, f still sees all, as a convolution or an ODE must."""

@@ -92,7 +92,7 @@ def read_curve(
     function = Function(f, jac if callable(jac) else None, points, bounds, sizes, 1e-8 * np.where(p0, sizes, 1.0))
     if len(present) < n:
         function = function.take(present, alone=lacking.any())
-    function, values = _checked_at_start(function, p0, present)
+    function, values = _checked_at_start(function.on_array(p0), p0, present)
 
     cells = cells[present]
     unit = _size(y / sigma, values / sigma, ~far[present])
@@ -127,6 +127,8 @@ def _bounds_and_start(bounds: Any, p0: Any, names: tuple[str, ...]) -> tuple[np.
         low, high = (np.broadcast_to(np.asarray(end, np.float64), len(names)) for end in ends)
     except (TypeError, ValueError) as error:
         raise ValueError(f"bounds must be a pair (lower, upper), each a number or {len(names)} of them") from error
+    if np.isnan([low, high]).any():
+        raise ValueError("bounds must be numbers; write np.inf or -np.inf for none")
     if not (low < high).all():
         raise ValueError(
             f"bounds must have each lower end under the upper, unlike for {names[np.argmin(low < high)]!r}"

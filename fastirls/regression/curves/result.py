@@ -74,8 +74,9 @@ class CurveResult(RegressionResult):
         return DenseRows(function.tangent(self.params, values, is_finite, central=True)), values
 
     def _variable(self, X: Any, predicted: Predicted) -> tuple[str, np.ndarray] | None:
-        x = Points.read(X, axis=self._axis).x
-        return (str(getattr(X, "name", None) or "x"), x) if isinstance(x, np.ndarray) and x.ndim == 1 else None
+        points = Points.read(X, axis=self._axis)
+        is_variable = np.ndim(points.x) == 1 and points.cells.size
+        return (str(getattr(X, "name", None) or "x"), points.cells[:, 0]) if is_variable else None
 
     def _curve(self, x: np.ndarray) -> np.ndarray:
         return self.predict(x)

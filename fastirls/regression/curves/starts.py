@@ -91,5 +91,6 @@ def _kept_by_tangent(curve: Curve, params: np.ndarray, rng: np.random.Generator)
     near = is_finite & (np.abs(curve.y - fitted) <= curve.cutoff(fitted))
     if np.count_nonzero(near) <= curve.p:
         return is_finite
-    tangent = curve.tangent(params, values, near).clip(-1e100, 1e100)
+    tangent = (curve.tangent(params, values, near) * curve.function.sizes).clip(-1e100, 1e100)
+    tangent[np.abs(tangent) < 1e-100] = 0.0  # the far tail of a peak would need a coefficient that overflows
     return judge_rows(tangent, curve.y - fitted, curve.counts * is_finite, False, rng).kept

@@ -138,7 +138,10 @@ def m_step(noise: Noise, sums: Statistics, p: int) -> Noise:
     variance = max(1 - p / n_inliers, 0.0) * (1 - added)
     tail_score = sums.tail_score - _TAIL_PRIOR - 0.75 * mass * (1 - variance) ** 2
     d_tail = tail_score / max(sums.tail_information, 1.5 * mass / (1 + 2.5 * noise.inverse_df))
-    heaviest = HEAVIEST * (1 - (noise.floor / noise.scale) ** 4)  # or a t would shrink onto one rounded value
+    # Near its floor the scale has light tails, or a t would shrink onto one rounded value. Lighter tails widen it in
+    # turn, so the bound takes a part of its step, lest the two swing for ever.
+    nearness = min(noise.floor / (noise.scale * np.sqrt(excess)), 1.0) ** 4
+    heaviest = noise.inverse_df + (HEAVIEST * (1 - nearness) - noise.inverse_df) / (1 + 8 * nearness)
     inverse_df = max(min(noise.inverse_df + d_tail, heaviest), LIGHTEST)
     move = (
         rough_log(excess) / information

@@ -97,7 +97,7 @@ def _null_deviance(problem: Problem, family: Family, alpha: float) -> float:
 
 def _log_likelihood(problem: Problem, family: Family, deviance: float, loss: float) -> float:
     """As R's `glm` has it: a dispersion is estimated by the mean deviance. NaN where there is no likelihood."""
-    if problem.study.weight_type == "sampling" or family.name == "tweedie":
+    if problem.study.is_survey or family.name == "tweedie":
         return np.nan
     if not family.has_dispersion:
         if family.is_negative_binomial:  # the kernel's density has Gosper's formula for the factorial

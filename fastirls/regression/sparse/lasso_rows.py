@@ -18,6 +18,7 @@ from ..default.verdict import Verdict, judge_rows
 from .chains import PART
 from .hidden_outliers import flipped_rows, with_levels_mended
 from .path import Path
+from .replicates import find_replicates
 from .selection import search, suspects
 from .starts import Splits, ordinary_rows
 
@@ -56,14 +57,14 @@ def lasso_steps(
 ) -> Steps[State]:
     """Run the path on the kept rows, and judge the rows at its best point, until a choice comes up again."""
     counts = problem.copies()
-    copies = _copies(problem)
-    n_distinct = float((counts / copies).sum())
+    replicates = find_replicates(problem, problem.n_present < _TALL * (problem.rows.d + 1))
+    n_distinct = float((counts / replicates.sizes).sum())
     least_rows = (3 if n_distinct < _FEWEST_SEARCHED else _TALL) * (problem.rows.d + 1)
     is_tall = problem.rows.d <= _MOST_JUDGED and n_distinct >= least_rows
     seed = draw_seed(rng)
 
     def run(verdict: Verdict, penalties: np.ndarray | None = None) -> Run:
-        state = State(verdict, Path(problem, verdict.kept, copies, l2, standardize))
+        state = State(verdict, Path(problem, verdict.kept, replicates, l2, standardize))
         for _ in state.path.descend() if penalties is None else state.path.visit(penalties):
             yield state, False
         return state
@@ -254,25 +255,3 @@ def _judge_held_out(path: Path, counts: np.ndarray, seed: int) -> Verdict:
     if path.explained > 0.5:
         return judge_rows(predictions, problem.y, weights, True, seed)
     return judge_rows(np.empty((len(counts), 0)), path.held_out_residuals(), weights, True, seed)
-
-
-def _copies(problem: Problem) -> np.ndarray:
-    """How many rows are held out with each, itself included.
-
-    Copies of a row would predict each other, so they leave together. But where rows with the same X have several
-    responses, equal ones are no copies, and leave one by one.
-    """
-    counts = problem.copies()
-    present = np.flatnonzero(counts)
-    reach = problem.survey.reach * problem.frame.factor
-    generic = np.random.default_rng(0).uniform(1, 2, problem.rows.d) / np.where(reach > 0, reach, np.inf)
-    keys = problem.product(np.append(0.0, generic))[present]
-    order = np.argsort(keys)
-    rows = present[order]
-    firsts = np.flatnonzero(np.diff(keys[order], prepend=-np.inf) > 1e-14 * (problem.rows.d + 1))
-    sizes = np.diff(firsts, append=len(rows))
-    has_one_response = np.maximum.reduceat(problem.y[rows], firsts) == np.minimum.reduceat(problem.y[rows], firsts)
-    copies = np.ones(len(counts))
-    together = np.add.reduceat(counts[rows], firsts)
-    copies[rows] = np.where(has_one_response.repeat(sizes), together.repeat(sizes), np.minimum(counts[rows], 1))
-    return copies

@@ -18,6 +18,7 @@ from ..._storage.sparse import SparseRows
 from .._linalg.elastic_net import ElasticNet, Penalty
 from .._linalg.matrix_free import MOST_FACTORED
 from .._model.problem import Problem
+from .replicates import Replicates
 
 MOST_ACTIVE = 2000  # columns
 
@@ -43,14 +44,15 @@ class Point(NamedTuple):
 class Path:
     """Inside, each column is centred and has length 1 in the kept rows, and so has y; x are such coefficients."""
 
-    def __init__(self, problem: Problem, kept: np.ndarray, copies: np.ndarray, l2: float, standardize: bool) -> None:
-        """Each row is held out with this many `copies`."""
+    def __init__(
+        self, problem: Problem, kept: np.ndarray, replicates: Replicates, l2: float, standardize: bool
+    ) -> None:
         self.problem = problem
         self.points: list[Point] = []
         self.is_cut = False  # by the limit on active columns
         self._weights = weights = problem.counted(1.0 * kept)
         self._total = total = float(weights.sum())
-        self._n_distinct = float((weights[kept] / copies[kept]).sum())
+        self._n_distinct = float((weights[kept] / replicates.sizes[kept]).sum())
         self._has_intercept = bool(problem.free[0])
 
         squares = problem.rows.column_squares(problem.frame, weights)[1:]
@@ -80,7 +82,8 @@ class Path:
         rows = np.flatnonzero(kept)
         self.few = rows[draw_rows(len(rows), None, len(rows), _LEVERAGE_ROWS, np.random.default_rng(0))]
         self._few_rows = problem.rows.subset(self.few)
-        self._copies = copies[self.few]
+        self._copies = replicates.sizes[self.few]
+        self._samples = None if replicates.samples is None else replicates.samples[self.few]
         self._held_out = self._y[self.few]
 
     @property
@@ -170,9 +173,12 @@ class Path:
             white = blas.dtrsm(1.0, lapack.dpotrf(gram)[0], cells.T, trans_a=True)
             leverages += np.einsum("ji,ji->i", white, white)
         leverages *= self._copies
-        # A column that serves one row alone would go with it. That row stays as it was before the column came.
-        self._held_out = np.where(leverages < _LONE, residuals / (1 - leverages), self._held_out)
         weights = self._weights[self.few]
+        shared = residuals
+        if (samples := self._samples) is not None:  # the fit follows only the mean of a sample's replicates
+            shared = np.bincount(samples, weights * residuals)[samples] / np.bincount(samples, weights)[samples]
+        # A column that serves one row alone would go with it. That row stays as it was before the column came.
+        self._held_out = np.where(leverages < _LONE, residuals + shared * leverages / (1 - leverages), self._held_out)
         ratio = weights @ self._held_out**2 / (weights @ residuals**2 + 1e-300)
         return self._held_out * self._unit, float(ratio)
 
