@@ -352,8 +352,8 @@ ENDINGS = {
     Flag.WEAK_RELATION: Entry(
         None,
         "x and y are barely related, so the slope's interval may not cover",
-        "x and y are barely related: the F of their correlation is {statistic:.3g}, which is under 10, so the slope "
-        "may be far off and its interval may not cover; measure over a wider range",
+        "x and y are barely related{aside}: the F of their correlation is {statistic:.3g}, which is under 10, so the "
+        "slope may be far off and its interval may not cover; measure over a wider range",
     ),
     Flag.RIVAL_OUTLIERS: Entry(
         None,

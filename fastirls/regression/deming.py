@@ -11,7 +11,7 @@ from .._input.options import NanPolicy, Seed, as_generator, check_flag, check_nu
 from .._iterate.driver import Callback, Driver, Run, Steps
 from .._runtime.settings import entry_point
 from .._stats.error_bars import growing_error_bars
-from .._stats.scales import CUT, median_magnitude, weighted_norm
+from .._stats.scales import CUT, median_magnitude, middle_value, weighted_norm
 from ._engine.fit import Fit
 from ._inference.result import RegressionResult
 from ._linalg.weighted_solve import Factor
@@ -29,6 +29,7 @@ _WEAK = 10.0  # the F under which a ratio's normal approximation fails, as it do
 _LEAST_LEVEL = 0.18  # of the rows, for a single other level to be believed
 _FEWEST_IN_LEVEL = 5  # rows
 _GROWTH_COST = 0.5  # nats; small, since errors that grow with the level are as common as constant ones
+_FAR = 10.0  # median distances along the line, or 6.7 Gaussian deviations
 _SAME_SLOPE = 0.35  # a coefficient of variation; noise alone gives 0.3 to rows that are just apart
 _NEEDS = Needs("deming_regression", searches=False)
 
@@ -119,8 +120,7 @@ def deming_regression(
     fit = Fit(model, residuals.copy(), 1.0 * kept, np.nan, Factor.unknown(problem))
     result = conclude(ending, linear, Start(model), Run(fit, n_iter, converged), flags)
     if result.scale > 0:
-        if (statistic := pairs.f_statistic(kept, problem.total_of(kept) - problem.n_params)) < _WEAK:
-            announce(Flag.WEAK_RELATION, statistic=statistic)
+        _warn_if_weak(pairs, kept)
         warn_of_distinct_group(problem, result.outliers, residuals)
     return replace(result, _labels=inputs.names)
 
@@ -142,6 +142,10 @@ class _Pairs(NamedTuple):
             weights = weights * problem.study.scaling.roots**2
         weight_type: Any = inputs.study.weight_type
         return cls(inputs.rows.column(0), inputs.given.y, weights, ratio, has_intercept, weight_type)
+
+    @property
+    def counts(self) -> np.ndarray:
+        return np.sign(self.weights) if self.weight_type == "precision" else self.weights
 
     def mean(self, values: np.ndarray, shares: np.ndarray) -> float:
         """0 without an intercept."""
@@ -229,14 +233,16 @@ def _steps(pairs: _Pairs, seed: int) -> Steps[Verdict]:
 
 
 def _error_bars(pairs: _Pairs, line: np.ndarray, kept: np.ndarray) -> np.ndarray | None:
-    """If the errors grow with the level. That is the lower reading, or a wild one would widen its own bar."""
-    levels = np.fmin(np.abs(pairs.x * line[1]), np.abs(pairs.y))
-    sizes = np.abs(pairs.project(line)[0])
-    floor = median_magnitude(sizes[kept], None, float(kept.sum())) / 100
-    if pairs.weight_type == "precision" or not (floor > 0 and levels[kept].any()):
+    """If the errors grow from either end. A row's level is its lower reading, or a wild one would widen its own bar."""
+    readings = np.array([line[0] + line[1] * pairs.x, pairs.y])
+    sizes = np.abs(readings[1] - readings[0])
+    floor = median_magnitude(sizes, pairs.weights * kept, float(pairs.weights @ kept)) / 100
+    ends = [lower - lower[kept].min() for lower in (readings.min(axis=0), -readings.max(axis=0))]
+    if pairs.weight_type == "precision" or not (floor > 0 and all(each[kept].any() for each in ends)):
         return None
     counts = pairs.weights * np.isfinite(sizes) / (1.0 if pairs.weight_type is None else pairs.weights.max())
-    return growing_error_bars(levels / levels[kept].max(), np.maximum(sizes, floor), counts, _GROWTH_COST)
+    levels = [np.maximum(each, 0) / each[kept].max() for each in ends]
+    return growing_error_bars(levels, np.maximum(sizes, floor), counts, _GROWTH_COST)
 
 
 def _across_levels(pairs: _Pairs, core: np.ndarray, seed: int) -> np.ndarray | None:
@@ -244,7 +250,7 @@ def _across_levels(pairs: _Pairs, core: np.ndarray, seed: int) -> np.ndarray | N
 
     The line then runs through the rows that differ from the `core` in both x and y, if most agree on its slope.
     """
-    counts = np.sign(pairs.weights) if pairs.weight_type == "precision" else pairs.weights
+    counts = pairs.counts
     if counts @ core < 3 or not pairs.f_statistic(core, counts @ core - 2) < _WEAK:
         return None
     reach = CUT * np.sqrt(counts / pairs.weights / (counts @ core))  # times the root of a sum of squares on the core
@@ -257,14 +263,29 @@ def _across_levels(pairs: _Pairs, core: np.ndarray, seed: int) -> np.ndarray | N
     agrees = judge_rows(np.empty((len(core), 0)), slopes, counts, True, seed).kept
     if not (agrees.any() and slopes[agrees].std() < _SAME_SLOPE * abs(slopes[agrees].mean())):
         return None
-    # A few rows in one clump agree on any slope, as do missing-value codes. Levels show a direction of their own.
-    is_many = counts @ agrees >= max(_LEAST_LEVEL * counts.sum(), _FEWEST_IN_LEVEL) and np.ptp(pairs.x[agrees]) > 0
-    if not (is_many or pairs.f_statistic(agrees, counts @ agrees - 3) > 10 * _WEAK):
+    if _is_clump(pairs, agrees):
         return None
     # The slopes of near rows are so rough that a far outlier can pass among them.
     agrees = judge_rows(pairs.project(pairs.line(core | agrees))[1], pairs.y, counts * agrees, True, seed).kept
     distances = pairs.project(pairs.line(core | agrees))[0]
     return np.asarray(core | agrees | (np.abs(distances) <= reach * weighted_norm(distances, pairs.weights * core)))
+
+
+def _is_clump(pairs: _Pairs, rows: np.ndarray) -> bool:
+    """Whether these far rows could be outliers that set the slope: few or equal, and with no direction of their own."""
+    size = pairs.counts @ rows
+    is_many = size >= max(_LEAST_LEVEL * pairs.counts.sum(), _FEWEST_IN_LEVEL) and np.ptp(pairs.x[rows]) > 0
+    return not (is_many or pairs.f_statistic(rows, size - 3) > 10 * _WEAK)
+
+
+def _warn_if_weak(pairs: _Pairs, kept: np.ndarray) -> None:
+    """A far clump lies along some line through unrelated rows, so it is no evidence of a relation."""
+    projected = pairs.project(pairs.line(kept))[1]
+    gaps = np.abs(projected - middle_value(projected[kept]))
+    far = kept & (gaps > _FAR * middle_value(gaps[kept]))
+    rows = kept & ~far if far.any() and _is_clump(pairs, far) else kept
+    if (statistic := pairs.f_statistic(rows, pairs.counts @ rows - 1 - pairs.has_intercept)) < _WEAK:
+        announce(Flag.WEAK_RELATION, statistic=statistic, aside="" if rows is kept else ", but for a few far rows")
 
 
 def _freedom(pairs: _Pairs, problem: Problem, kept: np.ndarray, regressor: np.ndarray) -> float:

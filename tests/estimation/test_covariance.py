@@ -191,3 +191,10 @@ def test_a_bad_cell_does_not_return_with_the_tail_of_another_column():
     X[:, 3] += X[:, 0] / X[:, 0].std()
     X[:600, 3] += rng.uniform(20, 140, 600)
     assert robust_covariance(X).covariance[3, 3] == pytest.approx(X[600:, 3].var(), rel=0.4)
+
+
+def test_one_far_cell_of_a_few_rows_is_no_group():
+    X = np.random.default_rng(2).standard_normal((7, 3))
+    fit = robust_covariance(X, contamination=0.01)
+    assert fit.converged
+    assert_allclose(fit.mean, X.mean(0))

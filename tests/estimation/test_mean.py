@@ -178,3 +178,11 @@ def test_a_third_of_a_column_that_is_far_off_by_any_amount(signs):
     fit = robust_mean(X)
     assert fit.outliers[:350].all() and fit.converged
     assert_allclose(fit.mean, X[350:].mean(0), atol=0.02)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_stated_large_group_does_not_hide_in_the_unit_of_its_column(seed):
+    X = np.random.default_rng(seed).standard_normal((1000, 5))
+    X[:300, 0] += 6
+    with pytest.warns(UserWarning, match="30%"):
+        assert_allclose(robust_mean(X, contamination=0.4).mean, X[300:].mean(0), atol=0.03)

@@ -204,6 +204,7 @@ def test_a_median_fit_of_two_periods_has_the_scale_of_the_noise():
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.filterwarnings("ignore:5.% of the responses have the same value")
 def test_coarsely_rounded_responses_are_no_exact_fit(seed):
     rng = np.random.default_rng(seed)
     levels, treated = np.arange(3000) // 10, rng.random(3000) < 0.5

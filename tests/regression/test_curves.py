@@ -303,3 +303,90 @@ def test_rounded_replicates_that_agree_are_no_exact_fit(seed):
     y = np.round(logistic(x, 100, 4, 1) + 0.5 * np.random.default_rng(seed).standard_normal(18))
     fit = curve_fit(logistic, x, y, [90, 5, 1])
     assert not fit.outliers.any() and gap(fit, optimize.curve_fit(logistic, x, y, [90, 5, 1])[0]) < 0.2
+
+
+def bell(x, height, centre, width, base=0.0):
+    return base + height * np.exp(-(((x - centre) / width) ** 2) / 2)
+
+
+@pytest.mark.parametrize("seed", [11, 20, 38, 57])
+def test_spikes_on_a_peak_of_counts_whose_baseline_is_0(seed):
+    rng, x = np.random.default_rng(seed), np.linspace(-10, 10, 100)
+    y, bad = 1.0 * rng.poisson(bell(x, 100, 0.5, 1)), np.isin(np.arange(100), rng.choice(100, 20, False))
+    y[bad] += np.round(100 * rng.uniform(0.5, 1.5, 20))
+    fit = curve_fit(bell, x, y, [90, 0.4, 1.1])
+    assert fit.outliers[bad].all()
+    assert_allclose(abs(fit.params), optimize.curve_fit(bell, x[~bad], y[~bad], [90, 0.4, 1.1])[0], rtol=0.1)
+
+
+@pytest.mark.parametrize("seed", [4, 5, 8])
+def test_the_edge_of_the_domain_of_f_is_a_bound(seed):
+    def root(t, height, onset, base):
+        return base + height * np.sqrt(t - onset)
+
+    t = np.linspace(1, 10, 50)
+    y = root(t, 3, 1, 2) + 0.1 * np.random.default_rng(seed).standard_normal(50)
+    expected = optimize.curve_fit(root, t, y, [1, 0, 0], bounds=(-np.inf, [np.inf, 1, np.inf]))[0]
+    fit = curve_fit(root, t, y, [1, 0, 0], loss="linear")
+    assert fit.converged
+    assert_allclose(fit.params, expected, rtol=0.01)
+
+
+def test_a_wrong_jacobian_does_not_converge():
+    def wrong(t, height, rate, _):
+        return np.column_stack([np.exp(-rate * t), height * t * np.exp(-rate * t), np.ones(len(t))])
+
+    x, y, _ = attacked("decay", "none", 0)
+    with pytest.warns(fastirls.ConvergenceWarning, match="stuck short of a minimum"):
+        assert curve_fit(decay, x, y, START, jac=wrong, loss="linear").status == "broke down"
+
+
+def test_a_peak_that_the_sample_misses():
+    rng, x = np.random.default_rng(2), np.arange(50_000.0)
+    centre, bad = rng.uniform(1e4, 4e4), rng.random(len(x)) < 0.1
+    y = bell(x, 50, centre, 4, 5) + rng.standard_normal(len(x)) + bad * rng.uniform(20, 100, len(x))
+    assert gap(curve_fit(bell, x, y, [45, centre + 1, 5, 5]), [50, centre, 4, 5]) < 3
+
+
+def test_a_stretch_with_a_kept_row_in_it_is_announced():
+    rng, x = np.random.default_rng(9), np.arange(100.0)
+    squares = (x - 50 - rng.random()) ** 2
+    y = 5 + 50 / (1 + squares) + 50 * 2**-squares + 0.3 * rng.standard_normal(100)
+    with pytest.warns(UserWarning, match="from x = 47 to 54"):
+        curve_fit(bell, x, y, [90, 50.5, 1, 5])
+
+
+def test_a_series_reaches_f_as_it_does_in_scipy():
+    x, y, _ = attacked("decay", "spikes", 0)
+    expected, origin = curve_fit(decay, x, y, START), pd.Timestamp("2020")
+    for f, series in (
+        (lambda t, *params: decay(t.values, *params), pd.Series(x)),
+        (lambda t, *params: decay(x[t], *params), pd.Series(np.arange(len(x)))),
+        (
+            lambda t, *params: decay((t - origin) / pd.Timedelta("1D"), *params),
+            origin + pd.Series(x) * pd.Timedelta("1D"),
+        ),
+    ):
+        fit = curve_fit(f, series, y, START)
+        assert gap(fit, expected.params) < 0.02
+        assert_allclose(fit.predict(series), expected.predict(x), rtol=1e-3)
+
+
+def test_exact_replicates_on_a_grid_are_not_rounded():
+    x = np.repeat(np.arange(12.0), 3)
+    y = 5 + 10 * x
+    y[[4, 20, 31]] += [13.7, 15.2, 11.9]
+    with pytest.warns(UserWarning, match="exact fit: 33 of 36"):
+        fit = curve_fit(lambda x, a, b: a + b * x, x, y)
+    assert_allclose(fit.params, [5, 10])
+    assert "Robust curve fit" in str(fit.summary())
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_tails_of_rounded_responses_settle(seed):
+    rng, x = np.random.default_rng(seed), np.repeat(np.arange(12.0), 4)
+    y = np.round(decay(x, 30, 0.2, 0) + rng.normal(0, 0.15, 48))
+    y[rng.choice(48, 3, replace=False)] += 2
+    fit = curve_fit(lambda x, height, rate: decay(x, height, rate, 0), x, y, [25, 0.3])
+    assert fit.n_iter < 30
+    assert_allclose(fit.params, [30, 0.2], rtol=0.05)

@@ -124,3 +124,27 @@ def test_a_constant_column_keeps_its_coefficient(has_intercept):
     assert_allclose(
         deming_regression(x, y, robust=False, **options).params, top_axis(x, y, has_intercept=has_intercept)
     )
+
+
+@pytest.mark.parametrize("place", [(160, 120), (-999, -99)])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_few_outliers_in_a_clump_are_no_other_level(place, seed):
+    rng = np.random.default_rng(seed)
+    x, y = rng.normal(140, 0.3, 33) + rng.standard_normal((2, 33))
+    x[:3], y[:3] = np.array(place)[:, None] + rng.standard_normal((2, 3))
+    with pytest.warns(UserWarning, match="barely related") as said:
+        fit = deming_regression(x, y)
+    assert fit.outliers[:3].all() or "a few far rows" in str(said[0].message)
+    assert_allclose(fit.params, top_axis(x[~fit.outliers], y[~fit.outliers]))
+
+
+def test_errors_that_grow_with_a_skewed_level_are_no_outliers():
+    lost, found = [], []
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        x, y = rng.lognormal(3, 1.5, 44) * (1 + 0.05 * rng.standard_normal((2, 44)))
+        y[:4] *= 3
+        outliers = deming_regression(x, y).outliers
+        lost.append(outliers[4:].mean())
+        found.append(outliers[:4].mean())
+    assert np.mean(lost) < 0.02 and np.mean(found) > 0.9

@@ -25,6 +25,7 @@ from .starts import fit_part, is_nearer, scipy_start, trimmed_starts
 _SHORTEST_STRETCH = 5  # rows
 _MOST_STRETCHES = 4  # that a second sample looks at closely
 _STRETCH_ROWS = 100  # in that sample, for each
+_FILLED = 0.75  # of the rows that a run spans
 _LEAST_RATE = 0.02  # of scattered outliers, against which a stretch is tested at the 1% level
 _CAPTURE_COST = 0.5  # nats for each row, as in the default
 _TIE = 1.0  # nat
@@ -71,9 +72,10 @@ def _rejected_runs(curve: Curve, outliers: np.ndarray, reach: int = 1) -> Iterat
     places = np.flatnonzero(outliers[curve.order])
     edges = np.flatnonzero(np.diff(places, prepend=-np.inf, append=np.inf) > reach)
     for k in np.flatnonzero(np.diff(edges) > 1):
-        run = curve.order[places[edges[k] : edges[k + 1]]]
+        run = places[edges[k] : edges[k + 1]]
         rate = max((len(places) - len(run)) / len(outliers), _LEAST_RATE)
-        yield run, (1 - (1 - rate) ** reach) ** len(run)
+        if len(run) >= _FILLED * (np.ptp(run) + 1):
+            yield curve.order[run], (1 - (1 - rate) ** reach) ** len(run)
 
 
 def rejected_stretches(curve: Curve, outliers: np.ndarray, reach: int = 1) -> list[np.ndarray]:
@@ -157,7 +159,7 @@ def _with_growing_noise(curve: Curve, fit: MixtureFit) -> Choice | None:
         fitted = curve.fitted(found.params)
         levels = np.abs(fitted) / np.abs(fitted).max(where=found.kept, initial=0.0)
         sizes = np.maximum(np.abs(curve.y - fitted), found.noise.floor)
-        if (renewed := growing_error_bars(levels, sizes, curve.counts * ~is_tied, _GROWTH_COST / 2)) is None:
+        if (renewed := growing_error_bars([levels], sizes, curve.counts * ~is_tied, _GROWTH_COST / 2)) is None:
             return None
         bars = renewed
         scaled = replace(curve, y=curve.y / bars, factors=curve.factors / bars)

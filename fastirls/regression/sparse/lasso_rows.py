@@ -25,6 +25,8 @@ from .starts import Splits, ordinary_rows
 _TALL = 10  # rows for each parameter, from which the default alone judges them
 _MOST_JUDGED = 1000  # columns, for the default
 _FEWEST_SEARCHED = 20  # distinct rows; among fewer, some sparse model fits any majority
+_FEW_ROWS = 50  # distinct ones, among which the search still finds a tight majority by chance
+_OUTLIER_COST = 2.9  # nats, with the constant of an outlier's density
 _FEWEST_JUDGED = 8  # distinct rows, for their held-out residuals to show the noise
 _MENDING_ROUNDS = 3  # in which a rare level may change its rows
 MOST_TAIL = 0.12  # of the rows; if the search rejects more, they are no heavy tail
@@ -99,6 +101,8 @@ def lasso_steps(
 
     verdict = Verdict(state.verdict.kept, state.verdict.doubts | verdict.doubts)
     state = yield from _with_tail(State(verdict, path), run, eligible)
+    if not is_tall and n_distinct < _FEW_ROWS and not state.path.is_exact:
+        state = yield from _with_near_rows(state, run, eligible, counts / replicates.sizes)
     yield state if penalties is None else (yield from run(state.verdict, penalties)), True
 
 
@@ -118,6 +122,32 @@ def _wide_start(
         without = yield from run(Verdict(state.verdict.kept & ~cluster))
         state = without if _is_captured(state.path, without.path, cluster) else state
     return state
+
+
+def _with_near_rows(state: State, run: Callable[[Verdict], Run], among: np.ndarray, votes: np.ndarray) -> Run:
+    """The nearest quarters of the rejected rows return, as far as that raises the likelihood of the held-out residuals.
+
+    A kept row's is Gaussian, and an outlier's falls as 1 / |r|. An outlier pays more if many columns were chosen too.
+    """
+    verdict, path = state
+    rejected = np.flatnonzero(among & ~verdict.kept)
+    if votes[rejected].sum() <= MOST_TAIL * votes.sum():
+        return state
+    rejected = rejected[np.argsort(np.abs(path.held_out_residuals()[rejected]))]
+
+    def cost(state: State) -> float:
+        (kept, _), path = state
+        choices = np.count_nonzero(path.best.model[1:]) * np.log(path.problem.rows.d) / votes.sum()
+        of_outliers = np.log(np.abs(path.held_out_residuals()).clip(path.best.error)) + _OUTLIER_COST + 2 * choices
+        of_inliers = np.log(2 * np.pi * np.e) / 2 + np.log(path.best.error)
+        return float(votes[among] @ np.where(kept, of_inliers, of_outliers)[among])
+
+    states = [state]
+    kept = verdict.kept
+    for quarter in np.array_split(rejected, min(len(rejected), 4)):
+        kept = kept | np.isin(np.arange(len(kept)), quarter)
+        states.append((yield from run(Verdict(kept))))
+    return min(states, key=cost)
 
 
 def trails(misses: np.ndarray, scale: float) -> bool:

@@ -93,6 +93,7 @@ def test_precision_weights_are_variance_weights(family):
     survey, scaled = (glm(X, y, family=family, sample_weight=k * weights, weight_type="sampling") for k in (1, 1000))
     assert survey.cov_type == "HC1" and np.isnan(survey.aic)
     assert_allclose(survey.stderr, scaled.stderr)
+    assert np.isnan(glm(X, y, family=family, sample_weight=weights).aic)  # fractions are a survey's weights
 
 
 def test_the_gaussian_is_least_squares():
