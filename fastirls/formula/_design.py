@@ -163,6 +163,9 @@ def learn(
     elif not kept.all():
         y = np.where(kept, y, np.nan)
     evaluated = as_options(per_row, values, kept)
+    if "by" in per_row and not kept.all():  # a row that is left out keeps its place in its own group
+        groups = {each: evaluate(each) for each in expressions_in({"by": per_row["by"]})}
+        evaluated |= as_options({"by": per_row["by"]}, groups, np.ones_like(kept))
     if parsed.endogenous:
         by_term = full_rank_blocks(parsed.terms + parsed.instruments, has_constant, values)[len(parsed.terms) :]
         blocks = [block for each in by_term for block in each]

@@ -26,10 +26,11 @@ from ._starts.start import Start
 from .default.verdict import Verdict, judge_rows
 
 _WEAK = 10.0  # the F under which a ratio's normal approximation fails, as it does for a weak instrument
-_LEAST_LEVEL = 0.18  # of the rows, for a single other level to be believed
+_LEAST_LEVEL = 0.18  # of the rows, for a single other level to pass without a warning
 _FEWEST_IN_LEVEL = 5  # rows
 _GROWTH_COST = 0.5  # nats; small, since errors that grow with the level are as common as constant ones
 _FAR = 10.0  # median distances along the line, or 6.7 Gaussian deviations
+_FEWEST_BIASED = 7  # rows; chance puts so many on one side once in 64
 _SAME_SLOPE = 0.35  # a coefficient of variation; noise alone gives 0.3 to rows that are just apart
 _NEEDS = Needs("deming_regression", searches=False)
 
@@ -240,6 +241,10 @@ def _error_bars(pairs: _Pairs, line: np.ndarray, kept: np.ndarray) -> np.ndarray
     ends = [lower - lower[kept].min() for lower in (readings.min(axis=0), -readings.max(axis=0))]
     if pairs.weight_type == "precision" or not (floor > 0 and all(each[kept].any() for each in ends)):
         return None
+    for lower in ends:  # a method that saturates misses to one side, and noise to both
+        top = np.argsort(np.where(pairs.weights > 0, -lower, np.nan))[:_FEWEST_BIASED]
+        if not kept[top].any() and abs(np.sign(readings[1, top] - readings[0, top]).sum()) == _FEWEST_BIASED:
+            return None
     counts = pairs.weights * np.isfinite(sizes) / (1.0 if pairs.weight_type is None else pairs.weights.max())
     levels = [np.maximum(each, 0) / each[kept].max() for each in ends]
     return growing_error_bars(levels, np.maximum(sizes, floor), counts, _GROWTH_COST)
@@ -257,13 +262,11 @@ def _across_levels(pairs: _Pairs, core: np.ndarray, seed: int) -> np.ndarray | N
     x_length, y_length, _ = pairs.moments(core)
     run, rise = (each - pairs.mean(each, core) for each in (pairs.x, pairs.y))
     is_apart = ~core & (np.abs(run) > reach * x_length) & (np.abs(rise) > reach * y_length)
-    if np.count_nonzero(is_apart) < 3:
+    if counts @ is_apart < _FEWEST_IN_LEVEL:
         return None
     slopes = np.where(is_apart, rise / run, np.nan)
     agrees = judge_rows(np.empty((len(core), 0)), slopes, counts, True, seed).kept
     if not (agrees.any() and slopes[agrees].std() < _SAME_SLOPE * abs(slopes[agrees].mean())):
-        return None
-    if _is_clump(pairs, agrees):
         return None
     # The slopes of near rows are so rough that a far outlier can pass among them.
     agrees = judge_rows(pairs.project(pairs.line(core | agrees))[1], pairs.y, counts * agrees, True, seed).kept
@@ -285,7 +288,7 @@ def _warn_if_weak(pairs: _Pairs, kept: np.ndarray) -> None:
     far = kept & (gaps > _FAR * middle_value(gaps[kept]))
     rows = kept & ~far if far.any() and _is_clump(pairs, far) else kept
     if (statistic := pairs.f_statistic(rows, pairs.counts @ rows - 1 - pairs.has_intercept)) < _WEAK:
-        announce(Flag.WEAK_RELATION, statistic=statistic, aside="" if rows is kept else ", but for a few far rows")
+        announce(Flag.WEAK_RELATION, statistic=statistic, aside="" if rows is kept else ", but for one far group")
 
 
 def _freedom(pairs: _Pairs, problem: Problem, kept: np.ndarray, regressor: np.ndarray) -> float:

@@ -97,3 +97,11 @@ def test_the_quantile_process_reads_tables():
 def test_a_solver_that_cannot_absorb_says_so():
     with pytest.raises(TypeError, match="cannot absorb"):
         fit_formula("y ~ x | firm", PANEL, solver=torrent)
+
+
+def test_an_offset_only_moves_a_prediction_interval():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(1, 10, 1000)
+    data = {"x": x, "net": 5 * x + x * rng.standard_normal(1000), "base": np.full(1000, -100.0)}
+    expected = fit_formula("net ~ x", data).predict_interval(data)
+    assert_allclose(fit_formula("I(net + base) ~ x + offset(base)", data).predict_interval(data), expected - 100)

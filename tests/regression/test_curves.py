@@ -390,3 +390,10 @@ def test_the_tails_of_rounded_responses_settle(seed):
     fit = curve_fit(lambda x, height, rate: decay(x, height, rate, 0), x, y, [25, 0.3])
     assert fit.n_iter < 30
     assert_allclose(fit.params, [30, 0.2], rtol=0.05)
+
+
+def test_a_series_of_small_integers_does_not_overflow():
+    x = pd.Series(np.arange(100, 250), dtype="uint8")
+    y = 5 + 0.01 * x.to_numpy(float) ** 2 + np.random.default_rng(0).standard_normal(150)
+    fit = curve_fit(lambda x, a, b: a + b * x**2, x, y, loss="linear")
+    assert_allclose(fit.predict(x), np.polyval(np.polyfit(x.to_numpy(float) ** 2, y, 1), x.to_numpy(float) ** 2))

@@ -134,7 +134,7 @@ def test_a_few_outliers_in_a_clump_are_no_other_level(place, seed):
     x[:3], y[:3] = np.array(place)[:, None] + rng.standard_normal((2, 3))
     with pytest.warns(UserWarning, match="barely related") as said:
         fit = deming_regression(x, y)
-    assert fit.outliers[:3].all() or "a few far rows" in str(said[0].message)
+    assert fit.outliers[:3].all() or "one far group" in str(said[0].message)
     assert_allclose(fit.params, top_axis(x[~fit.outliers], y[~fit.outliers]))
 
 
@@ -148,3 +148,13 @@ def test_errors_that_grow_with_a_skewed_level_are_no_outliers():
         lost.append(outliers[4:].mean())
         found.append(outliers[:4].mean())
     assert np.mean(lost) < 0.02 and np.mean(found) > 0.9
+
+
+@pytest.mark.parametrize("seed", [0, 1, 3])
+def test_a_method_that_saturates_is_not_noisier(seed):
+    rng = np.random.default_rng(seed)
+    truth = np.sort(rng.lognormal(3, 1, 150))
+    x, y = truth + rng.standard_normal((2, 150))
+    y[135:] -= 12
+    fit = deming_regression(x, y)
+    assert fit.outliers[135:].all() and fit.coef == pytest.approx(1, abs=0.03)

@@ -309,3 +309,22 @@ def test_a_small_table_has_no_tight_majority_by_chance():
         train, test = np.split(np.random.default_rng(seed).permutation(32), [24])
         fit = robust_lasso(cars.iloc[train], y.iloc[train])
         assert fit.outliers.mean() < 0.15 and np.std(fit.predict(cars.iloc[test]) - y.iloc[test]) < y.std()
+
+
+@pytest.mark.parametrize("share", [0, 0.1])
+@pytest.mark.parametrize("seed", [0, 1, 9])
+def test_the_carriers_of_rare_columns_are_no_outliers(seed, share):
+    rng = np.random.default_rng(seed)
+    X = 1.0 * (rng.random((300, 200)) < 0.03)
+    y, bad = 6 * X[:, :4].sum(1) + 0.5 * rng.standard_normal(300), rng.random(300) < share
+    fit = robust_lasso(X, y + bad * rng.uniform(10, 30, 300))
+    assert_array_equal(fit.outliers, bad)
+    assert_allclose(fit.coef[:4], 6, atol=1.5)  # the penalty shrinks them
+
+
+@pytest.mark.parametrize("shape", [(20, 4), (12, 8)])
+def test_the_levels_of_a_factor_are_no_replicates(shape):
+    rng = np.random.default_rng(0)
+    X, effects = np.eye(shape[0]).repeat(shape[1], 0), 3 * rng.standard_normal(shape[0])
+    fit = robust_lasso(X, X @ effects + 0.3 * rng.standard_normal(len(X)))
+    assert_allclose(fit.predict(np.eye(shape[0])), effects, atol=0.7)

@@ -213,7 +213,8 @@ class RegressionResult(Tabulated, Stored):
         level = check_level(level)
         rows, fitted, _, given = self._without_effects(X, "predict_interval", **self._precisions(X, sample_weight))
         roots = precision_roots(given)
-        return np.asarray(fitted[:, None] + inference.prediction_offsets(rows, fitted, self.residuals, level, roots))
+        own = fitted if given.offset is None else fitted - given.offset  # the noise was fitted without the offset
+        return np.asarray(fitted[:, None] + inference.prediction_offsets(rows, own, self.residuals, level, roots))
 
     def summary(self, level: float = 0.95) -> Summary:
         """Return a table of the estimates, which prints as text and shows as HTML in a notebook."""

@@ -1,5 +1,6 @@
 """The user's function at given xdata, and its derivatives by the parameters."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -21,11 +22,9 @@ class Points:
     axis: int | None
 
     @classmethod
-    def read(cls, xdata: Any, n: int | None = None, axis: int | None = -1) -> "Points":
+    def read(cls, xdata: Any, n: int | None = None, axis: int | None = -1, keeps_series: bool = False) -> "Points":
         """As in SciPy, several variables are the rows of an array; or else its columns, if only that fits n."""
-        if is_pandas(xdata):
-            return cls(xdata.infer_objects().copy(), len(xdata), 0)
-        if is_table(xdata):
+        if is_table(xdata) or (keeps_series and is_pandas(xdata)):
             return cls(xdata, len(xdata), 0)
         if not (isinstance(xdata, list | tuple) or hasattr(xdata, "__array__") or np.isscalar(xdata)):
             return cls(xdata, n or 0, None)
@@ -40,13 +39,29 @@ class Points:
             return np.empty((self.n, 0))
         if isinstance(self.x, np.ndarray):
             return np.moveaxis(self.x, self.axis, 0).reshape(self.n, -1)
-        table = self.x if is_table(self.x) else self.x.to_frame()
-        columns = [np.asarray(table[name]) for name in getattr(table, "column_names", table.columns)]
+        if not is_table(self.x):  # a series; dates and labels only show where they are missing
+            is_numeric = self.x.dtype.kind in "iuf"
+            return np.where(self.x.isna(), np.nan, self.x.fillna(0) if is_numeric else np.arange(self.n))[:, None]
+        columns = [np.asarray(self.x[name]) for name in getattr(self.x, "column_names", self.x.columns)]
         return np.array([each for each in columns if each.dtype.kind in "biuf"], np.float64).reshape(-1, self.n).T
 
     def take(self, rows: np.ndarray) -> "Points":
         x = self.x.take(rows, self.axis) if isinstance(self.x, np.ndarray) else getattr(self.x, "iloc", self.x)[rows]
         return Points(x, len(rows), self.axis)
+
+
+def needs_series(f: Callable[..., Any], jac: Any, xdata: Any, p0: np.ndarray) -> bool:
+    """SciPy passes a series as it is. An array of floats is many times faster, and cannot overflow, if f takes that."""
+    if not (is_pandas(xdata) and xdata.ndim == 1):
+        return False
+    failures = AttributeError, LookupError, TypeError, ValueError
+    try:
+        values, *_ = [each(Points.read(xdata).x, *p0) for each in (f, jac) if callable(each)]
+    except failures:
+        return True
+    with contextlib.suppress(*failures):  # a method may differ, as `std` does
+        return not np.allclose(values, f(xdata.astype(np.float64), *p0), 1e-9, 0.0, equal_nan=True)
+    return False
 
 
 @dataclass(frozen=True)
@@ -58,6 +73,7 @@ class Function:
     sizes: np.ndarray  # a magnitude for each parameter, even if it is 0
     steps: np.ndarray  # of the differences; `tangent` adapts them in place
     precision: float = 2.0**-52  # of f's values
+    keeps_series: bool = False  # whether f needs a pandas series as it is
     rows: Any = None  # of f's values, if not all are wanted
     n_calls: list[int] = field(default_factory=lambda: [0])  # of f; copies share the list
 
@@ -77,16 +93,6 @@ class Function:
             return self(params)
         except (ArithmeticError, LookupError, RuntimeError, ValueError):
             return np.full(self.points.n if self.rows is None else len(self.rows), np.nan)
-
-    def on_array(self, params: np.ndarray) -> "Function":
-        """With a series of numbers as an array, which is many times faster, if f gives the same values for that."""
-        if not (is_pandas(self.points.x) and self.points.x.ndim == 1 and (cells := self.points.cells).size):
-            return self
-        plain = replace(self, points=replace(self.points, x=cells[:, 0].copy()))
-        try:
-            return plain if np.array_equal(plain(params), self(params), equal_nan=True) else self
-        except (AttributeError, LookupError, TypeError):
-            return self
 
     def take(self, rows: np.ndarray, alone: bool) -> "Function":
         """At some of its rows. Unless they may stand `alone`, f still sees all, as a convolution or an ODE must."""

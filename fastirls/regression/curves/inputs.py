@@ -17,7 +17,7 @@ from .._model.prepare import prepare
 from .._model.study import Options
 from .._starts.leverage import far_rows, sentinel_rows
 from .descent import LARGEST, Curve
-from .function import Function, Points
+from .function import Function, Points, needs_series
 
 _NINES = 10.0 ** np.arange(2, 10) - 1
 _LM_OPTIONS = {"method", "maxfev", "ftol", "xtol", "gtol", "epsfcn", "factor", "diag"}
@@ -68,7 +68,8 @@ def read_curve(
     n = len(np.atleast_1d(real_values(ydata, "ydata")))
     as_vector(ydata, "ydata", n)
     sigma, correlations = _split_sigma(sigma, n)
-    points = Points.read(xdata, n)
+    keeps_series = needs_series(f, jac, xdata, p0)
+    points = Points.read(xdata, n, keeps_series=keeps_series)
     if points.n != n:
         raise ValueError(f"xdata has {points.n} rows, but ydata has {n}")
     given = align(xdata, n, nan_policy, y=ydata, sigma=sigma, sample_weight=sample_weight, **options.labels)
@@ -89,10 +90,11 @@ def read_curve(
     # A parameter that starts at 0 may be a baseline, in the units of y.
     y = given.y[present]
     sizes = np.where(p0 == 0, max(np.median(np.abs(y)), 1.0), np.abs(p0))
-    function = Function(f, jac if callable(jac) else None, points, bounds, sizes, 1e-8 * np.where(p0, sizes, 1.0))
+    steps = 1e-8 * np.where(p0, sizes, 1.0)
+    function = Function(f, jac if callable(jac) else None, points, bounds, sizes, steps, keeps_series=keeps_series)
     if len(present) < n:
         function = function.take(present, alone=lacking.any())
-    function, values = _checked_at_start(function.on_array(p0), p0, present)
+    function, values = _checked_at_start(function, p0, present)
 
     cells = cells[present]
     unit = _size(y / sigma, values / sigma, ~far[present])

@@ -50,18 +50,24 @@ class CurveResult(RegressionResult):
         """Return ``f(xdata, *params)``. A missing cell is an error, unless the fit had ``nan_policy="omit"``."""
         return self._at(xdata, self._nan_policy)(self.params)
 
-    def _at(self, xdata: Any, nan_policy: str) -> Function:
+    def _fields(self) -> dict[str, Any]:
         try:  # only now, so that a program without f can still open the result
             fields = pickle.loads(self._function) if isinstance(self._function, bytes) else self._function
         except (AttributeError, ImportError) as error:
             raise ValueError(f"this result's f cannot be found ({error}); call f(xdata, *result.params)") from error
         if fields is None:
             raise ValueError("this result's f could not be pickled, as a lambda cannot; call f(xdata, *result.params)")
-        points = Points.read(xdata, axis=self._axis)
+        return dict(fields, steps=fields["steps"].copy())
+
+    def _points(self, xdata: Any) -> Points:
+        return Points.read(xdata, axis=self._axis, keeps_series=self._fields().get("keeps_series", False))
+
+    def _at(self, xdata: Any, nan_policy: str) -> Function:
+        points = self._points(xdata)
         cells = points.cells
         if nan_policy == "raise" and len(places := np.argwhere(~np.isfinite(cells))):
             raise ValueError(describe_missing("xdata", cells[tuple(places[0])], places[0, 0], ""))
-        return Function(points=points, **fields | {"steps": fields["steps"].copy()})
+        return Function(points=points, **self._fields())
 
     def _read(self, X: Any, among: np.ndarray | None) -> tuple[Any, dict[str, Any]]:
         return X, {}
@@ -74,9 +80,8 @@ class CurveResult(RegressionResult):
         return DenseRows(function.tangent(self.params, values, is_finite, central=True)), values
 
     def _variable(self, X: Any, predicted: Predicted) -> tuple[str, np.ndarray] | None:
-        points = Points.read(X, axis=self._axis)
-        is_variable = np.ndim(points.x) == 1 and points.cells.size
-        return (str(getattr(X, "name", None) or "x"), points.cells[:, 0]) if is_variable else None
+        x = self._points(X).x
+        return (str(getattr(X, "name", None) or "x"), x) if isinstance(x, np.ndarray) and x.ndim == 1 else None
 
     def _curve(self, x: np.ndarray) -> np.ndarray:
         return self.predict(x)

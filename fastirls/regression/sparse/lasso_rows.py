@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._ending import Flag
 from ..._iterate.driver import Driver, Steps
-from ..._stats.scales import middle_value, weighted_norm
+from ..._stats.scales import NORMAL_MAD, middle_value, weighted_norm
 from ..._storage.rows import Frame
 from .._model.problem import MOST_SEARCHED, Problem
 from .._pipeline.data import draw_seed
@@ -16,7 +16,7 @@ from .._starts.leverage import far_rows, sentinel_rows
 from ..default.noise import GROSS
 from ..default.verdict import Verdict, judge_rows
 from .chains import PART
-from .hidden_outliers import flipped_rows, with_levels_mended
+from .hidden_outliers import flipped_rows, with_effects_restored, with_levels_mended
 from .path import Path
 from .replicates import find_replicates
 from .selection import search, suspects
@@ -39,6 +39,7 @@ _FORETOLD = 0.5  # of the rows that a tail moves most, in that tail; scattered o
 _ONE_END = 0.4  # a mean of signs
 _EXPLAINED = 0.15  # of the variance of y
 _APART = 1.3  # the tail's lowest fifth, over the other rows' highest tenth
+_MANY_PREDICTED = 0.03  # of the rows
 _NEAR = 3.0  # held-out errors
 _CLEAR_SPLIT = 0.8  # of a column's variance; a Gaussian has 0.64 between its halves, and a uniform column 0.75
 _LONG = 2.0  # times the median length of the rows' robust z-scores
@@ -57,7 +58,7 @@ Run = Generator[tuple[State, bool], None, State]  # the steps down a path, and i
 def lasso_steps(
     problem: Problem, X: Any, penalties: np.ndarray | None, l2: float, standardize: bool, rng: np.random.Generator
 ) -> Steps[State]:
-    """Run the path on the kept rows, and judge the rows at its best point, until a choice comes up again."""
+    """Run the path on the kept rows, and judge the rows at its best point, until they stay the same."""
     counts = problem.copies()
     replicates = find_replicates(problem, problem.n_present < _TALL * (problem.rows.d + 1))
     n_distinct = float((counts / replicates.sizes).sum())
@@ -94,7 +95,8 @@ def lasso_steps(
             verdict = verdict._replace(kept=verdict.kept | seen[-1])
         if len(seen) <= _MENDING_ROUNDS:
             verdict = with_levels_mended(problem, verdict, path.best.model, path.best.error)
-        if any(np.array_equal(verdict.kept, kept) for kept in seen):
+            verdict = with_effects_restored(problem, verdict, path.best.model, path.best.error)
+        if np.array_equal(verdict.kept, seen[-1]):
             break
         seen.append(verdict.kept)
         state = yield from run(verdict)
@@ -127,7 +129,7 @@ def _wide_start(
 def _with_near_rows(state: State, run: Callable[[Verdict], Run], among: np.ndarray, votes: np.ndarray) -> Run:
     """The nearest quarters of the rejected rows return, as far as that raises the likelihood of the held-out residuals.
 
-    A kept row's is Gaussian, and an outlier's falls as 1 / |r|. An outlier pays more if many columns were chosen too.
+    A kept row's is Gaussian, and an outlier's falls as 1 / |r|. It pays up to a nat more if many columns were chosen.
     """
     verdict, path = state
     rejected = np.flatnonzero(among & ~verdict.kept)
@@ -137,8 +139,8 @@ def _with_near_rows(state: State, run: Callable[[Verdict], Run], among: np.ndarr
 
     def cost(state: State) -> float:
         (kept, _), path = state
-        choices = np.count_nonzero(path.best.model[1:]) * np.log(path.problem.rows.d) / votes.sum()
-        of_outliers = np.log(np.abs(path.held_out_residuals()).clip(path.best.error)) + _OUTLIER_COST + 2 * choices
+        choices = min(2 * np.count_nonzero(path.best.model[1:]) * np.log(path.problem.rows.d) / votes.sum(), 1.0)
+        of_outliers = np.log(np.abs(path.held_out_residuals()).clip(path.best.error)) + _OUTLIER_COST + choices
         of_inliers = np.log(2 * np.pi * np.e) / 2 + np.log(path.best.error)
         return float(votes[among] @ np.where(kept, of_inliers, of_outliers)[among])
 
@@ -282,6 +284,13 @@ def _judge_held_out(path: Path, counts: np.ndarray, seed: int) -> Verdict:
     predictions = problem.product(path.best.model)
     predictions[path.few] = problem.y[path.few] - path.best.held_out
     weights = None if (counts == 1).all() else counts
-    if path.explained > 0.5:
-        return judge_rows(predictions, problem.y, weights, True, seed)
-    return judge_rows(np.empty((len(counts), 0)), path.held_out_residuals(), weights, True, seed)
+    residuals = path.held_out_residuals()
+    if not path.explained > 0.5:
+        return judge_rows(np.empty((len(counts), 0)), residuals, weights, True, seed)
+    verdict = judge_rows(predictions, problem.y, weights, True, seed)
+    # If most predictions are alike, as with rare dummies, their noise can set the slope and cost the other rows.
+    sizes = np.abs(residuals - middle_value(residuals[path.few]))
+    is_predicted = (counts > 0) & (sizes <= _NEAR * middle_value(sizes[path.few]) / NORMAL_MAD)
+    if counts @ (is_predicted & ~verdict.kept) > _MANY_PREDICTED * counts.sum():
+        return judge_rows(np.empty((len(counts), 0)), residuals, weights, True, seed)
+    return verdict

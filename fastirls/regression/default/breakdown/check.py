@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...._ending import Flag, announce
-from ...._stats.scales import location_and_spread
+from ...._stats.scales import location_and_spread, middle_value
 from ..._linalg.collinearity import Screened, screen
 from ..._model.pairs import draw_pairs, without_constant_levels
 from ..._model.prepare import prepare
@@ -17,6 +17,8 @@ from ..sample import Settings
 from ..start import fit_to_sample
 from .tables import Audit, compare, departure_flag
 
+_HELD = 2.5  # scales; the median residual is less with up to 49% of outliers
+
 
 def audit(screened: Screened, residuals: np.ndarray, rng: np.random.Generator, is_central: bool = True) -> Audit:
     """Of a fit with these residuals on all rows."""
@@ -27,7 +29,10 @@ def audit(screened: Screened, residuals: np.ndarray, rng: np.random.Generator, i
     rounding = 256 * problem.rounding_level(start.model) + 1e-9 * location_and_spread(y)[1]
     is_flat = start.scale == 0 and majority_tie(problem) is not None
     sampled = np.array(residuals[problem.sample.indices])
-    return compare(y, np.ones(len(y)), sampled, reference, start.noise, rounding, is_flat, is_central)
+    found = compare(y, np.ones(len(y)), sampled, reference, start.noise, rounding, is_flat, is_central)
+    # If only the audited fit holds a majority, it is the reference that has failed.
+    ours, theirs = (middle_value(np.abs(each - middle_value(each) * (not is_central))) for each in (sampled, reference))
+    return found._replace(has_departed=found.has_departed and not ours < _HELD * start.scale < theirs)
 
 
 def check_breakdown(
