@@ -400,3 +400,17 @@ def test_em_waits_for_the_centre_and_width_of_the_noise():
     X, y = table[["abuse", "status", "unemrate", "age", "educ"]], table["ethanolsq"]
     fit, tight = (robust_regression(X, y, tol=tol) for tol in (None, 1e-5))
     assert np.abs((fit.params - tight.params) / tight.stderr).max() < 0.03
+
+
+@plants_a_group
+@pytest.mark.parametrize("n", [24, 30, 40])
+def test_bad_leverage_in_a_small_table(n):
+    errors = []
+    for seed in range(100):
+        rng = np.random.default_rng(seed)
+        X, truth = rng.standard_normal((n, 3)), rng.standard_normal(3)
+        y = X @ truth + rng.standard_normal(n)
+        leverage(rng, X, y, np.arange(n // 5), truth)
+        with warnings.catch_warnings(action="ignore"):
+            errors.append(np.linalg.norm(robust_regression(X, y).coef - truth))
+    assert np.count_nonzero(np.array(errors) > 2) <= 1

@@ -25,6 +25,7 @@ from .noise import Noise, initial_noise
 from .ties import looks_rounded
 
 NARROW = 0.6  # of the scale that a cutoff suggests; from a wider start, a large group of near outliers is swallowed
+_FEWEST_CHECKED = 5  # rows for each parameter, for a check of capture; fewer have gaps in X by chance
 
 
 @helper
@@ -196,9 +197,9 @@ def select(table: Table, finalists: np.ndarray, given: Noise, n_least: float, ri
             if table.total > FEW_ROWS * p or not _has_near_outliers(fit, 20 + 10 * widest):
                 break
 
-    if table.total > 10 * p and strictest_kept < table.total and is_captured(table, best, strictest):
+    if table.total > _FEWEST_CHECKED * p and strictest_kept < table.total and is_captured(table, best, strictest):
         best = strictest
-    if table.total > 10 * p and without_cluster_kept < table.total and is_captured(table, best, without_cluster):
+    if table.total > _FEWEST_CHECKED * p and without_cluster_kept < table.total and is_captured(table, best, without_cluster):
         best = without_cluster
     # To be a rival, a minority must gain a quarter of a nat for each row, and more than its parameters explain.
     if minority_score > best_score + table.total / 4 + 5 * p:
