@@ -199,7 +199,11 @@ def select(table: Table, finalists: np.ndarray, given: Noise, n_least: float, ri
 
     if table.total > _FEWEST_CHECKED * p and strictest_kept < table.total and is_captured(table, best, strictest):
         best = strictest
-    if table.total > _FEWEST_CHECKED * p and without_cluster_kept < table.total and is_captured(table, best, without_cluster):
+    if (
+        table.total > _FEWEST_CHECKED * p
+        and without_cluster_kept < table.total
+        and is_captured(table, best, without_cluster)
+    ):
         best = without_cluster
     # To be a rival, a minority must gain a quarter of a nat for each row, and more than its parameters explain.
     if minority_score > best_score + table.total / 4 + 5 * p:

@@ -1,7 +1,6 @@
-"""Rows that their residuals alone misjudge: rare levels, and outliers that the other outliers give away."""
+"""Outliers that lie near the fit, but that the other outliers give away."""
 
 import numpy as np
-from scipy.special import betainc
 
 from ..._ending import Flag
 from ..._stats.scales import CUT, middle_value
@@ -17,8 +16,6 @@ _RARE = 0.25  # of the rows
 _UNSEEN = 0.25  # rows, added to each class so that none is impossible
 _FILLED = 5.0  # nats against a level having a share of outliers of its own, which is then any
 _CLEAR = 2.0  # nats; a smaller lead is announced
-_WHOLE = 0.85  # of a level's rows, that are rejected
-_CHANCE = 0.05  # that scattered outliers fill some level so
 _FEWEST_FLIPPED = 8  # rows
 _ON_MIRROR = 1.2  # scales, for the median outlier; Gaussian noise gives 0.67
 _FLIPPED = 1.0  # nats, by which the mirror image must explain a row better
@@ -58,32 +55,6 @@ def with_levels_mended(problem: Problem, verdict: Verdict, model: np.ndarray, sc
             doubts |= Flag.RIVAL_OUTLIERS * bool(abs(gain) < _CLEAR)
             kept[level] = classes[level] == 1 if gain > 0 else kept[level]
     return Verdict(kept, Flag(doubts))
-
-
-def with_effects_restored(problem: Problem, verdict: Verdict, model: np.ndarray, scale: float) -> Verdict:
-    """A rare dummy with a large effect costs a search more than rejecting its rows. But outliers would not fill it."""
-    entries = discrete_columns(problem)
-    rejected = problem.counted(1.0 * ~verdict.kept)
-    if not (rejected.any() and len(entries := entries[model[entries] == 0])):
-        return verdict
-    lost, whole = (problem.rows.column_squares(problem.frame, each)[entries] for each in (rejected, problem.copies()))
-    sizes = problem.survey.n_off_centre[entries - 1]
-    is_filled = (lost >= _WHOLE * whole) & (sizes >= _FEWEST_OUTLIERS) & (sizes <= _RARE * problem.n_present)
-    residuals = problem.residuals(model)
-    levels = []
-    for j in entries[is_filled] - 1:
-        steps = np.where(problem.copies() > 0, problem.rows.column(j) - problem.frame.centre[j], 0.0)
-        rows = np.flatnonzero(steps)
-        misses = residuals[rows] - steps[rows] * middle_value(residuals[rows] / steps[rows])
-        levels.append((len(rows), rows[np.abs(misses) <= CUT * scale]))
-        rejected[levels[-1][1]] = 0.0
-    rate = (rejected.sum() + 1) / problem.total  # of the outliers that no such level explains
-    kept = verdict.kept.copy()
-    for size, alike in levels:  # by the binomial's upper tail
-        kept[alike] |= (
-            len(alike) > size / 2 and betainc(len(alike), size - len(alike) + 1, rate) * problem.rows.d < _CHANCE
-        )
-    return verdict._replace(kept=kept)
 
 
 def flipped_rows(problem: Problem, fit: Fit) -> np.ndarray:

@@ -16,7 +16,7 @@ from .._starts.leverage import far_rows, sentinel_rows
 from ..default.noise import GROSS
 from ..default.verdict import Verdict, judge_rows
 from .chains import PART
-from .hidden_outliers import flipped_rows, with_effects_restored, with_levels_mended
+from .hidden_outliers import flipped_rows, with_levels_mended
 from .path import Path
 from .replicates import find_replicates
 from .selection import search, suspects
@@ -95,7 +95,6 @@ def lasso_steps(
             verdict = verdict._replace(kept=verdict.kept | seen[-1])
         if len(seen) <= _MENDING_ROUNDS:
             verdict = with_levels_mended(problem, verdict, path.best.model, path.best.error)
-            verdict = with_effects_restored(problem, verdict, path.best.model, path.best.error)
         if np.array_equal(verdict.kept, seen[-1]):
             break
         seen.append(verdict.kept)

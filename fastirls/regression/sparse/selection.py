@@ -102,18 +102,23 @@ def _with_lost_levels(problem: Problem, fit: Fit) -> np.ndarray | None:
     squares = problem.rows.column_squares(problem.frame, kept) / kept.sum()
     is_lost = (squares - means**2 <= 1e-12 * squares) & (problem.free[0] | (means == 0))
     reach = CUT * max(fit.scale, problem.rounding_level(fit.model))
-    model = fit.model.copy()
-    residuals = fit.residuals.copy()
+    others = counts * (1 - fit.weights)  # the outliers that no such level explains
+    levels = []
     for j in entries[is_lost[entries] & (problem.survey.n_off_centre[entries - 1] > 2)]:
         column = problem.rows.column(j - 1)
         cells = (column - column[kept.argmax()]) * problem.frame.factor[j - 1]
         level = np.flatnonzero((cells != 0) & (counts > 0))
-        share = max(1 - kept.sum() / (problem.total - counts[level].sum()), 0.02)  # of outliers among the others
-        if share ** len(level) * len(entries) < 0.01:  # or they may fill some level by chance
-            effect, _, votes = densest_point(residuals[level] / cells[level], reach / abs(cells[level]), counts[level])
-            if 2 * votes > counts[level].sum():
-                model[[0, j]] += effect * np.array([-means[j], 1])
-                residuals -= effect * cells
+        effect, agrees, votes = densest_point(
+            fit.residuals[level] / cells[level], reach / abs(cells[level]), counts[level]
+        )
+        if 2 * votes > counts[level].sum() and others[level[agrees]].any():  # or it repeats an earlier column
+            levels.append((j, effect, len(level)))
+            others[level[agrees]] = 0.0
+    share = max(others.sum() / (kept.sum() + others.sum()), 0.02)
+    model = fit.model.copy()
+    for j, effect, size in levels:
+        if share**size * len(entries) < 0.05:  # or outliers may fill it by chance
+            model[[0, j]] += effect * np.array([-means[j], 1])
     return None if np.array_equal(model, fit.model) else model
 
 
