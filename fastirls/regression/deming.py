@@ -242,7 +242,8 @@ def _error_bars(pairs: _Pairs, line: np.ndarray, kept: np.ndarray) -> np.ndarray
     if pairs.weight_type == "precision" or not (floor > 0 and all(each[kept].any() for each in ends)):
         return None
     for lower in ends:  # a method that saturates misses to one side, and noise to both
-        top = np.argsort(np.where(pairs.weights > 0, -lower, np.nan))[:_FEWEST_BIASED]
+        top = np.argpartition(np.where(pairs.weights > 0, -lower, np.nan), min(len(lower), _FEWEST_BIASED) - 1)
+        top = top[:_FEWEST_BIASED]
         if not kept[top].any() and abs(np.sign(readings[1, top] - readings[0, top]).sum()) == _FEWEST_BIASED:
             return None
     counts = pairs.weights * np.isfinite(sizes) / (1.0 if pairs.weight_type is None else pairs.weights.max())
