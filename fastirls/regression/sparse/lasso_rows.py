@@ -140,7 +140,7 @@ def _with_near_rows(state: State, run: Callable[[Verdict], Run], among: np.ndarr
         (kept, _), path = state
         choices = min(2 * np.count_nonzero(path.best.model[1:]) * np.log(path.problem.rows.d) / votes.sum(), 1.0)
         of_outliers = np.log(np.abs(path.held_out_residuals()).clip(path.best.error)) + _OUTLIER_COST + choices
-        of_inliers = np.log(2 * np.pi * np.e) / 2 + np.log(path.best.error)
+        of_inliers = (np.log(2 * np.pi) + 1) / 2 + np.log(path.best.error)
         return float(votes[among] @ np.where(kept, of_inliers, of_outliers)[among])
 
     states = [state]
