@@ -122,6 +122,7 @@ COMPLETE: list[Call] = [
     lambda X, y: fastirls.robust_sparse_pca(X, n_nonzero=2),
     lambda X, y: fastirls.list_mean(X, min_share=0.3),
     lambda X, y: fastirls.kernels.top_eigenvectors(X, np.abs(y), 1),
+    lambda X, y: fastirls.kernels.top_eigenvectors(np.tile(X[:200], 50), np.abs(y[:200]), 1),
     lambda X, y: fastirls.kernels.hard_threshold(y, len(y) // 2),
     lambda X, y: fastirls.kernels.project_capped_simplex(1e20 * y, 0.1),
     lambda X, y: rescale_capped(np.abs(y), 0.1),  # only hard tables reach it

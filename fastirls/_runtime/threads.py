@@ -118,6 +118,21 @@ def fold(task: Callable[[Item], Part], items: Sequence[Item], combine: Callable[
     return total[0]
 
 
+def beside(task: Callable[[], Part]) -> Callable[[], Part]:
+    """Let a spare thread begin the task. Returns a function that waits for its result, or runs it if none has."""
+    limit_blas = serial_blas if is_serial_per_thread() else contextlib.nullcontext
+
+    def work() -> Part:
+        with limit_blas():
+            return task()
+
+    if 1 < _n_threads() == _MOST_THREADS:  # under a lowered limit there is no spare one
+        with contextlib.suppress(RuntimeError):  # the interpreter is exiting, or is out of threads
+            future = _pool.submit(contextvars.copy_context().run, work)
+            return lambda: task() if future.cancel() else future.result()
+    return task
+
+
 @contextlib.contextmanager
 def one_thread() -> Iterator[None]:
     """Keep to the calling thread, as a task does that runs beside others."""

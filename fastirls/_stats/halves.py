@@ -3,6 +3,7 @@
 import numpy as np
 
 from .._runtime.jit import borrowing, kernel
+from ..kernels._linalg import total_of
 from ..kernels._order import select, select_weighted
 
 SHORTEST_HALF = 1.349  # the length of a standard Gaussian's: 2 * 0.6745
@@ -19,21 +20,24 @@ def majority(total: float, p: int) -> float:
 def shortest_half(ordered: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
     """The ends of the shortest interval that holds over half of these ascending values. `counts` may be empty."""
     n = len(ordered)
-    total = float(n - len(counts))
-    for i in range(len(counts)):
-        total += counts[i]
+    total = total_of(counts)
     low = ordered[0]
     high = ordered[n - 1]
     held = 0.0
-    left = 0
-    for right in range(n):
-        held += counts[right] if len(counts) else 1.0
-        while held >= UPPER_HALF * total and left <= right:
-            if ordered[right] - ordered[np.uint64(left)] < high - low:
-                low = ordered[np.uint64(left)]
-                high = ordered[right]
-            held -= counts[np.uint64(left)] if len(counts) else 1.0
-            left += 1
+    right = -1
+    for left in range(n if len(counts) else n - n // 2):
+        if len(counts):
+            while right < n - 1 and not held >= UPPER_HALF * total:
+                right += 1
+                held += counts[np.uint64(right)]
+            if not held >= UPPER_HALF * total:
+                break
+            held -= counts[left]
+        else:
+            right = left + n // 2
+        if ordered[np.uint64(right)] - ordered[left] < high - low:
+            low = ordered[left]
+            high = ordered[np.uint64(right)]
     return low, high
 
 

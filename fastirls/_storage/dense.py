@@ -7,6 +7,7 @@ import numpy as np
 
 from .._runtime.jit import frozen
 from .._runtime.threads import collect, fold, row_blocks
+from ..kernels._gram import design_gram
 from ..kernels._passes import dense as passes
 from ..kernels._passes import products as _products
 from ..kernels._passes.dense import Depth
@@ -96,6 +97,9 @@ class DenseRows(Rows):
         width = 1 + p * with_gram
         by_code = sums[len(sums) - len(effects) * width :].reshape(-1, width)
         return Sums(sums[:p].copy(), gram, sums[p : p + term.n_totals].copy()), by_code
+
+    def gram(self, frame: Frame, weights: np.ndarray) -> np.ndarray:
+        return design_gram(self._X, *frame, weights)
 
     def transposed_product(self, frame: Frame, values: np.ndarray) -> np.ndarray:
         given = frozen(np.ascontiguousarray(values, np.float64))

@@ -93,6 +93,8 @@ class IndexedRows(DenseRows):
         gram[np.ix_(others.entries, others.entries)] = sums.gram
         return Sums(gradient, gram, sums.totals)
 
+    gram = Rows.gram  # by a sweep
+
     def squared_products(self, frame: Frame, models: np.ndarray) -> np.ndarray:
         """After a rotation of the models, only as many of them as there are other columns depend on those."""
         others = self._others

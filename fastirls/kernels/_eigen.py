@@ -1,4 +1,4 @@
-"""Leading eigenvectors of a weighted covariance that is never formed.
+"""Leading eigenvectors of a weighted covariance, which is not formed if X is wide.
 
 The iteration is written once: Python runs it as it stands, around threaded passes, and a user's ``@njit`` function
 compiles it. Its steps are loops, because Numba takes seconds over array expressions. Vectors are rows here.
@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from .._runtime.blas import serial_blas
 from .._runtime.jit import HELPER_FLAGS, AnyLayout, ReadOnly, frozen, kernel
 from ._arguments import real_array, real_vector, require_real
+from ._gram import design_gram
 from ._linalg import dot
 from ._passes.products import block_products, threaded_products
 from ._simd.register_blocks import BLOCK
@@ -25,15 +26,17 @@ _NEGLIGIBLE = 1e-7  # beside the largest eigenvalue: a smaller one is resolved o
 _DEPTH = 10  # blocks in the basis before a restart
 _MOST_PASSES = 2000
 _THINNING = 32  # one row in so many gives the start
+_MOST_FORMED = 160  # columns, at which a Gram matrix takes as long as three passes
+_NOT_FINITE = "X holds NaN, infinity or numbers whose squares overflow in a row of positive weight"
 
 
 def top_eigenvectors(X: ArrayLike, weights: ArrayLike, k: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the `k` largest eigenvalues of the rows' weighted covariance, and their eigenvectors.
 
-    The covariance is that of ``np.cov(X.T, aweights=weights, ddof=0)``. It is never formed, and X is neither
-    copied nor centred: block power iteration with Krylov acceleration multiplies it by seven vectors in each
-    pass over X. A value well apart from the next takes three or four passes, and close ones take tens.
-    Threaded when Python calls it, serial inside an ``@njit`` function.
+    The covariance is that of ``np.cov(X.T, aweights=weights, ddof=0)``. X is neither copied nor centred.
+    Up to 160 columns, one pass forms the covariance. Beyond that, block Lanczos multiplies it by seven vectors in each
+    pass. A value well apart from the next takes three or four passes, and close ones take tens.
+    Threaded when Python calls it. Inside an ``@njit`` function it is serial, and always iterates.
 
     Parameters
     ----------
@@ -63,19 +66,32 @@ def top_eigenvectors(X: ArrayLike, weights: ArrayLike, k: int) -> tuple[np.ndarr
     if not isinstance(k, int | np.integer):
         raise TypeError(f"k must be an integer, not {k!r}")
     with serial_blas(), np.errstate(all="ignore"):
-        values, vectors = _top_eigenvectors(rows, row_weights, int(k))
-    return values, vectors
+        return (_formed if rows.shape[1] <= _MOST_FORMED else _iterated)(rows, row_weights, int(k))
 
 
 @register_jitable(**HELPER_FLAGS)
-def _top_eigenvectors(X: np.ndarray, weights: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    n, d = X.shape
-    if len(weights) != n:
+def _checked_centre(X: np.ndarray, weights: np.ndarray, k: int) -> tuple[int, np.ndarray]:
+    """The heaviest row and its cells. It lies within sqrt(n) deviations of the mean, so little cancels about it."""
+    if len(weights) != len(X):
         raise ValueError("weights must have one entry for each row of X")
-    if not 1 <= k <= d:
+    if not 1 <= k <= X.shape[1]:
         raise ValueError("k must be between 1 and the number of columns of X")
     heaviest = _heaviest(weights)
-    centre = X[heaviest].astype(np.float64)  # within sqrt(n) deviations of the mean, so little cancels
+    return heaviest, X[heaviest].astype(np.float64)
+
+
+def _formed(X: np.ndarray, weights: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    heaviest, centre = _checked_centre(X, weights, k)
+    covariance = centred(design_gram(X, centre, np.ones(len(centre)), _shares(weights, heaviest, 1)))[1]
+    if not np.isfinite(covariance).all():
+        raise ValueError(_NOT_FINITE)
+    return _oriented(*_leading(*np.linalg.eigh(covariance), k), k)
+
+
+@register_jitable(**HELPER_FLAGS)
+def _iterated(X: np.ndarray, weights: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    n, d = X.shape
+    heaviest, centre = _checked_centre(X, weights, k)
     width = min(-(-k // WIDTH) * WIDTH, d)
     vectors = np.empty((0, d))
     for step in _THINNING, 1:
@@ -159,7 +175,7 @@ def krylov(
         images = _stacked(images, _times(covariance, basis[len(images) :]))
         projected = basis @ images.T
         if not math.isfinite(projected.sum()):
-            raise ValueError("X holds NaN, infinity or numbers whose squares overflow in a row of positive weight")
+            raise ValueError(_NOT_FINITE)
         n_kept = len(basis) if len(basis) < _DEPTH * width else _DEPTH // 2 * width
         values, rotation = _leading(*np.linalg.eigh(projected), n_kept)
         basis = rotation @ basis
@@ -274,5 +290,5 @@ def _inside_njit(X: Any, weights: Any, k: Any) -> Any:
     if not isinstance(k, types.Integer):
         raise TypingError(f"k must be an integer, not {k}")
     if X.dtype in (types.float32, types.float64):
-        return lambda X, weights, k: _top_eigenvectors(X, weights.astype(np.float64), k)
-    return lambda X, weights, k: _top_eigenvectors(X.astype(np.float64), weights.astype(np.float64), k)
+        return lambda X, weights, k: _iterated(X, weights.astype(np.float64), k)
+    return lambda X, weights, k: _iterated(X.astype(np.float64), weights.astype(np.float64), k)

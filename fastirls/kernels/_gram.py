@@ -77,8 +77,15 @@ def weighted_gram(X: ArrayLike, weights: ArrayLike) -> np.ndarray:
 
     tasks = [(*block, *band) for block in blocks for band in bands]
     with np.errstate(all="ignore"):
-        in_order(lambda task: gram_panels(rows, row_weights, *task), tasks, add)
+        in_order(lambda task: gram_panels(rows, np.zeros(d), np.ones(d), False, row_weights, *task), tasks, add)
     return unfold(np.concatenate(list(sums.values())), d)
+
+
+def design_gram(X: np.ndarray, centre: np.ndarray, factor: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """That of the design [1, (X - centre) * factor], on all threads."""
+    p = X.shape[1] + 1
+    given = X, centre, factor, True, weights
+    return unfold(fold(lambda block: gram_panels(*given, *block, 0, p), gram_blocks(len(X), p), operator.iadd), p)
 
 
 def _bands(d: int, count: int) -> list[tuple[int, int]]:
@@ -113,21 +120,34 @@ def _narrow_gram(X: ReadOnly, weights: ReadOnly, start: int, stop: int) -> np.nd
 
 
 @kernel
-def gram_panels(X: AnyLayout, weights: ReadOnly, start: int, stop: int, n_skipped: int, d: int) -> np.ndarray:
-    """The weighted Gram matrix of a range of rows and the first d columns, without the first `n_skipped`'s panels."""
+def gram_panels(
+    X: AnyLayout,
+    centre: ReadOnly,
+    factor: ReadOnly,
+    has_ones: bool,
+    weights: ReadOnly,
+    start: int,
+    stop: int,
+    n_skipped: int,
+    d: int,
+) -> np.ndarray:
+    """The weighted Gram matrix of a range of rows and the first d columns, without the first `n_skipped`'s panels.
+
+    The columns are those of (X - centre) * factor, after one of ones if it `has_ones`.
+    """
     tile = new_tile(d, TILE_ROWS)
     scratch = new_tile(0, TILE_ROWS)
     panels = np.zeros(panel_size(d) - panel_size(n_skipped))
     tile_weights = scratch[PANEL]
-    centre = np.zeros(d)
-    factor = np.ones(d)
+    cells = tile[int(has_ones) :]
     for is_retry in range(2):
         for first in range(start, stop, TILE_ROWS):
             n_rows = min(TILE_ROWS, stop - first)
-            pack(X, first, n_rows, centre, factor, tile)
             given = weights[first:]
             for i in range(n_rows):
                 tile_weights[i] = given[i]
+                tile[0, i] = 1.0
+            pack(X, first, n_rows, centre[: d - has_ones], factor, cells)
             if is_retry:
                 clear_unweighted(tile, d, n_rows, tile_weights)
             add_gram(tile, n_skipped, d, n_rows, tile_weights, scratch, panels, memory_of(X, first + TILE_ROWS))
@@ -150,7 +170,7 @@ def _serial_gram(X: np.ndarray, weights: np.ndarray) -> np.ndarray:
         gram = _narrow_gram(X, np.ascontiguousarray(np.asarray(weights, np.float64)), 0, n)
         if not np.isnan(gram.sum()):
             return gram
-    return unfold(gram_panels(X, weights, 0, n, 0, d), d)
+    return unfold(gram_panels(X, np.zeros(d), np.ones(d), False, weights, 0, n, 0, d), d)
 
 
 @overload(weighted_gram, jit_options=HELPER_FLAGS, strict=False)

@@ -54,7 +54,7 @@ def hard_threshold(residuals: ArrayLike, k: int) -> np.ndarray:
     mask = np.empty(len(bits), np.bool_)
     for low, high in bracket(bits, np.empty(0), k / max(len(bits), 1)), (0, MAGNITUDE_BITS):
         places, keys = split(bits, low, high, mask)
-        if _settle(places, keys, k, mask):
+        if _settle(places, keys, k - int(np.count_nonzero(mask)), mask):
             break
     return mask
 
@@ -130,11 +130,8 @@ def _split(bits: np.ndarray, start: int, stop: int, low: int, high: int, mask: n
 
 
 @kernel
-def _settle(places: np.ndarray, keys: np.ndarray, k: int, mask: np.ndarray) -> bool:
-    """Complete the mask from the rows inside the bracket; return False if the bracket missed."""
-    n_wanted = k
-    for i in range(len(mask)):
-        n_wanted -= mask[i]
+def _settle(places: np.ndarray, keys: np.ndarray, n_wanted: int, mask: np.ndarray) -> bool:
+    """Complete the mask with so many of the rows inside the bracket; return False if the bracket missed."""
     if n_wanted <= 0 or n_wanted > len(keys):
         return n_wanted == 0
     limit = key_at(keys, np.empty(0), float(n_wanted))
@@ -165,7 +162,7 @@ def _serial_threshold(residuals: np.ndarray, count: int) -> np.ndarray:
     mask = np.empty(n, np.bool_)
     for low, high in bracket(bits, np.empty(0), k / max(n, 1)), (0, MAGNITUDE_BITS):
         near = _split(bits, 0, n, low, high, mask)
-        if _settle(near[0].copy(), near[1].copy(), k, mask):
+        if _settle(near[0].copy(), near[1].copy(), k - mask.sum(), mask):
             break
     return mask
 

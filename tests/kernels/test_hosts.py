@@ -50,7 +50,7 @@ import numba, numpy as np
 from fastirls.kernels import _gram
 from fastirls._runtime import jit
 compiled = numba.njit(**jit.FLAGS)(_gram.gram_panels.py_func)
-compiled(np.ones((9, 9)), np.ones(9), 0, 9, 0, 9)
+compiled(np.ones((9, 9)), np.zeros(9), np.ones(9), False, np.ones(9), 0, 9, 0, 9)
 print(max(block.count("vfmadd") for block in compiled.inspect_asm(compiled.signatures[0]).split("LBB")))
 """
     assert run_python(code, NUMBA_CPU_NAME="znver4").strip() == "24"  # one for each of its 4 x 6 sums

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fastirls import robust_regression
-from fastirls.regression._sample.groups import classify_group
+from fastirls.regression._sample.groups import classify_group, separation
 
 from ..helpers import planted
 
@@ -18,7 +18,8 @@ def test_a_group_is_apart_in_x_or_shifted_to_plausible_responses(x_shift, y_shif
     X = rng.standard_normal((400, 2)) + x_shift * rejected[:, None]
     Z = np.ascontiguousarray(20 * np.linalg.qr(np.column_stack([np.ones(400), X]))[0].T)
     residuals = y_shift * rejected
-    assert classify_group(Z, rng.standard_normal(400) + residuals, residuals, np.ones(400), rejected) == expected
+    distance = separation(Z, np.ones(400), rejected)
+    assert classify_group(distance, rng.standard_normal(400) + residuals, residuals, np.ones(400), rejected) == expected
 
 
 @pytest.mark.parametrize("n", [1500, 20_000])

@@ -7,13 +7,15 @@ import operator
 
 import numpy as np
 
-from ..._runtime.jit import AnyLayout, ReadOnly, helper, kernel
+from ..._runtime.jit import AnyLayout, ReadOnly, borrowed, helper, kernel
 from ..._runtime.threads import fold, row_blocks
 from .._simd.host import LANES
 from .._simd.register_blocks import BLOCK, add_block
 from .._simd.tiles import TILE_ROWS, memory_of, new_tile, pack
 
 _TILE_CELLS = 2**15  # a quarter of a megabyte: the tile is read twice, from the second-level cache
+_LONG_ROW = 32  # cells, beyond which contiguous rows are multiplied without transposing them
+_FEW_ROWS = 32  # of those at a time
 _LEAST_SQUARE = 1e-290  # a smaller sum of squares may have lost digits to underflow
 
 
@@ -49,15 +51,24 @@ def _aligned_blocks(count: int, length: int) -> np.ndarray:
 
 
 @helper
-def _weigh(values: np.ndarray, weights: np.ndarray, tile: np.ndarray) -> None:
+def _weigh(values: np.ndarray, weights: np.ndarray, cells: np.ndarray) -> None:
     """Scale each row's values by its weight. A row of weight 0 is silenced, whatever it holds."""
     for i in range(len(weights)):
         weight = weights[i]
         if weight == 0.0 and not np.isfinite(values[i, 0]):  # as it is if any of the row's cells is not
-            for j in range(len(tile)):
-                tile[j, i] = 0.0
+            for j in range(cells.shape[1]):
+                cells[i, j] = 0.0
         for k in range(BLOCK):
             values[i, k] = weight * values[i, k] if weight != 0.0 else 0.0
+
+
+@helper
+def _copy_rows(X: np.ndarray, centre: np.ndarray, factor: np.ndarray, tile: np.ndarray) -> None:
+    """Standardise contiguous rows into the tile, from its second column on."""
+    for i in range(len(X)):
+        row = borrowed(X[i])  # its type says that it is contiguous, so the loop vectorises
+        for j in range(len(centre)):
+            tile[i, np.uint64(1 + j)] = (row[j] - centre[j]) * factor[j]
 
 
 @kernel
@@ -78,9 +89,11 @@ def block_products(
     the products already, as it must when X is a strip of the columns.
     """
     n_models, p = models.shape
-    height = tile_height(p)
     n_blocks = (n_models + BLOCK - 1) // BLOCK
-    tile = new_tile(p, height)
+    by_rows = X.strides[1] == X.itemsize and p > _LONG_ROW
+    height = _FEW_ROWS if by_rows else tile_height(p)
+    tile = new_tile(height, p + LANES) if by_rows else new_tile(p, height)
+    cells = tile if by_rows else tile.T
     values = _aligned_blocks(1, height)[0]
     blocks = _aligned_blocks(n_blocks, p)
     sums = _aligned_blocks(n_blocks, p)
@@ -96,9 +109,12 @@ def block_products(
     for first in range(start, stop, height):
         n_rows = min(height, stop - first)
         upcoming = memory_of(X, first + height)[0]
-        pack(X, first, n_rows, centre, factor, tile[1:])
+        if by_rows:
+            _copy_rows(X[first : first + n_rows], centre, factor, tile)
+        else:
+            pack(X, first, n_rows, centre, factor, tile[1:])
         for i in range(n_rows):
-            tile[0, i] = 1.0
+            cells[i, 0] = 1.0
         for b in range(n_blocks):
             values.fill(0.0)
             if len(weights) and len(out):
@@ -107,11 +123,11 @@ def block_products(
                         values[i, k - b * BLOCK] = out[k, first + i]
             else:
                 for i in range(0, n_rows, LANES):
-                    add_block(tile.T, i, depths[b], blocks[b], values, upcoming + i * X.strides[0], pace)
+                    add_block(cells, i, depths[b], blocks[b], values, upcoming + i * X.strides[0], pace)
             if len(weights):
-                _weigh(values, weights[first : first + n_rows], tile)
+                _weigh(values, weights[first : first + n_rows], cells)
                 for j in range(0, p, LANES):
-                    add_block(tile, j, n_rows, values, sums[b], upcoming, 0)
+                    add_block(cells.T, j, n_rows, values, sums[b], upcoming, 0)
             elif squared:
                 part = out[0, first : first + n_rows]
                 for i in range(n_rows):

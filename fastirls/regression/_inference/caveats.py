@@ -10,6 +10,8 @@ import numpy as np
 from ..._input.arrays import describe_columns
 from ..._runtime.settings import entry_point
 from ..._stats.scales import CUT
+from ..._storage.dense import DenseRows
+from ..._storage.rows import Frame
 from .._model.problem import Problem
 
 
@@ -24,15 +26,25 @@ def degenerate_variance(problem: Problem, degenerate: np.ndarray) -> str:
 
 
 def unequal_noise(
-    X: np.ndarray, labels: tuple[str, ...] | None, standardised: np.ndarray, counts: np.ndarray | None = None
+    X: np.ndarray,
+    labels: tuple[str, ...] | None,
+    standardised: np.ndarray,
+    counts: np.ndarray | None = None,
+    ordered: np.ndarray | None = None,
 ) -> str:
-    """What to tell whoever asks for the errors, if anything. `standardised` are the residuals in scales."""
+    """What to tell whoever asks for the errors, if anything. `standardised` are the residuals in scales.
+
+    `ordered` has the sorted columns, if they are at hand.
+    """
     sizes = np.abs(standardised)
     near = (sizes > CUT) & (sizes <= 2 * CUT)
     if (np.count_nonzero(near) if counts is None else counts @ near) < 10:  # fewer show no pattern
         return ""
     copies = slice(None) if counts is None else np.arange(len(X)).repeat(counts.astype(np.intp))
-    columns = _noisy_columns(X[copies].astype(np.float64), near[copies], ~(sizes[copies] <= CUT))
+    cells = np.asarray(X[copies], np.float64)
+    columns = _noisy_columns(
+        cells, np.sort(cells.T) if ordered is None else ordered, near[copies], ~(sizes[copies] <= CUT)
+    )
     if not len(columns):
         return ""
     return (
@@ -43,11 +55,11 @@ def unequal_noise(
 
 
 @entry_point
-def _noisy_columns(X: np.ndarray, near: np.ndarray, rejected: np.ndarray) -> np.ndarray:
+def _noisy_columns(X: np.ndarray, ordered: np.ndarray, near: np.ndarray, rejected: np.ndarray) -> np.ndarray:
     """Those in which the rejected rows hold most of the spread, and most of the near ones lie in the outer quarter."""
-    distances = np.abs(X - np.partition(X, len(X) // 2, axis=0)[len(X) // 2])
-    distances /= distances.max(axis=0)
-    is_lost = rejected @ distances**2 > np.einsum("ij,ij->j", distances, distances) / 2
-    distances = distances[:, is_lost]
+    middle = ordered[:, len(X) // 2].copy()
+    frame = Frame(middle, 1 / np.maximum(ordered[:, -1] - middle, middle - ordered[:, 0]))
+    is_lost = DenseRows(X).column_squares(frame, rejected - 0.5)[1:] > 0
+    distances = np.abs(X[:, is_lost] - middle[is_lost])
     is_outer = distances[near] > np.quantile(distances, 0.75, axis=0)
     return np.asarray(np.flatnonzero(is_lost)[is_outer.mean(axis=0) > 0.5])

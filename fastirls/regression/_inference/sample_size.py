@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..._input.sampling import draw_rows
+from ..._runtime.jit import ReadOnly, kernel
 from ..._runtime.threads import fold
 from .._linalg.weighted_solve import Factor
 from .._model.problem import Problem
@@ -16,7 +17,7 @@ from .intervals import row_norms
 _SAMPLED_ROWS = 10_000
 _SAMPLED_PER_PARAMETER = 100
 _SAMPLED_PER_LEVEL = 1200  # a standard error from k Gaussian rows is off by 1 / sqrt(2 k), here 2%
-_SAMPLED_CELLS = 2**15  # products that stay in the cache
+_SAMPLED_CELLS = 2**17  # products that stay in the cache
 _MOST_SAMPLING_ERROR = 0.025  # the standard deviation of a sampled standard error, relative to it
 
 
@@ -55,12 +56,25 @@ def _sampling_error(sample: Problem, factor: Factor, rows: RowScores) -> float:
 
     def sums(start: int) -> np.ndarray:
         span = slice(start, start + height)
-        a = meat[span]
-        b = bread[span]
-        squares = sample.rows.row_range(span).products(sample.frame, models)
-        squares[:, (a == 0) & (b == 0)] = 0.0  # such a row may hold anything
-        squares *= squares
-        return np.vstack([np.array([a, b]) @ squares.T, np.array([a * a, a * b, b * b]) @ (squares * squares).T])
+        return _share_moments(sample.rows.row_range(span).products(sample.frame, models), meat[span], bread[span])
 
     a, b, aa, ab, bb = fold(sums, range(0, len(meat), height), operator.iadd)
     return float(np.sqrt(aa / a**2 - 4 * ab / (a * b) + 4 * bb / b**2).max() / 2)
+
+
+@kernel
+def _share_moments(products: np.ndarray, meat: ReadOnly, bread: ReadOnly) -> np.ndarray:
+    """For each contrast, the sums of the rows' parts a of its meat and b of its bread, and of a a, a b and b b."""
+    sums = np.empty((5, len(products)))
+    for k in range(len(products)):
+        a = b = aa = ab = bb = 0.0
+        for i in range(len(meat)):
+            square = products[k, i] ** 2 if (meat[i] != 0) | (bread[i] != 0) else 0.0  # else it may hold anything
+            a += meat[i] * square
+            b += bread[i] * square
+            aa += (meat[i] * square) ** 2
+            ab += meat[i] * square * bread[i] * square
+            bb += (bread[i] * square) ** 2
+        for j, total in enumerate((a, b, aa, ab, bb)):
+            sums[j, k] = total
+    return sums

@@ -97,8 +97,9 @@ def infer(problem: Problem, equations: Equations) -> Inference | str:
         stderr[degenerate] = np.nan
         caveat = degenerate_variance(problem, degenerate)
     elif spread is not None and spread.scale:
+        sample = problem.sample
         caveat = unequal_noise(
-            problem.sample.X, problem.labels, spread.residuals[problem.sample.indices] / spread.scale
+            sample.X, problem.labels, spread.residuals[sample.indices] / spread.scale, None, sample.ordered
         )
     return Inference(
         method=equations.method,

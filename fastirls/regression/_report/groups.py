@@ -1,12 +1,22 @@
 """Groups of rows that a fit must mention: rejected ones that are distinct, and equal responses."""
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import lapack, solve_triangular
 
 from ..._ending import Flag, announce
 from ..._stats.scales import middle_value
+from ..._storage.dense import DenseRows
+from ..._storage.rows import Frame
+from ...kernels._eigen import centred
 from .._model.problem import Problem
-from .._sample.groups import FEWEST_ROWS, LEAST_ISOLATED_SHARE, LEAST_SHARE, classify_group, flattening_tie
+from .._sample.groups import (
+    FEWEST_ROWS,
+    LEAST_ISOLATED_SHARE,
+    LEAST_SHARE,
+    classify_group,
+    flattening_tie,
+    group_distance,
+)
 from .._starts.leverage import sentinel_rows
 
 _NEGLIGIBLE = 1e-10  # of a column's variance, left by the others
@@ -25,14 +35,13 @@ def warn_of_distinct_group(problem: Problem, rejected: np.ndarray, residuals: np
         return False
     misses = np.zeros(len(members)) if residuals is None else np.array(residuals[sample.indices[rows]])
     cells = sample.X[rows]
-    scores = _standardised(cells, sample.ordered)
-    upper, pivots, rank, _ = lapack.dpstrf(scores.T @ scores / len(scores), tol=_NEGLIGIBLE)
-    white = blas.dtrsm(1.0, upper[:rank, :rank], scores[:, pivots[:rank] - 1], side=1, overwrite_b=True).T
-    is_apart, is_shifted = classify_group(white, np.array(sample.y[rows]), misses, np.ones(len(misses)), 1.0 * members)
+    distance, column = _place_in_x(cells, sample.ordered, members) if cells.size else (0.0, 0)
+    is_apart, is_shifted = classify_group(
+        distance, np.array(sample.y[rows]), misses, np.ones(len(misses)), 1.0 * members
+    )
 
     traits = []
     if is_apart:
-        column = int(np.abs(members @ scores).argmax())
         traits.append(
             f"lie apart in X, most of all in {problem.describe(np.array([1 + column]))} (a median of "
             f"{middle_value(cells[members, column]):.4g}, against {middle_value(cells[~members, column]):.4g})"
@@ -45,18 +54,19 @@ def warn_of_distinct_group(problem: Problem, rejected: np.ndarray, residuals: np
     return bool(traits)
 
 
-def _standardised(cells: np.ndarray, ordered: np.ndarray) -> np.ndarray:
-    """The z-scores of the winsorised columns. Too few cells are clipped to hide a group."""
+def _place_in_x(cells: np.ndarray, ordered: np.ndarray, members: np.ndarray) -> tuple[float, int]:
+    """The members' `group_distance`, and the column that tells them best. Too few cells are clipped to hide a group."""
     rank = int(LEAST_ISOLATED_SHARE / 2 * ordered.shape[1])
-    low = ordered[:, rank]
+    low = ordered[:, rank].copy()
     high = ordered[:, -1 - rank]
-    scores = cells.clip(low, high)
-    scores -= low
-    scores /= np.where(high > low, high - low, 1.0)
-    scores -= scores.mean(axis=0)
-    deviations = np.sqrt(np.einsum("ij,ij->j", scores, scores) / len(scores))
-    scores /= np.where(deviations > 0, deviations, 1.0)
-    return np.asarray(scores)
+    rows = DenseRows(cells.clip(low, high))
+    frame = Frame(low, 1 / np.where(high > low, high - low, 1.0))
+    covariance = centred(rows.gram(frame, np.ones(rows.n)))[1]
+    deviations = np.sqrt(np.where(covariance.diagonal() > 0, covariance.diagonal(), 1.0))
+    links = rows.transposed_product(frame, (members - members.mean()) / rows.n)[1:] / deviations
+    upper, pivots, rank, _ = lapack.dpstrf(covariance / deviations / deviations[:, None], tol=_NEGLIGIBLE)
+    white = solve_triangular(upper[:rank, :rank], links[pivots[:rank] - 1], trans="T", check_finite=False)
+    return group_distance(white @ white, members.mean(), rank, float(rows.n)), int(np.abs(links).argmax())
 
 
 def announce_lost_levels(problem: Problem, outliers: np.ndarray) -> bool:

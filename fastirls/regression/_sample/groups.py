@@ -18,12 +18,21 @@ _ONE_SIDED = 0.9  # of a group's residuals
 _PLAUSIBLE = 0.25  # of a group's responses, that lie within the range of the others
 
 
+@kernel
+def group_distance(explained: float, share: float, p: int, total: float) -> float:
+    """The Mahalanobis distance in X between a group and the other rows, less what chance would give.
+
+    It follows from the variance of membership that a regression on the p columns has `explained`.
+    """
+    variance = share * (1 - share)
+    r_squared = explained / variance
+    chance = (p + 2 * np.sqrt(2 * p)) / total  # the mean of R squared, and two deviations
+    return float(np.sqrt((r_squared - chance) / max(1 - r_squared, 1e-9) / variance)) if r_squared > chance else 0.0
+
+
 @helper
 def separation(Z: np.ndarray, counts: np.ndarray, members: np.ndarray) -> float:
-    """The Mahalanobis distance in X between the members and the other rows, less what chance would give.
-
-    It follows from the R squared of membership on Z, whose rows are orthonormal under the counts.
-    """
+    """The members' `group_distance`, for a Z whose rows are orthonormal under the counts."""
     p, m = Z.shape
     total = total_of(counts)
     n_members = 0.0
@@ -50,19 +59,16 @@ def separation(Z: np.ndarray, counts: np.ndarray, members: np.ndarray) -> float:
         squares += covariances[j] ** 2
         overlap += covariances[j] * means[j]
         rest -= means[j] ** 2
-    variance = share * (1 - share)
-    chance = (p + 2 * np.sqrt(2 * p)) / total  # the mean of R squared, and two deviations
-    explained = (squares + overlap**2 / max(rest, 1e-9)) / variance
-    return float(np.sqrt((explained - chance) / max(1 - explained, 1e-9) / variance)) if explained > chance else 0.0
+    return group_distance(squares + overlap**2 / max(rest, 1e-9), share, p, total)
 
 
 @kernel
 def classify_group(
-    Z: np.ndarray, y: np.ndarray, residuals: np.ndarray, counts: np.ndarray, rejected: np.ndarray
+    distance: float, y: np.ndarray, residuals: np.ndarray, counts: np.ndarray, rejected: np.ndarray
 ) -> tuple[bool, bool]:
     """Whether the rejected rows lie apart in X; and whether they lie to one side of the fit, with plausible responses.
 
-    `rejected` holds 0 or 1.
+    `rejected` holds 0 or 1, and `distance` is their `group_distance`.
     """
     total = total_of(counts)
     n_rejected = 0.0
@@ -79,12 +85,12 @@ def classify_group(
     if n_rejected < max(LEAST_ISOLATED_SHARE * total, FEWEST_ROWS):
         return False, False
     if n_rejected < LEAST_SHARE * total:
-        return separation(Z, counts, rejected) > ISOLATED, False
+        return distance > ISOLATED, False
     n_plausible = 0.0
     for i in range(len(y)):
         n_plausible += counts[i] * rejected[i] * (lowest <= y[i] <= highest)
     is_shifted = max(n_above, n_below) >= _ONE_SIDED * n_rejected and n_plausible >= _PLAUSIBLE * n_rejected
-    return separation(Z, counts, rejected) > _APART, is_shifted
+    return distance > _APART, is_shifted
 
 
 @kernel

@@ -1,5 +1,6 @@
 """Where the passes over all rows start."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,6 +26,7 @@ class Start:
     finalists: tuple[np.ndarray, ...] = ()  # other minima of the search, for all rows to choose among
     is_of_all_rows: bool = False  # whether the sample left none out
     flags: int | None = None  # if it is the final fit: what its checks found
+    reference: Callable[[], "Start"] | None = None  # the default's fit, if the check for breakdown has begun it
 
 
 def plain_start(solve: WeightedSolve, far: np.ndarray | None = None) -> np.ndarray:

@@ -1,5 +1,6 @@
 """M-estimation with the scale renewed at each step."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,12 +28,10 @@ from .._model.study import CovType, Options, WeightType
 from .._pipeline.data import Data, Needs
 from .._pipeline.method import Context, Method, checked_tolerance
 from .._pipeline.stages import fit_regression
-from .._sample.table import (
-    Block,
-)
+from .._sample.table import Block
 from .._starts.start import Start, plain_start
 from .._starts.whiten import whiten_sample
-from ..default.breakdown.check import diagnose_breakdown
+from ..default.breakdown.check import begin_reference, diagnose_breakdown
 from ..default.breakdown.tables import check_tables
 from .m_sample import error_model, fit_tables, mad_rank
 
@@ -133,6 +132,10 @@ class MEstimator(Method):
         check_tables(block, context.seed)
 
     def start(self, data: Data) -> Start:
+        reference = None if self._penalty else begin_reference(data.screened, data.rng)
+        return replace(self._first_model(data), reference=reference)
+
+    def _first_model(self, data: Data) -> Start:
         """Huber's loss is convex, so many rows may start from the sample's fit. Others start from least squares."""
         problem = data.near
         if self._init is not None:

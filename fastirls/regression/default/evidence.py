@@ -156,11 +156,16 @@ def compare_rows(
     )  # fmt: skip
 
 
+@everywhere
+def is_much_disputed(sums: Comparison, p: int) -> bool:
+    return sums.n_disputed > max(0.1 * sums.total, p)
+
+
 @helper
 def _is_second_model(sums: Comparison, explained: float, p: int) -> bool:
-    """Whether a tenth of the rows are disputed, and a model of their own explains 85%. A tail follows no model."""
+    """Whether many rows are disputed, and a model of their own explains 85%. A tail follows no model."""
     misfit = 1 - explained / sums.disputed_squares
-    return misfit * sums.n_disputed < 0.15 * (sums.n_disputed - p) and sums.n_disputed > max(0.1 * sums.total, p)
+    return misfit * sums.n_disputed < 0.15 * (sums.n_disputed - p) and is_much_disputed(sums, p)
 
 
 @helper

@@ -21,7 +21,7 @@ from .._linalg.weighted_solve import Factor, Step, WeightedSolve
 from .._model.problem import Problem
 from .._starts.start import Start
 from .e_step import Posterior, Tally, add_inlier_density, e_step, new_posterior, tally
-from .evidence import TILE, Comparison, compare_rows, is_decisive, null_noise, weigh_evidence
+from .evidence import TILE, Comparison, compare_rows, is_decisive, is_much_disputed, null_noise, weigh_evidence
 from .m_step import Statistics, fill_drift, m_step, sum_up
 from .noise import N_FITTED, Noise, read_noise, write_noise
 
@@ -147,8 +147,8 @@ def compare_with_null(problem: Problem, mixture: Fit, start: Start, tol: float, 
     final = MixtureObjective(initial, problem.total).noise_of(null)
     solve = WeightedSolve(problem)
     solve.weights, sums = _compare(problem, mixture.residuals, noise, null.residuals, final)
-    explained = (solve.step(mixture.model, RowTerm(GIVEN)).length / noise.scale) ** 2
-    evidence = weigh_evidence(sums, float(explained), problem.n_params)
+    length = solve.step(mixture.model, RowTerm(GIVEN)).length if is_much_disputed(sums, problem.n_params) else 0.0
+    evidence = weigh_evidence(sums, float(length / noise.scale) ** 2, problem.n_params)
     start.shift = evidence.p_value**0.5 * (null.model - mixture.model)
     if evidence.mixture_stands:
         return mixture

@@ -10,7 +10,7 @@ from ..._stats.halves import majority
 from ..._stats.scales import CUT
 from ...kernels._linalg import copy, total_of
 from .._sample.conclude import note_noisy_level
-from .._sample.groups import classify_group
+from .._sample.groups import classify_group, separation
 from .._sample.search import finalists_of, find_minima
 from .._sample.table import Block, Models, Record, RowFit, Stage, Table, fill_residuals, record_errors, unpack
 from .capture import reject_outer_rows, reject_shifted_group
@@ -107,7 +107,8 @@ def _describe(table: Table, fit: MixtureFit, settings: Settings, has_rival: bool
         return
     facts.findings |= mixture_flags(fit.noise, has_rival, sums.n_kept, table.total, settings.contamination)
     facts.findings |= Flag.MOSTLY_TIED.value * (0.5 < facts.median_share < 1)
-    is_apart, is_shifted = classify_group(table.Z, table.y, fit.residuals, table.counts, rows.outliers)
+    distance = separation(table.Z, table.counts, rows.outliers)
+    is_apart, is_shifted = classify_group(distance, table.y, fit.residuals, table.counts, rows.outliers)
     facts.findings |= Flag.DISTINCT_GROUP.value * (settings.tests_null and (is_apart or is_shifted))
 
 

@@ -33,7 +33,7 @@ from .._sample.table import (
     Facts,
 )
 from .._starts.start import Start
-from ..default.breakdown.check import diagnose_breakdown
+from ..default.breakdown.check import begin_reference, diagnose_breakdown
 from ..default.breakdown.tables import check_tables
 from .density import KERNEL_REACH, equalise, fill_densities, fill_log_sizes, find_bandwidth, fit_bend, size_limits
 from .reduction import solve_by_reduction
@@ -119,7 +119,7 @@ class Quantile(Method):
 
     def start(self, data: Data) -> Start:
         """The reduction finds its own pilot."""
-        return Start(np.empty(0))
+        return Start(np.empty(0), reference=begin_reference(data.screened, data.rng))
 
     def refine(self, data: Data, start: Start) -> Descent:
         return self._descend(data.screened, data.design, start.model if len(start.model) else None)

@@ -104,7 +104,7 @@ class _Walk:
         code = self._code
         builder = self._builder
         X, start, centre, factor, *_ = self._operands
-        if self._summed == _COLUMNS and centre is not None:  # all else finds its rows in the cache
+        if centre is not None:  # all else finds its rows in the cache
             self._prefetch(lines, position)
         for line in lines:
             row, column = (line, position) if self._along == _COLUMNS else (position, line)
@@ -115,10 +115,17 @@ class _Walk:
             yield cells
 
     def _prefetch(self, lines: list[Any], position: Any) -> None:
-        """A group's rows are fetched as one run, since interleaved requests within a page are a third slower."""
+        """A group's rows are fetched as one run, since interleaved requests within a page are a third slower.
+
+        A gradient mostly finds its rows in the cache, and would leave the memory idle. So it fetches as many again.
+        """
         code = self._code
         builder = self._builder
-        X, start, *_ = self._operands
+        X, start, _, _, given, _ = self._operands
+        lead = _LEAD[self._along]
+        if self._summed == _ROWS:
+            start = builder.add(start, code.length(given))
+            lead = 0
         if self._along == _ROWS:
             addresses = [code.address(X, builder.add(start, position), line) for line in lines]
         else:
@@ -126,7 +133,7 @@ class _Walk:
             cells = range(0, len(lines) * self._lanes, _LINE // code.item_size(X).constant)
             addresses = [code.address(X, builder.add(start, lines[0]), code.plus(first, k)) for k in cells]
         for address in addresses:
-            code.prefetch(code.plus(builder.ptrtoint(address, position.type), _LEAD[self._along]))
+            code.prefetch(code.plus(builder.ptrtoint(address, position.type), lead))
 
     def _of_columns(self, vector: Any, column: Any, mask: Any) -> Any:
         if self._along == _ROWS:

@@ -1,13 +1,17 @@
 """The check for any problem, and its warning."""
 
+import functools
+from collections.abc import Callable
+
 import numpy as np
 
 from ...._ending import Flag, announce
+from ...._runtime.threads import beside
 from ...._stats.scales import location_and_spread, middle_value
 from ..._linalg.collinearity import Screened, screen
 from ..._model.pairs import draw_pairs, without_constant_levels
 from ..._model.prepare import prepare
-from ..._model.problem import Problem
+from ..._model.problem import Problem, is_wide_sparse
 from ..._pipeline.data import Data
 from ..._report.groups import majority_tie
 from ..._starts.leverage import far_rows
@@ -18,13 +22,29 @@ from ..start import fit_to_sample
 from .tables import Audit, compare, departure_flag
 
 _HELD = 2.5  # scales; the median residual is less with up to 49% of outliers
+_ROUGH = Settings(effort=0.0)
 
 
-def audit(screened: Screened, residuals: np.ndarray, rng: np.random.Generator, is_central: bool = True) -> Audit:
+def begin_reference(screened: Screened, rng: np.random.Generator) -> Callable[[], Start] | None:
+    """The default's fit for `audit`, begun beside the solver's own passes if it needs only the sample."""
+    problem, far, factor = screened
+    if problem.sample.is_whole or problem.effects is not None or is_wide_sparse(problem.rows):
+        return None
+    few = Screened(problem.on_sample(), None if far is None else far[problem.sample.indices], factor)
+    return beside(functools.partial(fit_to_sample, few, np.random.default_rng(rng.integers(2**62)), _ROUGH))
+
+
+def audit(
+    screened: Screened,
+    residuals: np.ndarray,
+    rng: np.random.Generator,
+    is_central: bool = True,
+    begun: Callable[[], Start] | None = None,
+) -> Audit:
     """Of a fit with these residuals on all rows."""
     problem = screened.problem
     y = np.array(problem.sample.y)
-    start = fit_to_sample(screened, rng, Settings(effort=0.0))
+    start = fit_to_sample(screened, rng, _ROUGH) if begun is None else begun()
     reference = problem.on_sample().residuals(start.model)
     rounding = 256 * problem.rounding_level(start.model) + 1e-9 * location_and_spread(y)[1]
     is_flat = start.scale == 0 and majority_tie(problem) is not None
@@ -36,7 +56,12 @@ def audit(screened: Screened, residuals: np.ndarray, rng: np.random.Generator, i
 
 
 def check_breakdown(
-    solver: str, screened: Screened | None, residuals: np.ndarray, rng: np.random.Generator, quantile: float = 0.5
+    solver: str,
+    screened: Screened | None,
+    residuals: np.ndarray,
+    rng: np.random.Generator,
+    quantile: float = 0.5,
+    begun: Callable[[], Start] | None = None,
 ) -> Flag:
     """Warn if outliers seem to have carried a fit away. Without `screened` nothing is checked."""
     if screened is None:
@@ -45,7 +70,7 @@ def check_breakdown(
         pairs = draw_pairs(without_constant_levels(screened.problem), effects, rng)
         screened = paired_problem(screened.problem, effects, pairs, None, rng)[0]
         residuals = pairs.differences(*residuals[pairs.rows])
-    if not audit(screened, residuals, rng, quantile == 0.5).has_departed:
+    if not audit(screened, residuals, rng, quantile == 0.5, begun).has_departed:
         return Flag.NONE
     return announce(Flag(departure_flag(screened.problem.n_params, bool(screened.problem.free[0]))), solver=solver)
 
@@ -53,7 +78,7 @@ def check_breakdown(
 def diagnose_breakdown(data: Data, start: Start, residuals: np.ndarray, quantile: float = 0.5) -> Flag:
     """`check_breakdown`, unless `check_tables` has seen to it."""
     if start.flags is None:
-        return check_breakdown(data.needs.solver, data.screened, residuals, data.rng, quantile)
+        return check_breakdown(data.needs.solver, data.screened, residuals, data.rng, quantile, start.reference)
     found = Flag(start.flags) & (Flag.FAR_FROM_MAJORITY | Flag.BETWEEN_MODES)
     return announce(found, solver=data.needs.solver) if found else Flag.NONE
 
