@@ -91,7 +91,7 @@ print(*build(False, LEVELS))
 """
     files = [source / "fastirls/_bundle" / name for name in run_python(code, cwd=source, NUMBA_CACHE_DIR="").split()]
     kernels = [[file.name.rsplit(".", 2)[0] for file in files if file.parent.name == level.cpu] for level in LEVELS]
-    assert kernels[0] == kernels[-1] and any("sweep" in name for name in kernels[0])
+    assert kernels[0] == kernels[-1] and any("gram" in name for name in kernels[0])
     assert all(file.exists() for file in files)
 
 
@@ -100,4 +100,4 @@ def test_precompile_names_the_kernels_that_no_call_reaches(source):
     code = "import runpy, sys; sys.argv[1:] = ['--precompile']; runpy.run_module('fastirls', run_name='__main__')"
     with pytest.raises(AssertionError, match=r"quantile\.simplex\.fit_tables.*add one"):
         run_python(code, cwd=source, NUMBA_CACHE_DIR="")
-    assert list((source / "fastirls/_bundle" / LEVEL.cpu).glob("*sweep*"))
+    assert list((source / "fastirls/_bundle" / LEVEL.cpu).glob("*gram*"))

@@ -84,6 +84,7 @@ def _read(forms: list[Any], y: np.ndarray) -> None:
 EVERYDAY: list[Call] = [
     functools.partial(_regress, fastirls.robust_regression),
     lambda X, y: fastirls.glm(X, y > 0, family="binomial").summary(),
+    lambda X, y: fastirls.robust_regression(np.tile(X, (3, 1)), np.tile(y, 3)),  # so tall that its errors are sampled
     lambda X, y: fastirls.glm(np.empty((len(y), 0)), _groups(y), family="poisson"),  # many counts are tallied
     lambda X, y: fastirls.robust_mean(X),
     lambda X, y: fastirls.robust_mean(np.tile(X[:200], 20)),  # so wide that its eigenvectors are iterated

@@ -24,10 +24,11 @@ def test_passes_match_the_design(n, d, k, order):
 
 
 @pytest.mark.parametrize("garbage", [1e300, np.inf, np.nan])
-def test_a_row_of_weight_zero_adds_nothing(garbage):
+@pytest.mark.parametrize("d", [6, 41])
+def test_a_row_of_weight_zero_adds_nothing(garbage, d):
     rng = np.random.default_rng(0)
-    X, weights, models = rng.standard_normal((50, 6)), np.ones(50), np.eye(7)[:3]
-    weights[7], frame = 0, Frame.identity(6)
+    X, weights, models = rng.standard_normal((50, d)), np.ones(50), np.eye(d + 1)[:3]
+    weights[7], frame = 0, Frame.identity(d)
     expected = as_rows(X).gram_products(frame, weights, models)
     X[7, 4] = garbage
     with np.errstate(all="ignore"):

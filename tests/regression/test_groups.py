@@ -1,5 +1,6 @@
 """The warning for a distinct group that a fit rejects."""
 
+import numba
 import numpy as np
 import pytest
 
@@ -18,7 +19,7 @@ def test_a_group_is_apart_in_x_or_shifted_to_plausible_responses(x_shift, y_shif
     X = rng.standard_normal((400, 2)) + x_shift * rejected[:, None]
     Z = np.ascontiguousarray(20 * np.linalg.qr(np.column_stack([np.ones(400), X]))[0].T)
     residuals = y_shift * rejected
-    distance = separation(Z, np.ones(400), rejected)
+    distance = numba.njit(lambda *given: separation(*given))(Z, np.ones(400), rejected)
     assert classify_group(distance, rng.standard_normal(400) + residuals, residuals, np.ones(400), rejected) == expected
 
 

@@ -35,6 +35,7 @@ def fit_and_passes(X, y, solver=robust_regression, **options):
 
     with (
         mock.patch.object(DenseRows, "sweep", spy(sweep, lambda given: kinds.get(given[0].depth))),
+        mock.patch.object(DenseRows, "gram", spy(DenseRows.gram, lambda _: "gram")),
         mock.patch.object(DenseRows, "survey", spy(survey, lambda _: "survey")),
     ):
         return solver(X, y, **options), passes

@@ -1,11 +1,12 @@
 import itertools
+import threading
 import time
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fastirls._runtime.threads import collect, fold, row_blocks
+from fastirls._runtime.threads import beside, collect, fold, one_thread, row_blocks
 
 from ..helpers import run_python
 
@@ -30,6 +31,16 @@ def test_an_error_in_any_thread_reaches_the_caller(failing):
     with pytest.raises(ZeroDivisionError):
         collect(lambda i: 1 / (i - failing), range(10))
     assert collect(abs, [-1, -2]) == [1, 2]
+
+
+def test_a_task_beside_the_caller_may_split_its_work_and_raise():
+    total = beside(lambda: fold(abs, range(-5, 0), int.__add__))
+    failing = beside(lambda: 1 / 0)
+    assert collect(abs, [-1, -2]) == [1, 2] and total() == 15
+    with pytest.raises(ZeroDivisionError):
+        failing()
+    with one_thread():
+        assert beside(threading.get_ident)() == threading.get_ident()
 
 
 @pytest.mark.slow

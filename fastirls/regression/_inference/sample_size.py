@@ -17,7 +17,7 @@ from .intervals import row_norms
 _SAMPLED_ROWS = 10_000
 _SAMPLED_PER_PARAMETER = 100
 _SAMPLED_PER_LEVEL = 1200  # a standard error from k Gaussian rows is off by 1 / sqrt(2 k), here 2%
-_SAMPLED_CELLS = 2**17  # products that stay in the cache
+_SAMPLED_CELLS = 2**15  # products that stay in the cache
 _MOST_SAMPLING_ERROR = 0.025  # the standard deviation of a sampled standard error, relative to it
 
 
