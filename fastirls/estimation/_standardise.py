@@ -15,6 +15,7 @@ _ROUNDING = 1e-13
 _GAP = 3  # empty octaves of distance that set gross rows apart
 _RISE = 100.0  # or the rise in the octaves' influence on the mean, from its valley to its peak
 _OCTAVES = 64
+_PILE = 0.4  # of the rows; beside fewer zeros, exponential amounts have that third anyway
 
 
 class Units(NamedTuple):
@@ -27,7 +28,8 @@ class Units(NamedTuple):
 def column_units(table: Observations) -> Units:
     """Each column's unit is the median distance from its centre, among the cells that differ from it.
 
-    So a column that is mostly one value, such as a dummy, is measured by its steps.
+    So a column that is mostly one value, such as a dummy, is measured by its steps. Amounts beside a pile of
+    nearly half zeros have their centre just above it, so they get at least a third of the unit without those zeros.
     """
     centre = table.centre
     m = len(table.sample)
@@ -41,6 +43,11 @@ def column_units(table: Observations) -> Units:
         decile = gaps[each, np.minimum(n_tied + (m - n_tied) // 10, m - 1)]
         # Most of the cells that differ may be sentinels, and then the low decile is the better guide.
         unit = np.where(n_tied < m, np.minimum(median, 300 * decile), 0.0)
+        # A pile next to the centre holds this place among the gaps.
+        n_piled = np.count_nonzero(gaps == gaps[:, [3 * m // 10]], axis=1)
+        n_others = m - n_tied - n_piled
+        is_piled = (n_tied <= 3 * m // 10) & (np.minimum(n_piled, n_others) >= _PILE * m)
+        unit = np.maximum(unit, is_piled * np.fmin(gaps[each, m - 1 - n_others.clip(0) // 2], 1e307) / 3)
         # If most of them share one step, it may be planted, and any that are far smaller are the guide.
         has_step = 2 * np.count_nonzero(np.abs(gaps - median[:, None]) < median[:, None] / 5, axis=1) >= m - n_tied
         n_small = np.count_nonzero(gaps < median[:, None] / 2, axis=1) - n_tied

@@ -117,3 +117,11 @@ def test_sentinels_of_any_size_are_outliers(name, n):
     fit = ESTIMATORS[name](X)
     assert fit.converged and fit.outliers[:4].all() and np.isfinite(fit.scores).all()
     assert_allclose(fit.mean[:2], [3, 2], atol=0.25)
+
+
+@pytest.mark.parametrize("name", ["mean", "covariance", "pca"])
+@pytest.mark.parametrize("share", [0.45, 0.49, 0.495])
+def test_amounts_beside_nearly_half_zeros_are_kept(name, share):
+    rng = np.random.default_rng(0)
+    amounts = rng.exponential(5, 600) * (np.arange(600) >= 600 * share)
+    assert WEIGHTED[name](np.column_stack([rng.standard_normal((600, 3)), amounts])).outliers.mean() < 0.01
