@@ -52,3 +52,13 @@ def test_x_is_not_copied():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.nbytes / 2
+
+
+def test_clients_with_their_own_mixes_of_classes_are_seldom_cut():
+    n_cut = 0
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        X = rng.dirichlet(np.full(10, 0.5), 40) @ rng.standard_normal((10, 500))
+        X /= np.linalg.norm(X - X.mean(0), axis=1)[:, None] ** 0.5
+        n_cut += robust_mean(X + 0.04 * rng.standard_normal((40, 500))).outliers.any()
+    assert n_cut <= 5

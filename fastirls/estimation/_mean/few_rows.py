@@ -16,7 +16,7 @@ from .._standardise import column_units, is_far, live_rows
 from .reweighting import MeanFit
 
 # Heuristics, checked by `python -m benchmarks.accuracy aggregation`.
-_LEVEL = 0.01  # roughly the probability that inliers show a group
+_LEVEL = 0.03  # roughly the probability that inliers show a group, of any size
 _MOST_STANDARDISED = 1000  # columns: more are one kind of thing, and their many rare values would look gross
 
 
@@ -70,7 +70,7 @@ def _drop_groups(gram: np.ndarray, d: int, n: int) -> Steps[np.ndarray]:
         inner = _centred(gram[np.ix_(kept, kept)])
         own = np.maximum(inner.diagonal(), 1e-300)
         ranks = np.vstack([own - 2 * inner, -inner / np.sqrt(own)]).argsort(1).argsort(1)
-        best = -np.log(_LEVEL)
+        best = np.log(max(n - n_least - 1, 1) / _LEVEL)  # Bonferroni's, over the sizes that there were at first
         dropped = np.zeros(len(inner), bool)
         for k in range(2, len(inner) - n_least + 1):
             nats = group_evidence(inner, ranks < k, d)
