@@ -213,3 +213,18 @@ def test_a_cluster_whose_responses_scatter_to_one_side_does_not_draw_the_fit(n, 
     fit = robust_regression(X, y)
     assert_allclose(fit.coef, coef, atol=4 / n**0.5)
     assert fit.outliers[: n // 5].mean() > 0.9 and fit.outliers[n // 5 :].mean() < 0.01
+
+
+@pytest.mark.filterwarnings("ignore:the fit is ambiguous")
+@pytest.mark.parametrize("seed", [124, 125, 249])
+def test_units_of_a_panel_without_effects_are_not_taken_for_bad_leverage(seed):
+    rng = np.random.default_rng(seed)
+    unit = np.arange(138) % 6
+    time = np.arange(138) // 6 / 23
+    X = rng.normal(size=(6, 4))[unit] * [0.5, 0.5, 0.5, 1.5] + time[:, None] * rng.normal(size=4)
+    X += 0.1 * rng.normal(size=(138, 4))
+    y = X.sum(1) + rng.normal(size=6)[unit] + rng.normal(size=6)[unit] * time + 0.05 * rng.normal(size=138)
+    bad = rng.permutation(138)[:34]
+    y[bad] += 500
+    outliers = robust_regression(X, y).outliers
+    assert outliers[bad].all() and outliers.sum() <= 40

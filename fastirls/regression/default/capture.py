@@ -33,6 +33,33 @@ def is_isolated(table: Table, members: np.ndarray) -> bool:
 
 
 @helper
+def lacks_fit(table: Table, fit: MixtureFit) -> bool:
+    """Whether an inlier's residual has a correlation over 0.6 with that of its nearest neighbour in X.
+
+    Chance gives 0, give or take 1.3 / sqrt(n). It is not asked of many rows, where its time would grow as n**2.
+    """
+    p, m = table.Z.shape
+    if table.total > FEW_ROWS * p:
+        return False
+    products = 0.0
+    squares = 0.0
+    for i in range(m):
+        nearest = np.inf
+        neighbour = 0.0
+        for k in range(m if fit.inlier[i] > 0.5 and table.counts[i] else 0):
+            distance = 0.0
+            for j in range(p):
+                distance += (table.Z[j, i] - table.Z[j, k]) ** 2
+            if 1e-12 < distance < nearest and fit.inlier[k] > 0.5 and table.counts[k]:
+                nearest = distance
+                neighbour = fit.residuals[k]
+        if nearest < np.inf:
+            products += table.counts[i] * fit.residuals[i] * neighbour
+            squares += table.counts[i] * (fit.residuals[i] ** 2 + neighbour**2) / 2
+    return products > 0.6 * squares
+
+
+@helper
 def _has_full_rank(table: Table, counts: np.ndarray) -> bool:
     p = len(table.Z)
     return factorise(table.Z, counts, np.empty((p, p))) == p

@@ -11,7 +11,7 @@ from ..._runtime.jit import helper
 from ..._stats.scales import CUT, NORMAL_MAD
 from ...kernels._linalg import copy, dot, factorise, solve, subtract_fitted, total_of
 from .._sample.table import Table, fill_residuals, refit
-from .capture import DISCOUNT, PREDICTED, ROUGH, prediction_variances
+from .capture import DISCOUNT, PREDICTED, ROUGH, lacks_fit, prediction_variances
 from .em import MixtureFit, log_likelihood, run_rough_em, with_counts
 from .noise import initial_noise, unit_width
 from .selection import NARROW
@@ -127,7 +127,7 @@ def reject_leverage_rows(
         return fit
     for i in range(m):
         central[i] = min(central[i], kept[i])
-    if not _is_well_specified(table, other, central):
+    if not _is_well_specified(table, other, central) or lacks_fit(with_counts(table, central), other):
         return fit
     copy(dropped, left_out)
     return other

@@ -5,7 +5,7 @@ import numpy as np
 from ..._runtime.jit import helper
 from ...kernels._linalg import dot, factorise, project, substitute, total_of
 from .._sample.table import Models, Table
-from .capture import FEW_ROWS, is_isolated
+from .capture import is_isolated, lacks_fit
 from .em import MixtureFit, run_rough_em
 from .evidence import LEAST_INFLUENCE, compare_rows, is_doubtful, is_tie, null_noise, weigh_evidence
 from .noise import HEAVIEST
@@ -47,31 +47,6 @@ def _explained(table: Table, weights: np.ndarray, residuals: np.ndarray) -> floa
 
 
 @helper
-def _lacks_fit(table: Table, fit: MixtureFit) -> bool:
-    """Whether an inlier's residual has a correlation over 0.6 with that of its nearest neighbour in X.
-
-    Chance gives 0, give or take 1.3 / sqrt(n).
-    """
-    p, m = table.Z.shape
-    products = 0.0
-    squares = 0.0
-    for i in range(m):
-        nearest = np.inf
-        neighbour = 0.0
-        for k in range(m if fit.inlier[i] > 0.5 and table.counts[i] else 0):
-            distance = 0.0
-            for j in range(p):
-                distance += (table.Z[j, i] - table.Z[j, k]) ** 2
-            if 1e-12 < distance < nearest and fit.inlier[k] > 0.5 and table.counts[k]:
-                nearest = distance
-                neighbour = fit.residuals[k]
-        if nearest < np.inf:
-            products += table.counts[i] * fit.residuals[i] * neighbour
-            squares += table.counts[i] * (fit.residuals[i] ** 2 + neighbour**2) / 2
-    return products > 0.6 * squares
-
-
-@helper
 def compare_with_null(table: Table, fit: MixtureFit, models: Models) -> MixtureFit:
     """The mixture if the evidence is for it, and otherwise the null fit.
 
@@ -93,8 +68,8 @@ def compare_with_null(table: Table, fit: MixtureFit, models: Models) -> MixtureF
     for j in range(p):
         models.shift[j] = np.sqrt(evidence.p_value) * (null.model[j] - fit.model[j])
     # On a tie in a small table, a model that already misses other groups' effects is no ground for rejecting one more.
-    is_excused = table.total <= FEW_ROWS * p and is_tie(sums) and not is_isolated(table, disputed)
-    if evidence.mixture_stands and not (is_excused and _lacks_fit(table, fit)):
+    is_excused = is_tie(sums) and not is_isolated(table, disputed) and lacks_fit(table, fit)
+    if evidence.mixture_stands and not is_excused:
         return fit
     for j in range(p):
         models.other[j] = fit.model[j] if evidence.is_rival else np.nan
