@@ -77,6 +77,17 @@ def test_quantile_reaches_the_linear_programs_optimum_on_a_vertex(n, quantile, d
     assert np.count_nonzero(abs(residuals) < 1e-9) >= 4
 
 
+def test_a_quantile_with_rare_levels_does_not_crawl():
+    rng = np.random.default_rng(0)
+    level = np.minimum(rng.zipf(1.8, 30_000), 60)
+    y = 10 * rng.standard_normal(61)[level] + rng.exponential(size=30_000)
+    fit = quantile_regression(level[:, None] == np.arange(2, 61), y, quantile=0.9)
+    best = np.array([np.quantile(y[level == k], 0.9, method="inverted_cdf") for k in range(1, 61)])
+    ours, least = (each @ (0.9 - (each < 0)) for each in (fit.residuals, y - best[level - 1]))
+    assert_allclose(ours, least, rtol=1e-10)
+    assert fit.n_iter < 100  # about 25 for each reduced problem
+
+
 @every_solver
 def test_an_exact_majority_has_scale_zero(solver):
     X, y, bad = planted(60, noise=0, share=0.1)

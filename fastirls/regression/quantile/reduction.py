@@ -8,7 +8,8 @@ from ..._stats.scales import ROUNDING, magnitude_at
 from ..._storage.dense import DenseRows
 from ..._storage.rows import Frame
 from ...kernels._passes.row_terms import CHECK, RowTerm
-from .._inference.basis import factor_weighted
+from .._engine.levels import discrete_columns
+from .._inference.basis import as_models, factor_weighted
 from .._linalg.collinearity import Screened
 from .._linalg.weighted_solve import Factor, WeightedSolve, factor_gram
 from .._model.problem import Problem
@@ -16,6 +17,7 @@ from .._starts.start import plain_start
 from .interior_point import Descent, central_path, minimise, present_part, to_vertex, typical_size
 
 _MOST_NEWTON = 8
+_FEWEST_NEAR = 10  # rows of each level, in expectation; without any, the reduced problem has no minimum
 _MOST_SHARE = 0.3  # of the rows; a reduced problem any larger would save little, and be a copy of X
 
 
@@ -38,7 +40,7 @@ def solve_by_reduction(screened: Screened, quantile: float, design: Factor, star
     residuals = solve.residuals
     moved = solve.weights
     present = np.ones(len(moved), bool) if problem.counts is None else problem.counts > 0
-    near = np.zeros(len(moved), bool)
+    near = _in_small_levels(problem, design, n_near / n) & present
     rounding = problem.rounding_level(pilot)
     while True:
         cutoff = max(magnitude_at(present_part(problem, residuals), None, n_near), 16 * rounding)
@@ -58,6 +60,13 @@ def solve_by_reduction(screened: Screened, quantile: float, design: Factor, star
         if 0 < n_wrong <= n_near:
             near |= wrong
         n_near *= 1.2 if 0 < n_wrong <= n_near else 3
+
+
+def _in_small_levels(problem: Problem, design: Factor, share: float) -> np.ndarray:
+    """The levels that this share of the rows could miss. A row of a level of k has a leverage of at least 1 / k."""
+    if not len(discrete_columns(problem)):
+        return np.zeros(problem.rows.n, bool)
+    return problem.rows.squared_products(problem.frame, as_models(problem, design, design.root)) > share / _FEWEST_NEAR
 
 
 def _on_sample(screened: Screened, quantile: float) -> np.ndarray:
