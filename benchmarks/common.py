@@ -11,6 +11,7 @@ from fastirls.kernels import hard_threshold
 hard_threshold(np.ones(1), 1)  # Numba sets itself up once here, and not in each process that asv forks
 
 SHAPES = {"small": (1000, 10), "tall": (1_000_000, 10), "wide": (100_000, 100)}
+MORE_SHAPES = SHAPES | {"very_wide": (20_000, 1000)}
 
 
 def corrupted_regression(shape: str, share: float = 0.2) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

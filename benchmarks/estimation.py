@@ -7,7 +7,7 @@ import numpy as np
 import fastirls
 from fastirls import datasets
 
-from .common import SHAPES, Scored
+from .common import MORE_SHAPES, Scored
 from .peers import min_cov_det
 
 MEANS = {
@@ -21,7 +21,7 @@ MEANS = {
 
 
 class Mean(Scored):
-    sizes = SHAPES | {"very_wide": (20_000, 1000)}
+    sizes = MORE_SHAPES
     params = (list(sizes), [*MEANS, "np.median"])
     param_names = ("shape", "method")
 

@@ -5,7 +5,7 @@ import numpy as np
 from fastirls import kernels
 from fastirls.datasets import make_location
 
-from .common import SHAPES, Timed, laid_out
+from .common import MORE_SHAPES, SHAPES, Timed, laid_out
 
 
 class WeightedGram(Timed):
@@ -32,7 +32,9 @@ class CappedSimplex(Timed):
 
 
 class TopEigenvectors(Timed):
+    params = (list(MORE_SHAPES),)
+
     def setup(self, shape):
-        X = make_location(*SHAPES[shape], contamination=0.1)[0]
+        X = make_location(*MORE_SHAPES[shape], contamination=0.1)[0]
         weights = np.ones(len(X))
         self.warm(lambda: kernels.top_eigenvectors(X, weights, 1))

@@ -17,7 +17,7 @@ import numba
 import numpy as np
 
 from benchmarks import estimation, generalised, growth, kernels, many, real, regression, special, startup
-from benchmarks.common import SHAPES, corrupted_regression
+from benchmarks.common import MORE_SHAPES, SHAPES, corrupted_regression
 from fastirls._storage.dense import DenseRows
 from fastirls._storage.rows import Rows
 from fastirls.kernels._passes.dense import Depth
@@ -184,9 +184,10 @@ def kernel_table():
         ("weighted_gram", kernels.WeightedGram, ("wide", "float64"), 8e5 * 101, 1e5 * 100 * 101),
         ("hard_threshold", kernels.HardThreshold, ("tall",), 9e6, 0),
         ("project_capped_simplex", kernels.CappedSimplex, ("tall",), 16e6, 0),
-        ("top_eigenvectors", kernels.TopEigenvectors, ("wide",), 3 * 8e5 * 101, 3 * 4 * 8 * 1e7),
+        ("top_eigenvectors", kernels.TopEigenvectors, ("wide",), 8e5 * 101, 1e5 * 100 * 101),
+        ("top_eigenvectors", kernels.TopEigenvectors, ("very_wide",), 3 * 8 * 2e7, 3 * 4 * 8 * 2e7),
     ):
-        seconds, (n, d) = measure(kind, *params)[0], SHAPES[params[0]]
+        seconds, (n, d) = measure(kind, *params)[0], MORE_SHAPES[params[0]]
         share = max(n_bytes / bandwidth, operations / rate) / seconds
         rows.append([f"`{name}`", size(n, d) if operations else f"{n:,}", f"{seconds * 1e3:.1f} ms", f"{share:.0%}"])
     return rows
