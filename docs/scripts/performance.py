@@ -26,10 +26,10 @@ DOCS = Path(__file__).parent.parent
 OURS = ["robust_regression", "torrent_fc", "m_regression", "mm_regression", "lts_regression", "quantile_regression"]
 
 
-def best_time(run):
+def best_time(run, seconds=2):
     time.sleep(0.3)  # BLAS's threads spin for a while after the previous call
     times = []
-    while sum(times) < 2 and len(times) < 200:
+    while sum(times) < seconds and len(times) < 200:
         start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)
@@ -103,7 +103,7 @@ def lmrob_time(X, y):
 
 def passes_table():
     """The calls to the rows interface that read all of X, by kind."""
-    names = sorted(Rows.__abstractmethods__ - {"take", "subset"} | {"triangle", "squared_products"})
+    names = sorted(Rows.__abstractmethods__ - {"take", "subset"} | {"gram", "triangle", "squared_products"})
     rows = [["Passes, and those with a Gram matrix", *(size(*SHAPES[shape]) for shape in ("tall", "wide"))]]
     for solver in ("least_squares", *OURS):
         rows.append([f"`{solver.removesuffix('_fc')}`"])
@@ -212,9 +212,7 @@ def growth_table():
 
 
 def process_time(code):
-    start = time.perf_counter()
-    subprocess.run([sys.executable, "-c", code], check=True)
-    return time.perf_counter() - start
+    return best_time(lambda: subprocess.run([sys.executable, "-c", code], check=True), seconds=10)
 
 
 def startup_table():
