@@ -174,17 +174,6 @@ def test_a_species_that_is_cut_is_reported_with_its_share_and_column():
 
 
 @pytest.mark.filterwarnings("ignore:.*lie apart and were cut")
-@pytest.mark.parametrize("signs", [[1], [-1, 1, 1]])
-def test_a_third_of_a_column_that_is_far_off_by_any_amount(signs):
-    rng = np.random.default_rng(1)
-    X = rng.standard_normal((1000, 30))
-    X[:350, 0] += rng.choice(signs, 350) * rng.uniform(15, 100, 350)
-    fit = robust_covariance(X)
-    assert fit.outliers[:350].all() and fit.converged
-    assert_allclose(fit.mean, X[350:].mean(0), atol=0.02)
-
-
-@pytest.mark.filterwarnings("ignore:.*lie apart and were cut")
 def test_a_bad_cell_does_not_return_with_the_tail_of_another_column():
     rng = np.random.default_rng(0)
     X = np.c_[rng.lognormal(0, 1.2, 3000), rng.standard_normal((3000, 3))]

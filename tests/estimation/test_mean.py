@@ -169,17 +169,6 @@ def test_a_near_point_mass_is_cut_although_a_few_inliers_lie_further_out():
     assert np.median(ratios) < 1.03
 
 
-@pytest.mark.filterwarnings("ignore:.*lie apart and were cut")
-@pytest.mark.parametrize("signs", [[1], [-1, 1, 1]])
-def test_a_third_of_a_column_that_is_far_off_by_any_amount(signs):
-    rng = np.random.default_rng(1)
-    X = rng.standard_normal((1000, 30))
-    X[:350, 0] += rng.choice(signs, 350) * rng.uniform(15, 100, 350)
-    fit = robust_mean(X)
-    assert fit.outliers[:350].all() and fit.converged
-    assert_allclose(fit.mean, X[350:].mean(0), atol=0.02)
-
-
 @pytest.mark.parametrize("seed", range(3))
 def test_a_stated_large_group_does_not_hide_in_the_unit_of_its_column(seed):
     X = np.random.default_rng(seed).standard_normal((1000, 5))

@@ -125,3 +125,15 @@ def test_amounts_beside_nearly_half_zeros_are_kept(name, share):
     rng = np.random.default_rng(0)
     amounts = rng.exponential(5, 600) * (np.arange(600) >= 600 * share)
     assert WEIGHTED[name](np.column_stack([rng.standard_normal((600, 3)), amounts])).outliers.mean() < 0.01
+
+
+@pytest.mark.filterwarnings("ignore:.*lie apart and were cut")
+@pytest.mark.parametrize("name", ["mean", "covariance"])
+@pytest.mark.parametrize("signs", [[1], [-1, 1, 1]])
+def test_a_third_of_a_column_that_is_far_off_by_any_amount(name, signs):
+    rng = np.random.default_rng(1)
+    X = rng.standard_normal((1000, 30))
+    X[:350, 0] += rng.choice(signs, 350) * rng.uniform(15, 100, 350)
+    fit = WEIGHTED[name](X)
+    assert fit.outliers[:350].all() and fit.converged
+    assert_allclose(fit.mean, X[350:].mean(0), atol=0.02)
