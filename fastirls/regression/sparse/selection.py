@@ -155,6 +155,7 @@ class Selection:
         self.problem = problem
         self._n_nonzero = n_nonzero
         self._pursuit = Pursuit(problem)
+        self._ends: dict[int, Fit] = {}  # by their choice of rows and columns
         self.reference = problem  # the rows on which fits are compared
         self._column_penalty = np.log(problem.total) + 2 * np.log(max(problem.rows.d, 1))  # in the extended BIC
         self.least_t = self._column_penalty**0.5
@@ -193,15 +194,15 @@ class Selection:
         return float(problem.total_of(losses) + problem.total * per_row + columns)
 
     def _alternate(self, model: np.ndarray, most: int, least_t: float) -> Descent:
-        """Until a choice of rows and columns comes up again."""
+        """Until a choice of rows and columns comes up again, or is where another start ended."""
         seen = set()
         fit = self._with_inliers(model)
         while True:
             model = fit.model + self._pursuit.step(fit.model, fit.weights, most, least_t * fit.scale).change
             fit = self._with_inliers(model)
-            choice = hash((np.packbits(model != 0).tobytes(), np.packbits(fit.weights > 0).tobytes()))
-            if choice in seen:
-                return fit
+            choice = hash((np.packbits(model != 0).tobytes(), np.packbits(fit.weights > 0).tobytes(), least_t))
+            if choice in seen or choice in self._ends:
+                return self._ends.setdefault(choice, fit)
             seen.add(choice)
             yield fit, False
 
