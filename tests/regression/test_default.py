@@ -316,6 +316,14 @@ def test_breakdown_is_reported_under_heavy_noise(solver, n):
         assert robust_regression(x, y).coef[0] == pytest.approx(2, abs=0.25)
 
 
+def test_a_location_that_collapses_onto_half_of_the_rows_keeps_them():
+    y = np.r_[np.zeros(100), np.random.default_rng(0).lognormal(0, 1.3, 100)]
+    with pytest.warns(ConvergenceWarning, match="rejects 50%"), pytest.warns(UserWarning, match="100 of 200 rows"):
+        fit = robust_regression(np.empty((200, 0)), y)
+    assert_allclose(fit.params, [0], atol=1e-12)
+    assert_array_equal(fit.outliers, y > 0)
+
+
 @pytest.mark.parametrize("n", [1500, 10_000])
 def test_far_rows_that_contradict_the_core_are_not_dropped_silently(n):
     rng = np.random.default_rng(0)

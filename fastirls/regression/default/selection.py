@@ -170,6 +170,8 @@ def select(table: Table, finalists: np.ndarray, given: Noise, n_least: float, ri
             if not fit.noise.scale > table.rounding:
                 if _n_exact(fit.residuals, table, 0.0) >= max(n_least, table.total / 2):
                     return fit
+                if best_score == -np.inf and most_kept == 0:  # every start may collapse onto copies of one row
+                    best = fit
                 continue
 
             n_kept = total_of(kept_counts(fit, table.counts))
