@@ -58,6 +58,22 @@ def test_the_cross_validation_is_that_of_leaving_out_each_row():
     assert_allclose(fit.cv_error, [np.mean(np.square(misses))])
 
 
+def test_a_chance_dip_at_the_dense_end_of_a_wide_path_does_not_set_the_scale():
+    ratios = []
+    for seed in range(60):
+        X, y = shifted(1100, 300, seed)
+        fit = robust_lasso(X[220:290], y[220:290])
+        ratios.append(fit.scale / np.std(y[290:] - fit.predict(X[290:])))
+    assert 0.95 < np.mean(ratios) < 1.05
+
+
+def test_a_dummy_that_only_far_rows_have():
+    X, y = shifted()
+    X[:, -1] = np.arange(len(y)) >= len(y) - 3
+    X[-3:, 5] = 1e4
+    assert_allclose(robust_lasso(X, y).coef[:3], [2, -2, 1.5], atol=0.3)
+
+
 @pytest.mark.parametrize("attack", wide.ATTACKS)
 def test_three_tenths_of_outliers_in_a_wide_table(attack):
     X, y, coef, new = wide.attacked(attack, 1)

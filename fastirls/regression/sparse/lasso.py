@@ -39,7 +39,8 @@ class LassoResult(RegressionResult):
         Descending.
     params_path : (k, len(params)) array
     cv_error : (k,) array
-        The mean squared residual of a kept row that is left out of the fit. `scale` is the root of the least.
+        The mean squared residual of a kept row that is left out of the fit; on wide data it is smoothed along the path.
+        `scale` is the root of the least.
     """
 
     __module__ = "fastirls"  # pickles name the public path, which outlives any layout

@@ -104,7 +104,10 @@ def lasso_steps(
     state = yield from _with_tail(State(verdict, path), run, eligible)
     if not is_tall and n_distinct < _FEW_ROWS and not state.path.is_exact:
         state = yield from _with_near_rows(state, run, eligible, counts / replicates.sizes)
-    yield state if penalties is None else (yield from run(state.verdict, penalties)), True
+    if penalties is not None:
+        state = yield from run(state.verdict, penalties)
+    state.path.smooth()
+    yield state, True
 
 
 def _wide_start(

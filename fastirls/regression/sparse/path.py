@@ -31,6 +31,7 @@ _LEAST_GAIN = 1e-4  # of the error
 _MOST_FILLED = 0.75  # of the distinct rows; with more columns, too few rows are left to validate them
 _LEVERAGE_ROWS = 2000  # on which the effect of the leverages is measured
 _LONE = 0.99  # a leverage
+_BANDWIDTH = 4 / 3  # decades of l1 per unit of `Point.noise`; fitted on simulations with 5 to 1,000 columns
 _NEGLIGIBLE = 1e-13  # of a sum of squares
 
 
@@ -39,6 +40,7 @@ class Point(NamedTuple):
     model: np.ndarray
     error: float  # the root of the mean squared held-out residual
     held_out: np.ndarray  # the residuals of the rows `Path.few`
+    noise: float  # the relative standard deviation that the number of active columns gives to error^2
 
 
 class Path:
@@ -134,6 +136,18 @@ class Path:
                 )
             yield self.points[-1]
 
+    def smooth(self) -> None:
+        """Replace each error by a local quadratic's, or on wide data the least is often a dip by chance."""
+        if self.is_exact or self._n_distinct >= len(self._x):  # tall tables gain nothing, and lose sharp minima
+            return
+        decades = np.log10([point.l1 + 1e-300 for point in self.points])
+        logs = np.log([point.error for point in self.points])
+        for k, point in enumerate(self.points):
+            distances = (decades - decades[k]) / (_BANDWIDTH * point.noise + _NEGLIGIBLE)
+            roots = np.exp(-(distances**2) / 4)  # of Gaussian weights
+            quadratic = np.linalg.lstsq(roots[:, None] * np.vander(distances, 3), roots * logs, rcond=None)[0]
+            self.points[k] = point._replace(error=float(np.exp(quadratic[-1])))
+
     def _solve(self, l1: float) -> bool:
         """Add the minimum to the points, unless it has too many columns."""
         # Where many fits tie without a penalty, the limit of the path picks one.
@@ -154,12 +168,15 @@ class Path:
                 break
             self._work_on(self._promising(gradient))
         squares = self._unexplained + np.square(self._target - self._root @ x).sum()
-        held_out, inflation = self._hold_out(np.flatnonzero(x))
-        self.points.append(Point(l1, model, self._unit * (squares * inflation / self._total) ** 0.5, held_out))
+        held_out, inflation, leverage = self._hold_out(np.flatnonzero(x))
+        error = self._unit * (squares * inflation / self._total) ** 0.5
+        # With k of n degrees of freedom, error^2 goes as 1 / (n - k)^2, and k varies by about its root.
+        noise = 2 * (leverage / self._n_distinct) ** 0.5 / (1 - leverage)
+        self.points.append(Point(l1, model, error, held_out, noise))
         return True
 
-    def _hold_out(self, active: np.ndarray) -> tuple[np.ndarray, float]:
-        """The held-out residuals of the few rows, and the ratio of their squares to those of the residuals."""
+    def _hold_out(self, active: np.ndarray) -> tuple[np.ndarray, float, float]:
+        """The few rows' held-out residuals, the ratio of their squares to the residuals', and the mean leverage."""
         columns = self._columns[active]
         frame = self.problem.frame
         cells = (self._few_rows.columns(columns) - frame.centre[columns]) * frame.factor[columns]
@@ -180,7 +197,7 @@ class Path:
         # A column that serves one row alone would go with it. That row stays as it was before the column came.
         self._held_out = np.where(leverages < _LONE, residuals + shared * leverages / (1 - leverages), self._held_out)
         ratio = weights @ self._held_out**2 / (weights @ residuals**2 + 1e-300)
-        return self._held_out * self._unit, float(ratio)
+        return self._held_out * self._unit, float(ratio), min(float(weights @ leverages / weights.sum()), _LONE)
 
     def _unpenalised_error(self) -> float:
         """That of least squares by generalised cross-validation, if the working set has all columns."""

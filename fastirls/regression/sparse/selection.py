@@ -108,6 +108,8 @@ def _with_lost_levels(problem: Problem, fit: Fit) -> np.ndarray | None:
         column = problem.rows.column(j - 1)
         cells = (column - column[kept.argmax()]) * problem.frame.factor[j - 1]
         level = np.flatnonzero((cells != 0) & (counts > 0))
+        if not len(level):  # its rows were screened out
+            continue
         effect, agrees, votes = densest_point(
             fit.residuals[level] / cells[level], reach / abs(cells[level]), counts[level]
         )
