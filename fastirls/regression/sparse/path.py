@@ -137,7 +137,7 @@ class Path:
             yield self.points[-1]
 
     def smooth(self) -> None:
-        """Replace each error by a local quadratic's, or on wide data the least is often a dip by chance."""
+        """Replace each error by a local quadratic's, since on wide data the least is often a dip by chance."""
         if self.is_exact or self._n_distinct >= len(self._x):  # tall tables gain nothing, and lose sharp minima
             return
         decades = np.log10([point.l1 + 1e-300 for point in self.points])
