@@ -14,6 +14,7 @@ from scipy import optimize
 import fastirls
 from benchmarks.accuracy.curves import CURVES, attacked, decay, logistic, peak
 from fastirls import curve_fit
+from fastirls.regression.curves.function import Function, Points
 
 START = [5, 1, 0]
 few = settings(max_examples=4)
@@ -348,12 +349,24 @@ def test_a_peak_that_the_sample_misses():
     assert gap(curve_fit(bell, x, y, [45, centre + 1, 5, 5]), [50, centre, 4, 5]) < 3
 
 
-def test_a_stretch_with_a_kept_row_in_it_is_announced():
-    rng, x = np.random.default_rng(9), np.arange(100.0)
+@pytest.mark.parametrize("seed", [9, 15, 17, 22])
+def test_the_lost_top_of_a_peak_of_another_shape_is_announced(seed):
+    rng, x = np.random.default_rng(seed), np.arange(100.0)
     squares = (x - 50 - rng.random()) ** 2
     y = 5 + 50 / (1 + squares) + 50 * 2**-squares + 0.3 * rng.standard_normal(100)
-    with pytest.warns(UserWarning, match="from x = 47 to 54"):
+    with pytest.warns(UserWarning, match="from x = 4[89] to 5[23]"):
         curve_fit(bell, x, y, [90, 50.5, 1, 5])
+
+
+def test_differences_recover_from_a_curve_that_underflows():
+    x, sizes = np.linspace(0, 1, 9), np.ones(2)
+    function = Function(
+        lambda x, a, k: a * np.exp(k * x), None, Points.read(x), np.outer([-1, 1], 9 * sizes), sizes, 1e-8 * sizes
+    )
+    for params in np.array([[1e-320, 1], [2, 1]]):
+        with np.errstate(all="ignore"):
+            J = function.tangent(params, function(params), x >= 0)
+    assert_allclose(J, np.c_[np.exp(x), 2 * x * np.exp(x)], rtol=1e-5)
 
 
 def test_a_series_reaches_f_as_it_does_in_scipy():

@@ -4,7 +4,6 @@ The likeliest wins, since a trimmed sum is content with a baseline that leaves o
 the likelihood: for rows far out in x, for an f that is only roughly right, and for noise that grows with the curve.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, cast
 
@@ -20,20 +19,14 @@ from ..default.noise import Noise
 from ..default.selection import NARROW, small_sample_factor
 from .descent import ROUNDING, Curve
 from .em import Choice, MixtureFit, compare_with_null, run_em, run_em_from, tie_noise
-from .starts import fit_part, is_nearer, scipy_start, trimmed_starts
+from .starts import fit_part, robust_starts, scipy_start
+from .stretches import drifting_rows, is_smooth, rejected_stretches
 
-_SHORTEST_STRETCH = 5  # rows
 _MOST_STRETCHES = 4  # that a second sample looks at closely
 _STRETCH_ROWS = 100  # in that sample, for each
-_FILLED = 0.75  # of the rows that a run spans
-_LEAST_RATE = 0.02  # of scattered outliers, against which a stretch is tested at the 1% level
 _CAPTURE_COST = 0.5  # nats for each row, as in the default
 _TIE = 1.0  # nat
 _GROWTH_COST = 3.0  # nats, for choosing how the noise grows
-_SMOOTH = 1.2  # steps between neighbouring residuals, over their size; independent noise gives sqrt(2)
-_GRADUAL = 0.65  # of a run's largest residual, for its first and last
-_AT_END = 0.03  # the chance under which a run at an end is no coincidence
-_SPIKE = 3.0  # times the residuals of both neighbours
 _UNEXPLAINED = 0.2  # of a stretch, if f can be said to fit it
 
 
@@ -55,7 +48,7 @@ def choose(curve: Curve, p0: np.ndarray, options: dict[str, Any], rng: np.random
 
 def _ends_of_em(curve: Curve, p0: np.ndarray, options: dict[str, Any], rng: np.random.Generator) -> list[MixtureFit]:
     plain = scipy_start(curve, p0, options)
-    starts = trimmed_starts(curve, p0, plain, rng)
+    starts = robust_starts(curve, p0, plain, rng)
     given = tie_noise(curve, starts[0])
     wide = small_sample_factor(curve.total, curve.majority, curve.p)
     widenings = (NARROW, wide) if curve.total <= FEW_ROWS * curve.p else (NARROW,)
@@ -63,31 +56,8 @@ def _ends_of_em(curve: Curve, p0: np.ndarray, options: dict[str, Any], rng: np.r
     fits += [run_em_from(curve, start, given, each) for start in starts for each in widenings]
     others = replace(curve, counts=curve.counts * (curve.y != given.point_mass))
     if 2 * curve.p < others.total < curve.total / 2:  # those starts are content with a baseline that most rows share
-        fits += [run_em_from(curve, start, given, 1.0) for start in (p0, *trimmed_starts(others, p0, plain, rng))]
+        fits += [run_em_from(curve, start, given, 1.0) for start in robust_starts(others, p0, plain, rng)]
     return fits
-
-
-def _rejected_runs(curve: Curve, outliers: np.ndarray, reach: int = 1) -> Iterator[tuple[np.ndarray, float]]:
-    """Of rows at most `reach` apart; each with the chance that the other outliers, scattered, would make such a run."""
-    places = np.flatnonzero(outliers[curve.order])
-    edges = np.flatnonzero(np.diff(places, prepend=-np.inf, append=np.inf) > reach)
-    for k in np.flatnonzero(np.diff(edges) > 1):
-        run = places[edges[k] : edges[k + 1]]
-        rate = max((len(places) - len(run)) / len(outliers), _LEAST_RATE)
-        if len(run) >= _FILLED * (np.ptp(run) + 1):
-            yield curve.order[run], (1 - (1 - rate) ** reach) ** len(run)
-
-
-def rejected_stretches(curve: Curve, outliers: np.ndarray, reach: int = 1) -> list[np.ndarray]:
-    """The runs that are too long for chance to put anywhere, the longest first."""
-    runs = (run for run, chance in _rejected_runs(curve, outliers, reach) if len(outliers) * chance < 0.01**reach)
-    return sorted((run for run in runs if len(run) >= _SHORTEST_STRETCH), key=len, reverse=True)
-
-
-def _is_smooth(curve: Curve, residuals: np.ndarray, rows: np.ndarray) -> bool:
-    """Whether neighbours among these rows have like residuals, by von Neumann's ratio."""
-    series = residuals[curve.order][rows[curve.order]]
-    return len(series) > 1 and weighted_norm(np.diff(series), None) < _SMOOTH * weighted_norm(series, None)
 
 
 def _rank(curve: Curve, fit: MixtureFit) -> tuple[bool, float]:
@@ -95,9 +65,9 @@ def _rank(curve: Curve, fit: MixtureFit) -> tuple[bool, float]:
 
     But where the kept residuals wander, a stretch may have wandered off too.
     """
-    if not (stretches := rejected_stretches(curve, ~fit.kept)) or _is_smooth(curve, fit.residuals, fit.kept):
+    if not (stretches := rejected_stretches(curve, ~fit.kept)) or is_smooth(curve, fit.residuals, fit.kept):
         return fit.rank
-    drifting = _drifting_rows(curve, fit)
+    drifting = drifting_rows(curve, fit)
     n_following = sum(curve.counts[run[1:]].sum() for run in stretches if not drifting[run].any())
     return fit.rank[0], fit.rank[1] - n_following * np.log(fit.noise.share)
 
@@ -128,7 +98,7 @@ def _likeliest(curve: Curve, fits: list[MixtureFit], p0: np.ndarray) -> MixtureF
     for other in (fit for fit in others if fit.rank[0] and fit.kept.any()):
         gap = np.abs(other.residuals - best.residuals).max(where=best.kept, initial=0.0)
         is_twin = other.rank[1] > best.rank[1] - _TIE and gap < best.noise.scale
-        if is_twin and is_nearer(curve, p0, other.params, best.params):
+        if is_twin and _is_nearer(curve, p0, other.params, best.params):
             best = other
         elif (_far_from(curve, other.kept) & best.kept).any():
             gains = (other.log_densities - best.log_densities)[other.kept]
@@ -136,6 +106,12 @@ def _likeliest(curve: Curve, fits: list[MixtureFit], p0: np.ndarray) -> MixtureF
             if gain - np.log((1 - other.noise.share) / (1 - best.noise.share)) > _CAPTURE_COST:
                 return other
     return best
+
+
+def _is_nearer(curve: Curve, p0: np.ndarray, params: np.ndarray, other: np.ndarray) -> bool:
+    """Clearly, to p0. That chooses between two ways to write one curve, as with terms swapped or a width negated."""
+    ours, theirs = (np.abs((each - p0) / curve.function.sizes).sum() for each in (params, other))
+    return bool(ours < 0.7 * theirs)
 
 
 def _far_from(curve: Curve, rows: np.ndarray) -> np.ndarray:
@@ -177,7 +153,7 @@ def _with_growing_noise(curve: Curve, fit: MixtureFit) -> Choice | None:
 
 def _with_misfit(curve: Curve, fit: MixtureFit, p0: np.ndarray) -> Choice | None:
     """Least squares with the rows that drift away from the fit, if f can follow them and then misses smoothly."""
-    disputed = _drifting_rows(curve, fit)
+    disputed = drifting_rows(curve, fit)
     if not (disputed.any() and fit.kept.any() and fit.noise.scale > 2 * ROUNDING):
         return None
     part = fit.kept | disputed
@@ -191,23 +167,6 @@ def _with_misfit(curve: Curve, fit: MixtureFit, p0: np.ndarray) -> Choice | None
     allowed = max(2 * misfit(params, fit.kept), _UNEXPLAINED * misfit(fit.params, disputed))
     residuals = curve.y - curve.fitted(params)
     noise = misfit(params, part)
-    if not (misfit(params, disputed) <= allowed and _is_smooth(curve, residuals, part)):
+    if not (misfit(params, disputed) <= allowed and is_smooth(curve, residuals, part)):
         return None
     return Choice(params, part | (np.abs(residuals) <= CUT * noise), None, np.full(len(part), noise))
-
-
-def _drifting_rows(curve: Curve, fit: MixtureFit) -> np.ndarray:
-    """A mask of the rejected runs that leave the fit gradually, as a fault of f does. Outliers jump."""
-    drifting = np.zeros(len(curve.y), bool)
-    series = np.pad(np.abs(fit.residuals[curve.order]), 1)
-    is_spike = np.empty(len(drifting), bool)
-    is_spike[curve.order] = series[1:-1] > _SPIKE * np.maximum(series[:-2], series[2:])
-    ends = curve.order[[0, -1]]
-    at_ends = [run for run, chance in _rejected_runs(curve, ~fit.kept) if chance < _AT_END and np.isin(ends, run).any()]
-    for run in rejected_stretches(curve, ~fit.kept) + at_ends:
-        rows = run[~is_spike[run]]
-        sizes = np.abs(fit.residuals[rows])
-        if len(rows) > 1:
-            entries = sizes[[0, -1]][~np.isin(ends, run)]
-            drifting[rows] = (entries < _GRADUAL * sizes.max()).all()
-    return drifting

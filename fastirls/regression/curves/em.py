@@ -19,6 +19,7 @@ from .descent import LARGEST, ROUNDING, Curve, Position, descend, settle
 
 _ROUGH = 0.03  # standard errors, for a fit that is only compared with others
 _ROUGH_STEPS = 25
+_LIGHTER = 0.003  # a step of the inverse degrees of freedom; a heuristic
 _THROUGH = 0.02  # of the other rows' distance from a point mass; a heuristic
 
 
@@ -36,12 +37,14 @@ class Weigher:
         sweep = Sweep(Frame.identity(1), Response(curve.y, curve.counts), np.array([0.0, 1.0]))
         weights = np.empty(len(fitted))
         while True:
-            before = self.noise.scale
+            before = self.noise
             sums = rows.sweep(
                 sweep._replace(term=self._objective.term(np.array(self.noise[:N_FITTED])), weights=weights)
             )
             self.noise = m_step(self.noise, Statistics(*sums.totals.tolist()), curve.p)
-            if not self.noise.scale < before / 10:  # on its way to an exact fit, which the weights would not show
+            # The weights would not show that it is on its way to an exact fit, or to the light tails of a floor.
+            is_lighter = before.scale == before.floor and self.noise.inverse_df < before.inverse_df - _LIGHTER
+            if not (self.noise.scale < before.scale / 10 or is_lighter):
                 return weights
 
 

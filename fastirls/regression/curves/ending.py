@@ -18,11 +18,11 @@ from .._pipeline.stages import conclude
 from .._starts.start import Start
 from ..default.fit import MixtureRegression
 from ..default.noise import N_FITTED, in_units
-from .choice import rejected_stretches
 from .descent import LARGEST, Curve
 from .em import Choice
 from .inputs import CurveInputs
 from .result import CurveResult
+from .stretches import rejected_stretches
 
 _NEEDS = Needs("curve_fit", searches=False, penalised=True)  # as for a penalty, a constant column is like any other
 _MOST_KNOTS = 200  # of the noise against the fitted value, for prediction intervals
@@ -111,8 +111,7 @@ def _announce_doubts(inputs: CurveInputs, choice: Choice) -> Flag:
         flags |= announce(Flag.STUCK)
     if (share := curve.counts @ ~choice.kept / curve.total) >= 0.5:
         flags |= announce(Flag.NO_CURVE, share=share)
-    # Where a misfit changes its sign, a kept row breaks the run.
-    for stretch in (rejected_stretches(curve, ~choice.kept) or rejected_stretches(curve, ~choice.kept, 2))[:1]:
+    for stretch in rejected_stretches(curve, ~choice.kept, shortest=3)[:1]:  # the top of a peak may have no more
         ends = stretch[[0, -1]]
         if curve.cells.shape[1] == 1:
             place = "from x = {:.10g} to {:.10g}".format(*curve.cells[ends, 0])

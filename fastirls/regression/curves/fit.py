@@ -45,8 +45,8 @@ def curve_fit(
 ) -> CurveResult:
     """`scipy.optimize.curve_fit` that ignores outliers, with no scale to supply.
 
-    It maximises `robust_regression`'s likelihood by Levenberg-Marquardt steps, from SciPy's own fit and from fits to
-    parts of the rows. Clean data give about SciPy's answer, and a peak that f describes is kept however few its rows.
+    It maximises `robust_regression`'s likelihood by Levenberg-Marquardt steps, from SciPy's own fit and from its search
+    of f's tangents. Clean data give about SciPy's answer, and a peak that f describes is kept however few its rows.
 
     It is a heuristic. It survives about 30% of outliers, in y or x, and like any local search it needs a fair `p0`.
     It warns if it rejects a stretch of neighbouring rows, which a wrong f or p0 also causes. **It is much slower than

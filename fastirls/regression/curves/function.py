@@ -126,7 +126,7 @@ class Function:
             moved = self._moved(params, j, step if high - params[j] >= min(step, params[j] - low) else -step)
             change = self.tried(moved) - values
             effect = np.abs(change[among]).max()
-            self.steps[j] = min(step * (wanted / effect), longest) if effect < np.inf else step / 100
+            self.steps[j] = np.fmin(step * (wanted / effect), longest) if effect < np.inf else step / 100  # 0 / 0 too
             if step / 50 < max(self.steps[j], 4 * np.spacing(abs(params[j]))) < 50 * step:
                 break
         return np.asarray(change / (moved[j] - params[j]))

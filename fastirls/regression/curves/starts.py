@@ -1,4 +1,4 @@
-"""Where EM starts. The numbers in this file were chosen on the accuracy suite's curves."""
+"""Where EM starts. The default searches the tangents of f, and f is fitted to the rows that it keeps."""
 
 from typing import Any
 
@@ -8,7 +8,6 @@ from ..default.verdict import judge_rows
 from .descent import LARGEST, ROUNDING, Curve, settle
 
 _PART = 0.6  # of the rows: outliers of up to two fifths that lie at one end then leave a clean part
-_MOST_STARTS = 4
 _LOOSE = 0.3  # standard errors
 
 
@@ -41,50 +40,19 @@ def fit_part(curve: Curve, params: np.ndarray, part: np.ndarray) -> np.ndarray:
     return settle(curve, params, lambda _: 1.0 * part, 20, _LOOSE)
 
 
-def trimmed_starts(curve: Curve, p0: np.ndarray, plain: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
-    """The best distinct minima of the trimmed sum of squares. `plain` is the least-squares fit."""
-
-    def concentrate(params: np.ndarray) -> np.ndarray:
-        return settle(curve, params, lambda fitted: 1.0 * (abs(curve.y - fitted) <= curve.cutoff(fitted)), 6, _LOOSE)
+def robust_starts(curve: Curve, p0: np.ndarray, plain: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+    """The tightest first. `plain` is the least-squares fit. Two leave out an end of y, and need no good tangent."""
 
     def cauchy(fitted: np.ndarray) -> np.ndarray:
         return np.asarray(1 / (1 + ((curve.y - fitted) / (curve.cutoff(fitted) + ROUNDING)) ** 2))
 
-    def cutoff(params: np.ndarray) -> float:
-        return curve.cutoff(curve.fitted(params))
-
-    found = [concentrate(fit_part(curve, p0, part)) for part in _parts(curve)]
-    found += [concentrate(plain), settle(curve, p0, cauchy, 30, _LOOSE / 3)]
-    for params in min(found, key=cutoff), p0:
-        found.append(concentrate(fit_part(curve, params, _kept_by_tangent(curve, params, rng))))
-
-    distinct: list[np.ndarray] = []
-    for params in sorted(found, key=cutoff):
-        fitted = curve.fitted(params)
-        gaps = (np.abs(fitted - curve.fitted(other)) > cutoff(other) + ROUNDING for other in distinct)
-        twin = next((k for k, gap in enumerate(gaps) if np.mean(gap) <= 0.05), None)
-        if twin is None:
-            distinct.append(params)
-        elif is_nearer(curve, p0, params, distinct[twin]):
-            distinct[twin] = params
-    return distinct[:_MOST_STARTS]
-
-
-def is_nearer(curve: Curve, p0: np.ndarray, params: np.ndarray, other: np.ndarray) -> bool:
-    """Clearly, to p0. That chooses between two ways to write one curve, as with terms swapped or a width negated."""
-    ours, theirs = (np.abs((each - p0) / curve.function.sizes).sum() for each in (params, other))
-    return bool(ours < 0.7 * theirs)
-
-
-def _parts(curve: Curve) -> list[np.ndarray]:
-    """The rows without one end, or the middle, of x; and without one end of y."""
-    along = np.argsort(curve.order)
-    keys = [along, -along, -np.abs(along - len(along) / 2), curve.y, -curve.y]
-    return [key <= np.quantile(key, _PART, method="higher") for key in keys]
+    rough = settle(curve, p0, cauchy, 30, _LOOSE / 3)
+    starts = [fit_part(curve, params, _kept_by_tangent(curve, params, rng)) for params in (p0, plain, rough)]
+    starts += [fit_part(curve, p0, key <= np.quantile(key, _PART, method="higher")) for key in (curve.y, -curve.y)]
+    return sorted([*starts, rough, p0], key=lambda params: curve.cutoff(curve.fitted(params)))
 
 
 def _kept_by_tangent(curve: Curve, params: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The default's choice of rows, for the model that is linear about these parameters."""
     values = curve.function.tried(params)
     fitted = curve.scaled(values)
     is_finite = np.abs(fitted) < LARGEST
