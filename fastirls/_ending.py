@@ -375,8 +375,8 @@ ENDINGS = {
     Flag.SKEWED_TAIL: Entry(
         None,
         _GROUP,
-        "the fit rejects {share:.0%} of the rows, which lie on one side and trail into the rest; if y is skewed they "
-        "may be valid, so fit its logarithm or root",
+        "the fit rejects {share:.0%} of the rows, which trail into the rest; if y is skewed, or its noise grows with "
+        "it, they may be valid, so fit its logarithm or root",
     ),
     Flag.OTHER: Entry(None, "", ""),  # a warning that is not in this table, such as one about the input
 }

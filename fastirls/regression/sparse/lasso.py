@@ -148,8 +148,9 @@ def _warn_of_rejected_rows(problem: Problem, fit: Fit) -> None:
     rejected = problem.counted(1 - fit.weights) > 0
     misses = fit.residuals[rejected]
     share = problem.share_of(rejected)
-    is_lopsided = share > MOST_TAIL and abs(np.sign(misses).mean()) > _ONE_SIDED
-    if is_lopsided and trails(misses, fit.scale) and beats_median(problem, fit.residuals, rejected):
+    is_tail = share > MOST_TAIL and trails(misses, fit.scale) and beats_median(problem, fit.residuals, rejected)
+    # The noise of an amount grows with it, so its tail lies on both sides of the fit.
+    if is_tail and (abs(np.sign(misses).mean()) > _ONE_SIDED or problem.sample.y.min() >= 0):
         announce(Flag.SKEWED_TAIL, share=share)
         return
     ordered = problem.sample.ordered
