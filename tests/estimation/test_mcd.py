@@ -63,3 +63,10 @@ def test_one_row_may_hold_nearly_all_the_weight():
     with pytest.warns(UserWarning, match="singular"):
         fit = mcd_covariance([[-9999, 7], [-0.4, 7], [-1.5, 7]], sample_weight=[1e6, 2, 0.5])
     assert_allclose(fit.mean, [-9999, 7])
+
+
+def test_gross_rows_that_just_meet_the_stated_share_are_no_breakdown():
+    X = CLEAN + 1e4 * (np.arange(6000) < 600)[:, None]
+    fit = mcd_covariance(X, contamination=0.1)
+    assert fit.converged
+    assert_allclose(fit.covariance, np.cov(CLEAN[600:].T), atol=0.1)

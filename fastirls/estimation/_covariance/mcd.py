@@ -195,6 +195,6 @@ def _is_under_trimmed(sample: DistinctRows, live_share: float, contamination: fl
         if state.log_likelihood > -np.inf:
             share = float(sample.counts @ (state.labels != INLIER) / sample.counts.sum())
     m = sample.counts.sum()
-    margin = live_share / m if sample.is_whole else 3 * (share / m) ** 0.5
+    margin = live_share / m + (0.0 if sample.is_whole else 3 * (share / m) ** 0.5)
     share = 1 - live_share * (1 - share)
     return bool(share >= contamination + margin - 1e-9 > 0)
