@@ -107,5 +107,6 @@ def warn_if_weights_reject(outliers: np.ndarray, counts: np.ndarray) -> None:
     n_present = np.count_nonzero(counts)
     share = np.count_nonzero(outliers) / n_present
     is_many = share > max(_MANY_REJECTED, (_FEWEST_REJECTED - 0.5) / n_present)
-    if is_many and share > 2 * (counts * outliers).sum() / counts.sum():
+    weighted = (counts * outliers).sum() / counts.sum()
+    if is_many and share * (1 - weighted) > 2 * weighted * (1 - share):  # twice the odds
         announce(Flag.LIGHT_ROWS_REJECTED, share=share)
