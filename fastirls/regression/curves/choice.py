@@ -13,9 +13,9 @@ from ..._input.sampling import draw_rows
 from ..._stats.error_bars import growing_error_bars
 from ..._stats.scales import CUT, weighted_norm
 from .._model.problem import WHOLE_ROWS
-from ..default.capture import FEW_ROWS
+from ..default.capture import CAPTURE_COST, FEW_ROWS, gain_beyond_chance
 from ..default.e_step import local_scales
-from ..default.noise import Noise
+from ..default.noise import GROSS, Noise
 from ..default.selection import NARROW, small_sample_factor
 from .descent import ROUNDING, Curve
 from .em import Choice, MixtureFit, compare_with_null, run_em, run_em_from, tie_noise
@@ -24,9 +24,10 @@ from .stretches import drifting_rows, is_smooth, rejected_stretches
 
 _MOST_STRETCHES = 4  # that a second sample looks at closely
 _STRETCH_ROWS = 100  # in that sample, for each
-_CAPTURE_COST = 0.5  # nats for each row, as in the default
 _TIE = 1.0  # nat
 _GROWTH_COST = 3.0  # nats, for choosing how the noise grows
+_FEWEST_PEERS = 5  # rows
+_ROUGHLY = 0.3  # of y's deviation
 _UNEXPLAINED = 0.2  # of a stretch, if f can be said to fit it
 
 
@@ -101,9 +102,11 @@ def _likeliest(curve: Curve, fits: list[MixtureFit], p0: np.ndarray) -> MixtureF
         if is_twin and _is_nearer(curve, p0, other.params, best.params):
             best = other
         elif (_far_from(curve, other.kept) & best.kept).any():
-            gains = (other.log_densities - best.log_densities)[other.kept]
-            gain = np.average(gains, weights=curve.counts[other.kept])
-            if gain - np.log((1 - other.noise.share) / (1 - best.noise.share)) > _CAPTURE_COST:
+            counts = curve.counts[other.kept]
+            gain = gain_beyond_chance(
+                counts @ (other.log_densities - best.log_densities)[other.kept], counts.sum(), curve.p
+            )
+            if gain - np.log((1 - other.noise.share) / (1 - best.noise.share)) > CAPTURE_COST:
                 return other
     return best
 
@@ -147,8 +150,20 @@ def _with_growing_noise(curve: Curve, fit: MixtureFit) -> Choice | None:
     if not (holds_majority, value + curve.counts @ corrections - _GROWTH_COST) > _rank(curve, fit):
         return None
     choice = compare_with_null(scaled, found)
+    if _are_gross(curve, fit, choice.kept & ~fit.kept):  # outliers can lift the curve, and so their own error bars
+        return None
     scales = bars * local_scales(cast(Noise, choice.noise), scaled.fitted(choice.params))
     return choice._replace(noise=None, local_scales=scales, shift=None)
+
+
+def _are_gross(curve: Curve, fit: MixtureFit, rows: np.ndarray) -> bool:
+    """Whether the worst of these rows lies far beyond the kept rows at its level or above, whose noise is no less."""
+    worst = np.where(rows, np.abs(fit.residuals), -1.0).argmax()
+    levels = np.abs(curve.fitted(fit.params))
+    peers = curve.counts * (fit.kept & (levels >= levels[worst]))
+    limit = GROSS * weighted_norm(fit.residuals, peers) / peers.sum() ** 0.5
+    is_gross = rows.any() and peers.sum() >= _FEWEST_PEERS and abs(fit.residuals[worst]) > limit
+    return bool(is_gross and not rejected_stretches(curve, rows))  # a stretch is a peak that the fit has missed
 
 
 def _with_misfit(curve: Curve, fit: MixtureFit, p0: np.ndarray) -> Choice | None:
@@ -167,6 +182,7 @@ def _with_misfit(curve: Curve, fit: MixtureFit, p0: np.ndarray) -> Choice | None
     allowed = max(2 * misfit(params, fit.kept), _UNEXPLAINED * misfit(fit.params, disputed))
     residuals = curve.y - curve.fitted(params)
     noise = misfit(params, part)
-    if not (misfit(params, disputed) <= allowed and is_smooth(curve, residuals, part)):
+    is_roughly_right = noise < _ROUGHLY * curve.y[part].std()  # a curve that has given up misses smoothly too
+    if not (misfit(params, disputed) <= allowed and is_roughly_right and is_smooth(curve, residuals, part)):
         return None
     return Choice(params, part | (np.abs(residuals) <= CUT * noise), None, np.full(len(part), noise))

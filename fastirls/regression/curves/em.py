@@ -20,7 +20,7 @@ from .descent import LARGEST, ROUNDING, Curve, Position, descend, settle
 _ROUGH = 0.03  # standard errors, for a fit that is only compared with others
 _ROUGH_STEPS = 25
 _LIGHTER = 0.003  # a step of the inverse degrees of freedom; a heuristic
-_THROUGH = 0.02  # of the other rows' distance from a point mass; a heuristic
+_THROUGH = 0.02  # of the other rows' distance from a point mass, or the curve's; a heuristic
 
 
 class Weigher:
@@ -80,6 +80,9 @@ def tie_noise(curve: Curve, trimmed: np.ndarray | None = None) -> Noise:
         multiples = np.abs(curve.y - values[np.diff(values).argmin()]) / step
         is_whole = (np.abs(multiples - np.rint(multiples)) < 1e-6) & (multiples < 1e9)
         floor = max(floor, step / 2) if is_whole.mean() > 0.75 else floor
+    # Zeros and caps lie at an end of y. A common value between its neighbours is only a baseline, rounded.
+    if all(np.isclose(values - given.point_mass, side * 2 * floor, 0.01, 0).any() for side in (-1, 1)):
+        return given._replace(point_mass=np.nan, floor=floor)
     if trimmed is not None and np.isnan(given.point_mass):
         sizes = np.abs(curve.y - curve.fitted(trimmed))
         n_on, n_near = (curve.counts @ (sizes <= reach) for reach in (1e-6 * floor, 2.02 * floor))
@@ -110,19 +113,22 @@ def run_em(curve: Curve, params: np.ndarray, noise: Noise) -> MixtureFit:
     (densities,), outliers, sums = describe_rows(noise, curve.y, residuals, curve.counts, "density")
     log_densities = np.where(curve.y == noise.point_mass, 0.0, np.log(densities) - np.log(noise.scale))
     value = score(float(curve.counts @ log_densities), noise, curve.total, sums.n_kept, curve.p)
-    holds_majority = sums.n_kept >= curve.majority and not _misses_tied_majority(curve, noise, residuals)
+    holds_majority = sums.n_kept >= curve.majority and not _misses_tied_majority(curve, noise, residuals, ~outliers)
     rank = (holds_majority, value) if np.isfinite(value) else (False, -np.inf)
     overlaps = is_doubtful(curve.total, sums.n_inliers, sums.overlap)
     return MixtureFit(params, noise, residuals, log_densities, ~outliers, rank, overlaps)
 
 
-def _misses_tied_majority(curve: Curve, noise: Noise, residuals: np.ndarray) -> bool:
+def _misses_tied_majority(curve: Curve, noise: Noise, residuals: np.ndarray, kept: np.ndarray) -> bool:
     """The likelihood ignores a point mass. If that holds most rows, a fit must still run through it."""
     is_tied = curve.y == noise.point_mass
     if not curve.total / 2 < curve.counts @ is_tied < curve.total:
         return False
     gap = np.median(np.abs(curve.y - noise.point_mass)[~is_tied])
-    return bool(np.median(np.abs(residuals[is_tied])) > _THROUGH * gap + 2 * noise.floor)
+    height = np.abs(curve.y - residuals - noise.point_mass).max(where=kept, initial=gap)
+    # Rounding moves a value by half a step at most, and counts that are mostly 0 have a mean under log(2).
+    reach = 2 * np.log(2) * noise.floor if noise.floor > ROUNDING else _THROUGH * height
+    return bool(np.median(np.abs(residuals[is_tied])) > reach)
 
 
 def compare_with_null(curve: Curve, mixture: MixtureFit) -> Choice:

@@ -7,7 +7,7 @@ They are heuristics, and their numbers were chosen on the accuracy suite.
 
 import numpy as np
 
-from ..._runtime.jit import helper
+from ..._runtime.jit import everywhere, helper
 from ..._stats.halves import order_statistic
 from ...kernels._linalg import copy, dot, factorise, leverages, project, subtract_fitted, total_of
 from .._sample.groups import ISOLATED, separation
@@ -18,6 +18,7 @@ from .noise import initial_noise, with_outliers
 ROUGH = 0.1  # standard errors, for a fit that is only compared with others
 FEW_ROWS = 30  # for each parameter; with fewer, a search can find a tight majority by chance
 PREDICTED = 3.0  # standard errors of a prediction, within which the core of X explains a row outside it
+CAPTURE_COST = 0.5  # nats for each inlier
 DISCOUNT = 0.55  # on the penalty: about 0.3 - log(0.8), which cancels the least one and the part of g that is fixed
 
 _N_TURNS = 3  # of two-means clustering
@@ -121,11 +122,16 @@ def split_off_cluster(table: Table, direction: np.ndarray, part: np.ndarray) -> 
     return _has_full_rank(table, part)
 
 
+@everywhere
+def gain_beyond_chance(gain: float, n_rows: float, p: int) -> float:
+    """In log-likelihood for each of some rows, beyond the 3 + p that fitting them alone gains by chance."""
+    return (gain - 3 - p) / n_rows
+
+
 @helper
 def _gain_per_row(better: MixtureFit, fit: MixtureFit, table: Table, counts: np.ndarray) -> float:
-    """In log-likelihood on these rows, beyond the 3 + p that fitting them alone gains by chance."""
     gain = log_likelihood(better, table.y, counts) - log_likelihood(fit, table.y, counts)
-    return (gain - 3 - len(table.Z)) / total_of(counts)
+    return gain_beyond_chance(gain, total_of(counts), len(table.Z))
 
 
 @helper
@@ -147,7 +153,7 @@ def is_captured(table: Table, fit: MixtureFit, other: MixtureFit) -> bool:
         n_clear += table.counts[i] * disputed[i] if other.z[i] > 4 else 0.0
     if not n_clear > 0.8 * dot(table.counts, disputed):
         return False
-    return bool((gain > 0.5 and table.total > FEW_ROWS * len(table.Z)) or is_isolated(table, disputed))
+    return bool((gain > CAPTURE_COST and table.total > FEW_ROWS * len(table.Z)) or is_isolated(table, disputed))
 
 
 @helper
