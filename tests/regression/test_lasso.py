@@ -354,3 +354,38 @@ def test_the_levels_of_a_factor_are_no_replicates(shape):
     X, effects = np.eye(shape[0]).repeat(shape[1], 0), 3 * rng.standard_normal(shape[0])
     fit = robust_lasso(X, X @ effects + 0.3 * rng.standard_normal(len(X)))
     assert_allclose(fit.predict(np.eye(shape[0])), effects, atol=0.7)
+
+
+def with_true_columns(X, k, rng):
+    coef = rng.permutation(np.append(rng.choice([-2, 2], k), np.zeros(X.shape[1] - k)))
+    return 10 + X @ coef + 0.5 * rng.standard_normal(len(X)), coef
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_rows_in_another_unit_that_a_full_model_passes_through(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((600, 20))
+    y, coef = with_true_columns(X, 6, rng)
+    X[:120] *= 100
+    assert_allclose(robust_lasso(X, y).coef, coef, atol=0.25)
+
+
+@pytest.mark.filterwarnings("ignore:the fit rejects")
+@pytest.mark.parametrize("seed", range(3))
+def test_rows_of_sparse_counts_in_another_unit(seed):
+    rng = np.random.default_rng(seed)
+    X = 1.0 * rng.poisson(0.15, (100, 200))
+    y, coef = with_true_columns(X, 4, rng)
+    X[:20] *= 100
+    assert_allclose(robust_lasso(scipy.sparse.csr_array(X), y).coef, coef, atol=1)
+
+
+@pytest.mark.filterwarnings("ignore:the fit rejects")
+@pytest.mark.parametrize("seed", range(4))
+def test_outliers_beside_a_model_that_needs_most_columns(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((150, 60))
+    y, coef = with_true_columns(X, 40, rng)
+    fit = robust_lasso(X, y + 40 * (np.arange(150) < 15))
+    assert fit.outliers[:15].all()
+    assert_allclose(fit.coef, coef, atol=0.3)

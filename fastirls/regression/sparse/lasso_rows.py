@@ -44,6 +44,7 @@ _NEAR = 3.0  # held-out errors
 _CLEAR_SPLIT = 0.8  # of a column's variance; a Gaussian has 0.64 between its halves, and a uniform column 0.75
 _LONG = 2.0  # times the median length of the rows' robust z-scores
 _CAPTURED = 0.8  # a ratio of held-out errors
+_FAR_BETTER = 0.4  # the same, for rows that lie on the fit, or that a full model has chosen
 _VAST = 1e140  # a row of X that is longer would overflow the squares
 
 
@@ -75,11 +76,18 @@ def lasso_steps(
     if is_tall:
         eligible = counts > 0
         state = yield from run(judge_rows(X, problem.y, problem.counts, bool(problem.free[0]), seed))
+        if (far := state.verdict.kept & _long_rows(problem)).any():  # a full model can pass through them by chance
+            state = yield from _without(state, run, far)
     else:
         eligible, far = _screened(problem)
         proposed, flipped = _search(problem, eligible & ~far, n_distinct, rng)
         eligible &= ~flipped  # the path's errors are too large to tell them from noise
         state = yield from _wide_start(proposed, run, eligible, far, n_distinct)
+        if n_distinct >= max(_FEW_ROWS, 2 * (problem.rows.d + 1)) and problem.rows.d <= MOST_SEARCHED:
+            # The sparse search misses a model that needs most of the columns.
+            dense = judge_rows(X, problem.y, counts * eligible, bool(problem.free[0]), seed)
+            if (disputed := state.verdict.kept & ~dense.kept).any():
+                state = yield from _without(state, run, disputed, _FAR_BETTER)
 
     is_corrupt = counts @ ~state.verdict.kept > MOST_TAIL * problem.total
     seen = [state.verdict.kept]
@@ -123,9 +131,14 @@ def _wide_start(
         n_distinct >= _FEWEST_SEARCHED
         and (cluster := _kept_cluster(state.path.problem, state.verdict.kept)) is not None
     ):
-        without = yield from run(Verdict(state.verdict.kept & ~cluster))
-        state = without if _is_captured(state.path, without.path, cluster) else state
+        state = yield from _without(state, run, cluster)
     return state
+
+
+def _without(state: State, run: Callable[[Verdict], Run], rows: np.ndarray, ratio: float = _CAPTURED) -> Run:
+    """These rows leave if they have captured the path."""
+    without = yield from run(state.verdict._replace(kept=state.verdict.kept & ~rows))
+    return without if _is_captured(state.path, without.path, rows, ratio) else state
 
 
 def _with_near_rows(state: State, run: Callable[[Verdict], Run], among: np.ndarray, votes: np.ndarray) -> Run:
@@ -209,6 +222,20 @@ def _lengths(problem: Problem) -> np.ndarray:
     return problem.rows.row_norms(Frame(middle, np.where(high > low, 1 / (high - low), 0.0)))
 
 
+def _long_rows(problem: Problem) -> np.ndarray:
+    """A mask of the rows that a gap in length parts from the others, as if all their cells had another unit."""
+    ordered = problem.sample.ordered
+    low, middle, high = ordered[:, np.array([1, 2, 3]) * ordered.shape[1] // 4].T
+    spreads = high - low
+    for j in np.flatnonzero(spreads == 0):
+        spreads[j] = (
+            middle_value(gaps) if len(gaps := np.abs(ordered[j] - middle[j])[ordered[j] != middle[j]]) else np.inf
+        )
+    lengths = problem.rows.row_norms(Frame(middle, 1 / spreads))
+    usual = max(middle_value(lengths[problem.sample.indices]), 1.0)
+    return ~_before_gap(lengths, _LONG * usual / GROSS)
+
+
 def _before_gap(sizes: np.ndarray, scale: float) -> np.ndarray:
     """A mask of the residuals that no gap parts from the noise."""
     ordered = np.sort(np.maximum(sizes, GROSS * scale))
@@ -230,8 +257,8 @@ def _kept_cluster(problem: Problem, kept: np.ndarray) -> np.ndarray | None:
     return None
 
 
-def _is_captured(path: Path, without: Path, cluster: np.ndarray) -> bool:
-    """Whether the other rows are predicted far better without the cluster, and it then lies off their fit.
+def _is_captured(path: Path, without: Path, cluster: np.ndarray, ratio: float = _CAPTURED) -> bool:
+    """Whether the other rows are predicted better without the cluster: far better, unless it lies off their fit.
 
     A few spare columns can fit a cluster whatever its responses are, so the search may have found nothing to reject.
     """
@@ -239,7 +266,7 @@ def _is_captured(path: Path, without: Path, cluster: np.ndarray) -> bool:
     weights = problem.counted(~cluster)[path.few] * 1.0
     error = weighted_norm(path.best.held_out, weights) / weights.sum() ** 0.5
     miss = np.median(np.abs(problem.residuals(without.best.model)[cluster]))
-    return bool(without.best.error < _CAPTURED * error and miss > _NEAR * without.best.error)
+    return bool(without.best.error < (ratio if miss > _NEAR * without.best.error else _FAR_BETTER) * error)
 
 
 def _screened(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
@@ -250,6 +277,7 @@ def _screened(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
         far = np.zeros_like(eligible)
     elif (codes := sentinel_rows(narrow)[0]) is not None:
         eligible &= ~codes
+    far = far | _long_rows(problem)
     if not 2 * problem.total_of(eligible & ~far) > problem.total:
         raise ValueError("most rows of X have a cell that lies far beyond its column's others; set those to NaN")
     return eligible, far & eligible
