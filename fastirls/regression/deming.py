@@ -16,19 +16,21 @@ from ._engine.fit import Fit
 from ._inference.result import RegressionResult
 from ._linalg.weighted_solve import Factor
 from ._model.problem import Problem
-from ._model.setup import Inputs, prepare_study, read_inputs
+from ._model.setup import Inputs, has_fractions, prepare_study, read_inputs
 from ._model.study import CovType, Options, WeightType
 from ._pipeline.data import Data, Needs, draw_seed
 from ._pipeline.kept_rows import KeptRows
 from ._pipeline.stages import conclude
 from ._report.groups import warn_of_distinct_group
 from ._starts.start import Start
+from .default.capture import gain_beyond_chance
 from .default.verdict import Verdict, judge_rows
 
 _WEAK = 10.0  # the F under which a ratio's normal approximation fails, as it does for a weak instrument
 _LEAST_LEVEL = 0.18  # of the rows, for a single other level to pass without a warning
 _FEWEST_IN_LEVEL = 5  # rows
 _GROWTH_COST = 0.5  # nats; small, since errors that grow with the level are as common as constant ones
+_TURN = 1.5  # a ratio of slopes; a relation that only bends mostly gives less
 _FAR = 10.0  # median distances along the line, or 6.7 Gaussian deviations
 _FEWEST_BIASED = 7  # rows; chance puts so many on one side once in 64
 _SAME_SLOPE = 0.35  # a coefficient of variation; noise alone gives 0.3 to rows that are just apart
@@ -71,7 +73,8 @@ def deming_regression(
     cov_type, clusters, n_boot, weight_type
         As in `least_squares`. Unasked, the errors are "HC3", which is near the jackknife, and tests have fewer
         degrees of freedom if a few rows decide the slope. Precision weights scale both errors of a row,
-        as ``1 / level**2`` does for a constant coefficient of variation.
+        as ``1 / level**2`` does for a constant coefficient of variation. Weights with fractions are
+        precisions here, unless `weight_type` says otherwise.
     sample_weight, fit_intercept, max_iter, callback, progress, nan_policy, rng
         As in `robust_regression`.
 
@@ -95,6 +98,9 @@ def deming_regression(
     seed = draw_seed(rng)
     options = Options(cov_type, clusters, None, n_boot, weight_type).preferring_cr2()
     inputs = read_inputs(x, y, nan_policy, options, sample_weight=sample_weight)
+    if weight_type is None and (weights := inputs.given.sample_weight) is not None and has_fractions(weights):
+        options = options._replace(weight_type="precision")
+        inputs = read_inputs(x, y, nan_policy, options, sample_weight=sample_weight)
     if inputs.rows.d != 1:
         raise ValueError(f"x must be one column, but it has {inputs.rows.d}")
     problem = prepare_study(inputs, fit_intercept, as_generator(rng))
@@ -229,8 +235,21 @@ def _steps(pairs: _Pairs, seed: int) -> Steps[Verdict]:
         # Against the projected x, either variable's residual is a multiple of the distance, and keeps its ties.
         # The one that varies less has the larger multiple.
         response = pairs.y if abs(line[1]) <= pairs.ratio**0.5 else pairs.x
-        verdict = judge(pairs.project(line)[1].clip(-1e308, 1e308), response, _error_bars(pairs, line, verdict.kept))
+        bars = _error_bars(pairs, line, verdict.kept)
+        renewed = judge(pairs.project(line)[1].clip(-1e308, 1e308), response, bars)
+        verdict = verdict if bars is None and _is_captured(pairs, renewed.kept, verdict.kept) else renewed
     yield verdict, True
+
+
+def _is_captured(pairs: _Pairs, kept: np.ndarray, before: np.ndarray) -> bool:
+    """Whether rows that return turn the line away from the others. Any far group lies along some line through them."""
+    both = kept & before
+    if (n_rows := pairs.counts @ both) < 3:
+        return False
+    lines = pairs.line(kept), pairs.line(both)
+    turned, own = (weighted_norm(pairs.project(line)[0], pairs.weights * both) for line in lines)
+    is_turned = own > 0 and not 1 / _TURN < lines[0][1] / lines[1][1] < _TURN
+    return bool(is_turned and gain_beyond_chance(n_rows * np.log(turned / own), n_rows, 2) > 0)
 
 
 def _error_bars(pairs: _Pairs, line: np.ndarray, kept: np.ndarray) -> np.ndarray | None:

@@ -158,3 +158,22 @@ def test_a_method_that_saturates_is_not_noisier(seed):
     y[135:] -= 12
     fit = deming_regression(x, y)
     assert fit.outliers[135:].all() and fit.coef == pytest.approx(1, abs=0.03)
+
+
+@pytest.mark.parametrize("seed", [0, 2, 4, 8])
+def test_zeros_do_not_turn_the_line_of_two_noisy_methods(seed):
+    rng = np.random.default_rng(seed)
+    x, y = np.outer([1, 1.1], rng.normal(10, 2, 80)) + 1.2 * rng.standard_normal((2, 80))
+    fit = deming_regression(x, y * (np.arange(80) >= 16))
+    assert fit.outliers[:16].all()
+    assert_allclose(fit.coef, top_axis(x[16:], y[16:])[1], rtol=0.1)
+
+
+@pytest.mark.parametrize("seed", [2, 3, 4])
+def test_weights_with_fractions_are_precisions(seed):
+    rng = np.random.default_rng(seed)
+    x, y = rng.lognormal(2, 1, 80) * ([[1], [1.1]] + 0.06 * rng.standard_normal((2, 80)))
+    weights = (x + y) ** -2
+    fit = deming_regression(x, y, sample_weight=weights)
+    assert fit.outliers.sum() <= 1 and abs(fit.coef[0] - 1.1) < 0.05
+    assert_array_equal(fit.stderr, deming_regression(x, y, sample_weight=weights, weight_type="precision").stderr)
