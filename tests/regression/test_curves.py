@@ -456,3 +456,11 @@ def test_outliers_at_the_top_dose_do_not_widen_their_own_error_bars(seed):
     fit = curve_fit(response, dose, y, [30, 50, -2])
     assert gap(fit, optimize.curve_fit(response, dose[~bad], y[~bad], [30, 50, -2])[0]) < 1
     assert fit.outliers[bad].all()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_rounded_values_that_are_0_under_a_detection_limit(seed):
+    x = np.linspace(0, 100, 150)
+    y = decay(x, 100, 0.1, 0) * np.exp(0.1 * np.random.default_rng(seed).standard_normal(150))
+    fit = curve_fit(lambda x, height, rate: decay(x, height, rate, 0), x, np.round(y * (y >= 2), 1), [105, 0.105])
+    assert_allclose(fit.params, [100, 0.1], rtol=0.15)

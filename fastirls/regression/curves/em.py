@@ -20,6 +20,7 @@ from .descent import LARGEST, ROUNDING, Curve, Position, descend, settle
 _ROUGH = 0.03  # standard errors, for a fit that is only compared with others
 _ROUGH_STEPS = 25
 _LIGHTER = 0.003  # a step of the inverse degrees of freedom; a heuristic
+_COARSE = 0.002  # half a step, over the curve's height; under that, ties are a detection limit and no rounding
 _THROUGH = 0.02  # of the other rows' distance from a point mass, or the curve's; a heuristic
 
 
@@ -127,7 +128,7 @@ def _misses_tied_majority(curve: Curve, noise: Noise, residuals: np.ndarray, kep
     gap = np.median(np.abs(curve.y - noise.point_mass)[~is_tied])
     height = np.abs(curve.y - residuals - noise.point_mass).max(where=kept, initial=gap)
     # Rounding moves a value by half a step at most, and counts that are mostly 0 have a mean under log(2).
-    reach = 2 * np.log(2) * noise.floor if noise.floor > ROUNDING else _THROUGH * height
+    reach = 2 * np.log(2) * noise.floor if noise.floor > _COARSE * height else _THROUGH * height
     return bool(np.median(np.abs(residuals[is_tied])) > reach)
 
 
