@@ -237,7 +237,9 @@ def _steps(pairs: _Pairs, seed: int) -> Steps[Verdict]:
         response = pairs.y if abs(line[1]) <= pairs.ratio**0.5 else pairs.x
         bars = _error_bars(pairs, line, verdict.kept)
         renewed = judge(pairs.project(line)[1].clip(-1e308, 1e308), response, bars)
-        verdict = verdict if bars is None and _is_captured(pairs, renewed.kept, verdict.kept) else renewed
+        is_vertical = not np.isfinite(pairs.line(renewed.kept)).all()  # as where most of a coarse x has one value
+        if not (is_vertical or (bars is None and _is_captured(pairs, renewed.kept, verdict.kept))):
+            verdict = renewed
     yield verdict, True
 
 

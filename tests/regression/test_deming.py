@@ -177,3 +177,10 @@ def test_weights_with_fractions_are_precisions(seed):
     fit = deming_regression(x, y, sample_weight=weights)
     assert fit.outliers.sum() <= 1 and abs(fit.coef[0] - 1.1) < 0.05
     assert_array_equal(fit.stderr, deming_regression(x, y, sample_weight=weights, weight_type="precision").stderr)
+
+
+@pytest.mark.parametrize("seed", [28, 43, 198])
+def test_coarse_scores_of_which_most_x_are_equal(seed):
+    rng = np.random.default_rng(seed)
+    x, y = np.round((np.outer([1, 1.1], rng.normal(10, 2, 40)) + 0.5 * rng.standard_normal((2, 40))) / 2)
+    assert_allclose(deming_regression(x, y).coef, top_axis(x, y)[1], rtol=0.1)
