@@ -148,9 +148,10 @@ def _warn_of_rejected_rows(problem: Problem, fit: Fit) -> None:
     rejected = problem.counted(1 - fit.weights) > 0
     misses = fit.residuals[rejected]
     share = problem.share_of(rejected)
-    is_tail = share > MOST_TAIL and trails(misses, fit.scale) and beats_median(problem, fit.residuals, rejected)
-    # The noise of an amount grows with it, so its tail lies on both sides of the fit.
-    if is_tail and (abs(np.sign(misses).mean()) > _ONE_SIDED or problem.sample.y.min() >= 0):
+    is_amount = problem.sample.y.min() >= 0  # its noise grows with it, so its tail lies on both sides of the fit
+    is_one_sided = abs(np.sign(misses).sum()) > _ONE_SIDED * len(misses)
+    is_tail = share > MOST_TAIL and trails(misses, fit.scale)
+    if is_tail and (is_amount or (is_one_sided and beats_median(problem, fit.residuals, rejected))):
         announce(Flag.SKEWED_TAIL, share=share)
         return
     ordered = problem.sample.ordered

@@ -45,6 +45,7 @@ _CLEAR_SPLIT = 0.8  # of a column's variance; a Gaussian has 0.64 between its ha
 _LONG = 2.0  # times the median length of the rows' robust z-scores
 _CAPTURED = 0.8  # a ratio of held-out errors
 _FAR_BETTER = 0.4  # the same, for rows that lie on the fit, or that a full model has chosen
+_MOST_INSPECTED = 64  # long rows
 _VAST = 1e140  # a row of X that is longer would overflow the squares
 
 
@@ -233,7 +234,10 @@ def _long_rows(problem: Problem) -> np.ndarray:
         )
     lengths = problem.rows.row_norms(Frame(middle, 1 / spreads))
     usual = max(middle_value(lengths[problem.sample.indices]), 1.0)
-    return ~_before_gap(lengths, _LONG * usual / GROSS)
+    is_long = ~_before_gap(lengths, _LONG * usual / GROSS)
+    # A group that differs in only a few columns may be valid.
+    scores = np.abs(problem.rows.take(np.flatnonzero(problem.counted(is_long))[:_MOST_INSPECTED]) - middle) / spreads
+    return np.asarray(is_long & (2 * np.count_nonzero(scores > _GAP) > np.count_nonzero(scores)))
 
 
 def _before_gap(sizes: np.ndarray, scale: float) -> np.ndarray:

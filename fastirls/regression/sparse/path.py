@@ -194,8 +194,11 @@ class Path:
         shared = residuals
         if (samples := self._samples) is not None:  # the fit follows only the mean of a sample's replicates
             shared = np.bincount(samples, weights * residuals)[samples] / np.bincount(samples, weights)[samples]
+        # If a row decides a coefficient, the formula takes that far past 0. The lasso's would stop there.
+        most = max(np.abs(self._y[self.few]).max(), np.abs(residuals).max())
+        held_out = (residuals + shared * leverages / (1 - leverages)).clip(-most, most)
         # A column that serves one row alone would go with it. That row stays as it was before the column came.
-        self._held_out = np.where(leverages < _LONE, residuals + shared * leverages / (1 - leverages), self._held_out)
+        self._held_out = np.where(leverages < _LONE, held_out, self._held_out)
         ratio = weights @ self._held_out**2 / (weights @ residuals**2 + 1e-300)
         return self._held_out * self._unit, float(ratio), min(float(weights @ leverages / weights.sum()), _LONE)
 
