@@ -422,3 +422,12 @@ def test_bad_leverage_in_a_small_table(n):
         with warnings.catch_warnings(action="ignore"):
             errors.append(np.linalg.norm(robust_regression(X, y).coef - truth))
     assert np.count_nonzero(np.array(errors) > 2) <= 1
+
+
+def test_light_rows_that_hold_almost_half_of_the_weight_are_not_rejected_silently():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal(200)
+    is_light = np.arange(200) >= 40
+    y = x + np.where(is_light, 1, 0.001) * rng.standard_normal(200)
+    with pytest.warns(UserWarning, match="mostly those of low weight"):
+        robust_regression(x, y, sample_weight=np.where(is_light, 0.5, 2.5))

@@ -103,9 +103,8 @@ def _likeliest(curve: Curve, fits: list[MixtureFit], p0: np.ndarray) -> MixtureF
             best = other
         elif (_far_from(curve, other.kept) & best.kept).any():
             counts = curve.counts[other.kept]
-            gain = gain_beyond_chance(
-                counts @ (other.log_densities - best.log_densities)[other.kept], counts.sum(), curve.p
-            )
+            gains = (other.log_densities - best.log_densities)[other.kept]
+            gain = gain_beyond_chance(counts @ gains, counts.sum(), curve.p)
             if gain - np.log((1 - other.noise.share) / (1 - best.noise.share)) > CAPTURE_COST:
                 return other
     return best

@@ -216,22 +216,26 @@ def _is_foretold(wider: Path, residuals: np.ndarray, tail: np.ndarray, path: Pat
     return bool(in_tail[most_moved].mean() > _FORETOLD and not is_leverage)
 
 
+def _median_and_spread(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of each sorted column. The spread is the interquartile range, and infinite where that is 0."""
+    low, middle, high = ordered[:, np.array([1, 2, 3]) * ordered.shape[1] // 4].T
+    return middle, np.where(high > low, high - low, np.inf)
+
+
 def _lengths(problem: Problem) -> np.ndarray:
     """Of the rows' robust z-scores."""
-    ordered = problem.sample.ordered
-    low, middle, high = ordered[:, np.array([1, 2, 3]) * ordered.shape[1] // 4].T
-    return problem.rows.row_norms(Frame(middle, np.where(high > low, 1 / (high - low), 0.0)))
+    middle, spreads = _median_and_spread(problem.sample.ordered)
+    return problem.rows.row_norms(Frame(middle, 1 / spreads))
 
 
 def _long_rows(problem: Problem) -> np.ndarray:
     """A mask of the rows that a gap in length parts from the others, as if all their cells had another unit."""
     ordered = problem.sample.ordered
-    low, middle, high = ordered[:, np.array([1, 2, 3]) * ordered.shape[1] // 4].T
-    spreads = high - low
-    for j in np.flatnonzero(spreads == 0):
-        spreads[j] = (
-            middle_value(gaps) if len(gaps := np.abs(ordered[j] - middle[j])[ordered[j] != middle[j]]) else np.inf
-        )
+    middle, spreads = _median_and_spread(ordered)
+    # A sparse column's unit is the median of its other cells.
+    sparse = np.flatnonzero((spreads == np.inf) & (ordered[:, 0] < ordered[:, -1]))
+    gaps = np.sort(np.abs(ordered[sparse] - middle[sparse, None]))
+    spreads[sparse] = gaps[np.arange(len(sparse)), -1 - np.count_nonzero(gaps, axis=1) // 2]
     lengths = problem.rows.row_norms(Frame(middle, 1 / spreads))
     usual = max(middle_value(lengths[problem.sample.indices]), 1.0)
     is_long = ~_before_gap(lengths, _LONG * usual / GROSS)
