@@ -19,8 +19,9 @@ from .._model.prepare import prepare
 from .._model.problem import Problem
 from .._report.groups import announce_ties, warn_of_distinct_group
 from .._report.report import report
-from .lasso_rows import MOST_TAIL, beats_median, lasso_steps, trails
+from .lasso_rows import MOST_TAIL, lasso_steps
 from .path import MOST_ACTIVE
+from .tails import beats_median, trails
 
 _MOST_DESCRIBED = 5  # columns, in a warning
 _ONE_SIDED = 0.8  # a mean of signs, chosen on the accuracy suite

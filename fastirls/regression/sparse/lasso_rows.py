@@ -21,24 +21,17 @@ from .path import Path
 from .replicates import find_replicates
 from .selection import search, suspects
 from .starts import Splits, ordinary_rows
+from .tails import GAP, beats_median, before_gap, censored_rows, likeliest_rows, may_be_tail, trails
 
 _TALL = 10  # rows for each parameter, from which the default alone judges them
 _MOST_JUDGED = 1000  # columns, for the default
 _FEWEST_SEARCHED = 20  # distinct rows; among fewer, some sparse model fits any majority
 _FEW_ROWS = 50  # distinct ones, among which the search still finds a tight majority by chance
-_OUTLIER_COST = 2.9  # nats, with the constant of an outlier's density
 _FEWEST_JUDGED = 8  # distinct rows, for their held-out residuals to show the noise
 _MENDING_ROUNDS = 3  # in which a rare level may change its rows
 MOST_TAIL = 0.12  # of the rows; if the search rejects more, they are no heavy tail
+_PENALTY = 0.3  # nats for each outlier, the least that the default asks
 _LEANING = 0.5  # a mean of signs
-_FEWEST_TAIL = 5  # rows
-_TAIL_START = 10.0  # held-out errors, within which a tenth of a tail lies
-_GAP = 3.0  # a ratio of neighbours among the sorted residuals
-_PREDICTED = 0.3  # of a tail; clean public tables have over 0.4, and a wrong X under 0.25
-_FORETOLD = 0.5  # of the rows that a tail moves most, in that tail; scattered outliers have about their own share
-_ONE_END = 0.4  # a mean of signs
-_EXPLAINED = 0.15  # of the variance of y
-_APART = 1.3  # the tail's lowest fifth, over the other rows' highest tenth
 _MANY_PREDICTED = 0.03  # of the rows
 _NEAR = 3.0  # held-out errors
 _CLEAR_SPLIT = 0.8  # of a column's variance; a Gaussian has 0.64 between its halves, and a uniform column 0.75
@@ -112,7 +105,11 @@ def lasso_steps(
     verdict = Verdict(state.verdict.kept, state.verdict.doubts | verdict.doubts)
     state = yield from _with_tail(State(verdict, path), run, eligible)
     if not is_tall and n_distinct < _FEW_ROWS and not state.path.is_exact:
-        state = yield from _with_near_rows(state, run, eligible, counts / replicates.sizes)
+        rejected = eligible & ~state.verdict.kept
+        if path.votes @ rejected > MOST_TAIL * n_distinct:
+            # Among few rows, a choice of many columns makes a tight majority by chance.
+            choices = 2 * np.count_nonzero(state.path.best.model[1:]) * np.log(problem.rows.d) / n_distinct
+            state = yield from _with_likeliest(state, run, rejected, min(choices, 1.0))
     if penalties is not None:
         state = yield from run(state.verdict, penalties)
     state.path.smooth()
@@ -142,78 +139,33 @@ def _without(state: State, run: Callable[[Verdict], Run], rows: np.ndarray, rati
     return without if _is_captured(state.path, without.path, rows, ratio) else state
 
 
-def _with_near_rows(state: State, run: Callable[[Verdict], Run], among: np.ndarray, votes: np.ndarray) -> Run:
-    """The nearest quarters of the rejected rows return, as far as that raises the likelihood of the held-out residuals.
-
-    A kept row's is Gaussian, and an outlier's falls as 1 / |r|. It pays up to a nat more if many columns were chosen.
-    """
-    verdict, path = state
-    rejected = np.flatnonzero(among & ~verdict.kept)
-    if votes[rejected].sum() <= MOST_TAIL * votes.sum():
-        return state
-    rejected = rejected[np.argsort(np.abs(path.held_out_residuals()[rejected]))]
-
-    def cost(state: State) -> float:
-        (kept, _), path = state
-        choices = min(2 * np.count_nonzero(path.best.model[1:]) * np.log(path.problem.rows.d) / votes.sum(), 1.0)
-        of_outliers = np.log(np.abs(path.held_out_residuals()).clip(path.best.error)) + _OUTLIER_COST + choices
-        of_inliers = (np.log(2 * np.pi) + 1) / 2 + np.log(path.best.error)
-        return float(votes[among] @ np.where(kept, of_inliers, of_outliers)[among])
-
-    states = [state]
-    kept = verdict.kept
-    for quarter in np.array_split(rejected, min(len(rejected), 4)):
-        kept = kept | np.isin(np.arange(len(kept)), quarter)
-        states.append((yield from run(Verdict(kept))))
-    return min(states, key=cost)
-
-
-def trails(misses: np.ndarray, scale: float) -> bool:
-    """Whether these residuals run from near the cut to far beyond it, as a tail does."""
-    if len(misses) < _FEWEST_TAIL:
-        return False
-    near, far = np.quantile(np.abs(misses), [0.1, 0.9], method="nearest")
-    return bool(near < min(_TAIL_START * scale, far / 2))
-
-
-def beats_median(problem: Problem, residuals: np.ndarray, rows: np.ndarray) -> bool:
-    """Whether the fit does so on many of these rows, as on a tail. On flipped signs or a wrong X it does not."""
-    is_nearer = np.abs(residuals[rows]) < np.abs(problem.y[rows] - middle_value(problem.sample.y))
-    return bool(is_nearer.mean() > _PREDICTED)
-
-
 def _with_tail(state: State, run: Callable[[Verdict], Run], among: np.ndarray, least_kept: float = 0.0) -> Run:
-    """The rejected rows return if they trail and X foretells which they are, as for a skewed or censored y.
+    """Rejected rows that trail return as far as that is likelier, unless they are long in X and unpredicted.
 
-    They also return if under the share `least_kept` is left, since the choice is then not to be believed.
+    They all return if under the share `least_kept` is left, since the choice is then not to be believed.
     """
     verdict, path = state
     problem = path.problem
     residuals = path.held_out_residuals()
-    tail = among & ~verdict.kept & _before_gap(np.abs(residuals), path.best.error)
-    if not trails(residuals[tail], path.best.error):
+    tail = among & ~verdict.kept & before_gap(np.abs(residuals), path.best.error)
+    if least_kept and not trails(residuals[tail], path.best.error):
         return state
-    is_too_strict = problem.total_of(verdict.kept) < least_kept * problem.total_of(among)
-    if not (is_too_strict or beats_median(problem, residuals, tail)):
+    if problem.total_of(verdict.kept) < least_kept * problem.total_of(among):
+        return (yield from run(Verdict(verdict.kept | tail)))
+    if not may_be_tail(path, tail):
         return state
-    wider = yield from run(Verdict(verdict.kept | tail))
-    return wider if is_too_strict or _is_foretold(wider.path, residuals, tail, path) else state
+    lengths = _lengths(problem)
+    is_long = np.median(lengths[tail]) > np.quantile(lengths[verdict.kept], 0.9)
+    if is_long and not beats_median(problem, residuals, tail):
+        return state
+    if 2 * path.votes @ (censored := tail & censored_rows(path)) > path.votes @ tail:
+        return (yield from run(Verdict(verdict.kept | censored)))
+    return (yield from _with_likeliest(state, run, tail, _PENALTY))
 
 
-def _is_foretold(wider: Path, residuals: np.ndarray, tail: np.ndarray, path: Path) -> bool:
-    """Whether the `wider` fit moves the tail's rows most, predicts better for it, and has not bent to bad leverage."""
-    few = wider.few
-    in_tail = tail[few]
-    if not (in_tail.any() and wider.explained > _EXPLAINED and wider.best.error < residuals[few].std()):
-        return False
-    moves = np.abs(wider.best.held_out - residuals[few])
-    most_moved = np.argsort(-moves)[: np.count_nonzero(in_tail)]
-    predictions = wider.problem.product(wider.best.model)[few]
-    is_at_one_end = abs(np.sign(predictions[in_tail] - np.median(predictions)).mean()) > _ONE_END
-    keys = moves, _lengths(wider.problem)[few]
-    is_apart = any(np.quantile(key[in_tail], 0.2) > _APART * np.quantile(key[~in_tail], 0.9) for key in keys)
-    is_leverage = not is_at_one_end or (is_apart and _is_captured(wider, path, tail))
-    return bool(in_tail[most_moved].mean() > _FORETOLD and not is_leverage)
+def _with_likeliest(state: State, run: Callable[[Verdict], Run], disputed: np.ndarray, penalty: float) -> Run:
+    kept = likeliest_rows(state.path, disputed, penalty)
+    return state if np.array_equal(kept, state.verdict.kept) else (yield from run(Verdict(kept)))
 
 
 def _median_and_spread(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -238,17 +190,10 @@ def _long_rows(problem: Problem) -> np.ndarray:
     spreads[sparse] = gaps[np.arange(len(sparse)), -1 - np.count_nonzero(gaps, axis=1) // 2]
     lengths = problem.rows.row_norms(Frame(middle, 1 / spreads))
     usual = max(middle_value(lengths[problem.sample.indices]), 1.0)
-    is_long = ~_before_gap(lengths, _LONG * usual / GROSS)
+    is_long = ~before_gap(lengths, _LONG * usual / GROSS)
     # A group that differs in only a few columns may be valid.
     scores = np.abs(problem.rows.take(np.flatnonzero(problem.counted(is_long))[:_MOST_INSPECTED]) - middle) / spreads
-    return np.asarray(is_long & (2 * np.count_nonzero(scores > _GAP) > np.count_nonzero(scores)))
-
-
-def _before_gap(sizes: np.ndarray, scale: float) -> np.ndarray:
-    """A mask of the residuals that no gap parts from the noise."""
-    ordered = np.sort(np.maximum(sizes, GROSS * scale))
-    is_last = np.append(~(ordered[1:] <= _GAP * ordered[:-1]), True)
-    return np.asarray(sizes <= ordered[is_last.argmax()])
+    return np.asarray(is_long & (2 * np.count_nonzero(scores > GAP) > np.count_nonzero(scores)))
 
 
 def _kept_cluster(problem: Problem, kept: np.ndarray) -> np.ndarray | None:

@@ -4,7 +4,9 @@ Left out, a row's residual would be about r / (1 - h), where h is its leverage o
 (Rahnama Rad and Maleki, 2020). The solve sees only a working set of columns, through a root of their Gram matrix.
 """
 
+from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -50,11 +52,14 @@ class Path:
         self, problem: Problem, kept: np.ndarray, replicates: Replicates, l2: float, standardize: bool
     ) -> None:
         self.problem = problem
+        self.kept = kept
+        self.votes = problem.copies() / replicates.sizes  # of all rows; copies are no further evidence
+        self._settings = replicates, l2, standardize
         self.points: list[Point] = []
         self.is_cut = False  # by the limit on active columns
         self._weights = weights = problem.counted(1.0 * kept)
         self._total = total = float(weights.sum())
-        self._n_distinct = float((weights[kept] / replicates.sizes[kept]).sum())
+        self._n_distinct = float(self.votes @ kept)
         self._has_intercept = bool(problem.free[0])
 
         squares = problem.rows.column_squares(problem.frame, weights)[1:]
@@ -100,6 +105,12 @@ class Path:
     @property
     def is_exact(self) -> bool:
         return self.explained > 1 - 10 * _NEGLIGIBLE
+
+    def refitted(self, kept: np.ndarray, y: np.ndarray | None = None) -> "Path":
+        """The whole path of other rows, or of another response."""
+        path = Path(self.problem if y is None else replace(self.problem, y=y), kept, *self._settings)
+        deque(path.descend(), 0)
+        return path
 
     def held_out_residuals(self) -> np.ndarray:
         """Of all rows at the best point. Where there are too many to hold out each, it makes little difference."""
