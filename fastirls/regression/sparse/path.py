@@ -128,12 +128,15 @@ class Path:
             if self._is_past_least():
                 return
 
+    def _is_filled(self) -> bool:
+        is_wide = not self._l2 and self._n_distinct <= len(self._x) + 2
+        return bool(is_wide and np.count_nonzero(self._x) > _MOST_FILLED * self._n_distinct)
+
     def _is_past_least(self) -> bool:
-        n_active = np.count_nonzero(self._x)
-        if not self._l2 and _MOST_FILLED * self._n_distinct < n_active and self._n_distinct <= len(self._x) + 2:
+        if self._is_filled():
             return True
         errors = np.array([point.error for point in self.points])
-        is_flooded = n_active > _FLOOD + 3 * np.count_nonzero(self.best.model[1:])
+        is_flooded = np.count_nonzero(self._x) > _FLOOD + 3 * np.count_nonzero(self.best.model[1:])
         n_waited = 1 if is_flooded else _PATIENCE
         goal = (1 - _LEAST_GAIN) * errors[:-n_waited].min(initial=np.inf)
         # Columns that matter only together enter late, as the fit without a penalty shows.
@@ -158,6 +161,8 @@ class Path:
             roots = np.exp(-(distances**2) / 4)  # of Gaussian weights
             quadratic = np.linalg.lstsq(roots[:, None] * np.vander(distances, 3), roots * logs, rcond=None)[0]
             self.points[k] = point._replace(error=float(np.exp(quadratic[-1])))
+        if len(self.points) > 1 and self._is_filled():  # too few rows are left to show that the last point gains
+            self.points[-1] = self.points[-1]._replace(error=max(point.error for point in self.points[-2:]))
 
     def _solve(self, l1: float) -> bool:
         """Add the minimum to the points, unless it has too many columns."""
