@@ -427,6 +427,14 @@ def test_a_few_wrong_x_on_a_steep_curve(f, x, truth, noise, factor):
     assert_allclose(fit.params, optimize.curve_fit(f, x[~bad], y[~bad], truth)[0], rtol=0.1)
 
 
+@pytest.mark.parametrize("seed", [7, 10, 19, 24, 33])
+def test_the_top_of_a_power_law_is_no_bad_leverage(seed):
+    x = np.geomspace(1, 1e5, 30)
+    y = 2 * x**1.5 + 1e4 * np.random.default_rng(seed).standard_normal(30)
+    x[np.random.default_rng(100 + seed).choice(30, 8, replace=False)] *= 3
+    assert_allclose(curve_fit(lambda x, a, b: a * x**b, x, y, [2, 1.5]).params, [2, 1.5], rtol=0.03)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_spikes_on_a_baseline_that_rounds_to_one_value(seed):
     rng, x = np.random.default_rng(seed), np.linspace(0, 100, 400)

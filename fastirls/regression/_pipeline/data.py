@@ -73,6 +73,18 @@ class Data:
                 counts = self.problem.counts
         return matrix, y, counts
 
+    def declare_tangent(self, names: tuple[str, ...], is_held: np.ndarray, size: float, knows_noise: bool) -> None:
+        """X holds a curve's derivatives by these parameters. No column is a dummy, and y rounds at the curve's size."""
+        problem = self.problem
+        self.problem = replace(
+            problem,
+            labels=names,
+            free=np.append(False, ~is_held),
+            survey=problem.survey._replace(n_off_centre=np.full(len(names), problem.rows.n)),
+            sample=replace(problem.sample, response_size=size),
+            study=problem.study._replace(knows_noise=knows_noise),
+        )
+
     def discount_clusters(self, rejected: np.ndarray) -> None:
         """A cluster whose rows are all rejected has no score, and must not count. It joins one that does."""
         problem = self.screened.problem

@@ -94,20 +94,32 @@ def _sample(curve: Curve, p0: np.ndarray, stretches: list[np.ndarray], rng: np.r
 
 
 def _likeliest(curve: Curve, fits: list[MixtureFit], p0: np.ndarray) -> MixtureFit:
-    """Unless it has bent to rows that lie far out in x, at a cost to a majority that another fit keeps."""
+    """Unless it has bent to rows that lie far out in x, at a cost to another fit's majority and to the rows of both."""
     best, *others = sorted(fits, key=lambda fit: _rank(curve, fit), reverse=True)
     for other in (fit for fit in others if fit.rank[0] and fit.kept.any()):
         gap = np.abs(other.residuals - best.residuals).max(where=best.kept, initial=0.0)
         is_twin = other.rank[1] > best.rank[1] - _TIE and gap < best.noise.scale
         if is_twin and _is_nearer(curve, p0, other.params, best.params):
             best = other
-        elif (_far_from(curve, other.kept) & best.kept).any():
-            counts = curve.counts[other.kept]
-            gains = (other.log_densities - best.log_densities)[other.kept]
-            gain = gain_beyond_chance(counts @ gains, counts.sum(), curve.p)
-            if gain - np.log((1 - other.noise.share) / (1 - best.noise.share)) > CAPTURE_COST:
-                return other
+        elif _is_captured(curve, best, other):
+            return other
     return best
+
+
+def _is_captured(curve: Curve, fit: MixtureFit, other: MixtureFit) -> bool:
+    """The default's check looks for a cluster in the design. It misses many in the tangent of a curve that bends."""
+    if not (_far_from(curve, other.kept) & fit.kept).any():
+        return False
+    return _gain(curve, other, fit, other.kept) > CAPTURE_COST and _gain(curve, other, fit, fit.kept) > 0
+
+
+def _gain(curve: Curve, better: MixtureFit, fit: MixtureFit, among: np.ndarray) -> float:
+    """For each of these rows that the `better` fit keeps, given that it is an inlier."""
+    if not (rows := among & better.kept).any():
+        return np.inf
+    gain = curve.counts[rows] @ (better.log_densities - fit.log_densities)[rows]
+    odds = (1 - better.noise.share) / (1 - fit.noise.share)
+    return float(gain_beyond_chance(gain, curve.counts[rows].sum(), curve.p) - np.log(odds))
 
 
 def _is_nearer(curve: Curve, p0: np.ndarray, params: np.ndarray, other: np.ndarray) -> bool:

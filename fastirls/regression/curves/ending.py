@@ -55,14 +55,8 @@ def conclude_curve(
 
     y = np.where(incomplete, np.nan, on_all_rows(curve.y))
     linear = Data(_NEEDS, on_all_rows(tangent), y, given.sample_weight, False, nan_policy, 0, options)
-    problem = linear.problem = replace(
-        linear.problem,
-        labels=names,
-        free=np.append(False, ~is_dropped),
-        survey=linear.problem.survey._replace(n_off_centre=np.full(len(names), len(y))),  # no column is a dummy
-        sample=replace(linear.problem.sample, response_size=2 * unit),  # f's rounding follows the curve's size
-        study=linear.problem.study._replace(knows_noise=is_absolute),
-    )
+    linear.declare_tangent(names, is_dropped, 2 * unit, is_absolute)
+    problem = linear.problem
     linear.screened = linear.screened._replace(far=coded)
     start = Start(np.zeros(problem.size), left_out=coded if coded.any() else None, flags=0)
     fit = Fit(start.model, on_all_rows(curve.y - fitted), on_all_rows(kept, 1.0), np.nan, Factor.unknown(problem))
