@@ -21,9 +21,8 @@ from .path import Path
 from .replicates import find_replicates
 from .selection import search, suspects
 from .starts import Splits, ordinary_rows
-from .tails import GAP, beats_median, before_gap, censored_rows, likeliest_rows, may_be_tail, trails
+from .tails import GAP, TALL, beats_median, before_gap, censored_rows, likeliest_rows, may_be_tail, trails
 
-_TALL = 10  # rows for each parameter, from which the default alone judges them
 _MOST_JUDGED = 1000  # columns, for the default
 _FEWEST_SEARCHED = 20  # distinct rows; among fewer, some sparse model fits any majority
 _FEW_ROWS = 50  # distinct ones, among which the search still finds a tight majority by chance
@@ -55,9 +54,9 @@ def lasso_steps(
 ) -> Steps[State]:
     """Run the path on the kept rows, and judge the rows at its best point, until they stay the same."""
     counts = problem.copies()
-    replicates = find_replicates(problem, problem.n_present < _TALL * (problem.rows.d + 1))
+    replicates = find_replicates(problem, problem.n_present < TALL * (problem.rows.d + 1))
     n_distinct = float((counts / replicates.sizes).sum())
-    least_rows = (3 if n_distinct < _FEWEST_SEARCHED else _TALL) * (problem.rows.d + 1)
+    least_rows = (3 if n_distinct < _FEWEST_SEARCHED else TALL) * (problem.rows.d + 1)
     is_tall = problem.rows.d <= _MOST_JUDGED and n_distinct >= least_rows
     seed = draw_seed(rng)
 

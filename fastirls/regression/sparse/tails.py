@@ -14,6 +14,7 @@ from .._model.problem import Problem
 from ..default.noise import GROSS
 from .path import Path
 
+TALL = 10  # rows for each parameter, from which the default alone judges them
 GAP = 3.0  # a ratio of neighbours among sorted sizes
 
 _FEWEST_TAIL = 5  # rows
@@ -81,6 +82,8 @@ def likeliest_rows(path: Path, disputed: np.ndarray, penalty: float) -> np.ndarr
 
     plain = _Transformed(path, np.zeros(len(y)))
     narrow = min(plain, _transformed(path, heights, 0.5), key=cost)
+    if narrow is plain and votes.sum() >= TALL * (path.problem.rows.d + 1):  # the default has weighed them so
+        return path.kept
     sizes = np.abs(narrow.path.held_out_residuals())
     cuts = {magnitude_at(sizes, votes * disputed, share * votes @ disputed) for share in (0.25, 0.5, 0.75, 1 - 1e-9)}
     fits = [narrow.on(path.kept | (disputed & (sizes <= cut))) for cut in sorted(cuts)]
