@@ -21,8 +21,9 @@ from .path import Path
 from .replicates import find_replicates
 from .selection import search, suspects
 from .starts import Splits, ordinary_rows
-from .tails import GAP, TALL, beats_median, before_gap, censored_rows, likeliest_rows, may_be_tail, trails
+from .tails import GAP, beats_median, before_gap, censored_rows, likeliest_rows, may_be_tail, trails
 
+_TALL = 10  # rows for each parameter, from which the default alone judges them
 _MOST_JUDGED = 1000  # columns, for the default
 _FEWEST_SEARCHED = 20  # distinct rows; among fewer, some sparse model fits any majority
 _FEW_ROWS = 50  # distinct ones, among which the search still finds a tight majority by chance
@@ -54,9 +55,9 @@ def lasso_steps(
 ) -> Steps[State]:
     """Run the path on the kept rows, and judge the rows at its best point, until they stay the same."""
     counts = problem.copies()
-    replicates = find_replicates(problem, problem.n_present < TALL * (problem.rows.d + 1))
+    replicates = find_replicates(problem, problem.n_present < _TALL * (problem.rows.d + 1))
     n_distinct = float((counts / replicates.sizes).sum())
-    least_rows = (3 if n_distinct < _FEWEST_SEARCHED else TALL) * (problem.rows.d + 1)
+    least_rows = (3 if n_distinct < _FEWEST_SEARCHED else _TALL) * (problem.rows.d + 1)
     is_tall = problem.rows.d <= _MOST_JUDGED and n_distinct >= least_rows
     seed = draw_seed(rng)
 
@@ -108,7 +109,7 @@ def lasso_steps(
         if path.votes @ rejected > MOST_TAIL * n_distinct:
             # Among few rows, a choice of many columns makes a tight majority by chance.
             choices = 2 * np.count_nonzero(state.path.best.model[1:]) * np.log(problem.rows.d) / n_distinct
-            state = yield from _with_likeliest(state, run, rejected, min(choices, 1.0))
+            state = yield from _on_rows(state, run, likeliest_rows(state.path, rejected, min(choices, 1.0)))
     if penalties is not None:
         state = yield from run(state.verdict, penalties)
     state.path.smooth()
@@ -154,16 +155,16 @@ def _with_tail(state: State, run: Callable[[Verdict], Run], among: np.ndarray, l
     if not may_be_tail(path, tail):
         return state
     lengths = _lengths(problem)
-    is_long = np.median(lengths[tail]) > np.quantile(lengths[verdict.kept], 0.9)
-    if is_long and not beats_median(problem, residuals, tail):
+    is_predicted = beats_median(problem, residuals, tail)
+    if not is_predicted and np.median(lengths[tail]) > np.quantile(lengths[verdict.kept], 0.9):
         return state
     if 2 * path.votes @ (censored := tail & censored_rows(path)) > path.votes @ tail:
         return (yield from run(Verdict(verdict.kept | censored)))
-    return (yield from _with_likeliest(state, run, tail, _PENALTY))
+    is_tall = path.votes.sum() >= _TALL * (problem.rows.d + 1)  # the default has then weighed the rows on y itself
+    return (yield from _on_rows(state, run, likeliest_rows(path, tail, _PENALTY, is_tall or not is_predicted)))
 
 
-def _with_likeliest(state: State, run: Callable[[Verdict], Run], disputed: np.ndarray, penalty: float) -> Run:
-    kept = likeliest_rows(state.path, disputed, penalty)
+def _on_rows(state: State, run: Callable[[Verdict], Run], kept: np.ndarray) -> Run:
     return state if np.array_equal(kept, state.verdict.kept) else (yield from run(Verdict(kept)))
 
 

@@ -14,7 +14,6 @@ from .._model.problem import Problem
 from ..default.noise import GROSS
 from .path import Path
 
-TALL = 10  # rows for each parameter, from which the default alone judges them
 GAP = 3.0  # a ratio of neighbours among sorted sizes
 
 _FEWEST_TAIL = 5  # rows
@@ -64,12 +63,12 @@ def may_be_tail(path: Path, rows: np.ndarray) -> bool:
     return bool(np.abs(path.held_out_residuals()[rows]).min() < _TAIL_START * path.best.error)
 
 
-def likeliest_rows(path: Path, disputed: np.ndarray, penalty: float) -> np.ndarray:
+def likeliest_rows(path: Path, disputed: np.ndarray, penalty: float, needs_skew: bool = False) -> np.ndarray:
     """The path's rows, and as many of the nearest quarters of the disputed as make the held-out residuals likeliest.
 
     Those are of a root of y, if its own rows prefer that (Box and Cox, 1964). A logarithm would hide a misplaced
     decimal point, so it only competes for the whole tail, and only if X explains more of it with that than without.
-    Each outlier pays the `penalty`, in nats.
+    Each outlier pays the `penalty`, in nats. With `needs_skew`, no row returns unless the root is preferred.
     """
     rows = path.kept | disputed
     votes = path.votes * rows
@@ -82,7 +81,7 @@ def likeliest_rows(path: Path, disputed: np.ndarray, penalty: float) -> np.ndarr
 
     plain = _Transformed(path, np.zeros(len(y)))
     narrow = min(plain, _transformed(path, heights, 0.5), key=cost)
-    if narrow is plain and votes.sum() >= TALL * (path.problem.rows.d + 1):  # the default has weighed them so
+    if needs_skew and narrow is plain:
         return path.kept
     sizes = np.abs(narrow.path.held_out_residuals())
     cuts = {magnitude_at(sizes, votes * disputed, share * votes @ disputed) for share in (0.25, 0.5, 0.75, 1 - 1e-9)}
