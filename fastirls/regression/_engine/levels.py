@@ -16,7 +16,7 @@ from ..._runtime.lazy import Lazy
 from ..._stats.scales import densest_point, location_and_spread
 from ..._storage.resident import over_rows
 from ...kernels._passes.row_terms import GIVEN, RowTerm
-from .._linalg.weighted_solve import WeightedSolve
+from .._linalg.weighted_solve import WeightedSolve, submatrix
 from .._model.problem import Problem
 from .._sample.conclude import SURE_SHARE
 from .fit import Descent, Fit, distant_rows
@@ -78,9 +78,11 @@ def thin_directions(problem: Problem, columns: np.ndarray, kept_gram: np.ndarray
     """Combinations of these columns in which the kept rows hold under this share of the spread, the least first."""
     entries = np.concatenate([np.flatnonzero(problem.free[:1]), columns])
     norms = np.sqrt(problem.gram.diagonal()[entries])
-    whole, kept = (gram[np.ix_(entries, entries)] / norms / norms[:, None] for gram in (problem.gram, kept_gram))
-    if not np.isfinite(whole + kept).all() or not lapack.dpotrf(kept - share * whole)[1]:  # none is thin
-        return np.empty((0, len(kept_gram)))
+    whole, kept = (submatrix(gram, entries) for gram in (problem.gram, kept_gram))
+    margin = kept - share * whole
+    if not (np.isfinite(margin).all() and norms.all() and lapack.dpotrf(margin, overwrite_a=True, clean=False)[1]):
+        return np.empty((0, len(kept_gram)))  # none is thin
+    whole, kept = (gram / norms / norms[:, None] for gram in (whole, kept))
     values, vectors = np.linalg.eigh(whole)
     basis = vectors[:, values > 1e-10] / np.sqrt(values[values > 1e-10])
     shares, thin = np.linalg.eigh(basis.T @ kept @ basis)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from .._linalg.collinearity import factor_design
-from .._linalg.weighted_solve import Factor
+from .._linalg.weighted_solve import Factor, submatrix
 from .._model.problem import Problem
 
 
@@ -30,10 +30,11 @@ def rotated_gram(problem: Problem, factor: Factor, weights: np.ndarray) -> np.nd
     columns = factor.columns
     root = factor.root
     if factor.well_conditioned:
-        gram = rows.gram(problem.frame, problem.counted(weights))[columns][:, columns]
+        gram = submatrix(rows.gram(problem.frame, problem.counted(weights)), columns)
         if not root.size:
             return np.asarray(gram)
-        return np.asarray(blas.dtrmm(1.0, root, blas.dtrmm(1.0, root, gram, side=1), trans_a=True, overwrite_b=True))
+        half = blas.dtrmm(1.0, root, gram, side=1, overwrite_b=True)
+        return np.asarray(blas.dtrmm(1.0, root, half, trans_a=True, overwrite_b=True))
     positive, negative = (
         rows.triangle(problem.frame, problem.counted(np.maximum(sign * weights, 0)), np.zeros_like(weights))[:, columns]
         @ root

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from ..._input.labels import joint_codes
 from ..._runtime.lazy import Lazy
@@ -206,8 +206,10 @@ class _Sandwich:
     def _root_of(self, meat: np.ndarray) -> np.ndarray:
         if not np.isfinite(meat).all():
             return np.full(1, np.nan)
-        root = self.factor.root @ self._solve_bread(square_root(meat))
-        return params_root(self._given, self.factor, root * self.unit)
+        root = self._solve_bread(square_root(meat))
+        if root.size:
+            root = blas.dtrmm(self.unit, self.factor.root, root, overwrite_b=True)
+        return params_root(self._given, self.factor, root)
 
     def _clustered_root(self, terms: Terms, lone: np.ndarray, kind: str) -> np.ndarray:
         """Two ways give the sum of their meats less that of their cells (Cameron, Gelbach and Miller, 2011).
@@ -312,11 +314,13 @@ class _Sandwich:
         if not root.size or (self.rows.curvatures is None and self._equations.nuisance is None):
             return root
         bread = self.bread
-        symmetric = (bread + bread.T) / 2
+        symmetric = bread if self._equations.nuisance is None else (bread + bread.T) / 2
         if not np.isfinite(bread).all():
             return root * np.nan
-        if not lapack.dpotrf(symmetric - _FLAT * np.eye(len(bread)))[1]:
-            return np.asarray(lapack.dgesv(bread, root)[2])
+        lowered = symmetric.copy("F")
+        lowered[np.diag_indices(len(bread))] -= _FLAT
+        if not lapack.dpotrf(lowered, overwrite_a=True, clean=False)[1]:
+            return np.asarray(lapack.dgesv(bread, root, overwrite_b=True)[2])
         values, vectors = np.linalg.eigh(symmetric)
         return np.asarray(vectors / np.where(values > _FLAT, values, 1.0) @ (vectors.T @ root))
 

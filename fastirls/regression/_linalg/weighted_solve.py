@@ -261,6 +261,12 @@ def _rounding(problem: Problem, norms: np.ndarray) -> np.ndarray:
     return max(problem.rows.precision, _QR_ROUNDING) * norms + problem.rows.precision * offsets * norms[0]
 
 
+def submatrix(gram: np.ndarray, entries: np.ndarray) -> np.ndarray:
+    """Of ascending entries, in the order that LAPACK takes. It may be a view, since a copy costs as much as a solve."""
+    part = gram if len(entries) == len(gram) else gram.take(entries, 0).take(entries, 1)
+    return part if part.flags.f_contiguous else part.T
+
+
 def factor_gram(problem: Problem, gram: np.ndarray, norms: np.ndarray | None = None) -> Factor | None:
     """By Cholesky, or None if that cannot be trusted. `norms` are the columns' before any demeaning."""
     norms = np.sqrt(gram.diagonal()) if norms is None else norms
@@ -268,7 +274,9 @@ def factor_gram(problem: Problem, gram: np.ndarray, norms: np.ndarray | None = N
     if not len(columns):
         return Factor(columns, np.empty((0, 0)), True)
     sizes = norms[columns]
-    upper, failed = lapack.dpotrf(gram[columns][:, columns] / sizes / sizes[:, None], overwrite_a=True)
+    scaled = submatrix(gram, columns) / sizes
+    scaled /= sizes[:, None]
+    upper, failed = lapack.dpotrf(scaled, overwrite_a=True)
     if failed:
         return None
     inverse = lapack.dtrtri(upper, overwrite_c=True)[0]
