@@ -26,7 +26,8 @@ print(host.LANES)
 """
 
 
-def test_a_generic_cpu():
+def test_a_generic_cpu(monkeypatch):
+    monkeypatch.delenv("NUMBA_CPU_FEATURES", raising=False)
     assert run_python(GRAM, NUMBA_CPU_NAME="generic").strip() == "2"
 
 
@@ -40,9 +41,10 @@ def test_avx2():
 
 
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="AVX-512 is x86's")
-def test_the_register_block_is_not_unrolled_for_zen_4():
+def test_the_register_block_is_not_unrolled_for_zen_4(monkeypatch):
     from numba.core.codegen import get_host_cpu_features
 
+    monkeypatch.delenv("NUMBA_CPU_FEATURES", raising=False)
     if "+avx512f" not in get_host_cpu_features():
         pytest.skip("this processor cannot run AVX-512")
     code = """

@@ -77,7 +77,7 @@ def likeliest_rows(path: Path, disputed: np.ndarray, penalty: float, needs_skew:
     heights = np.where(rows, np.abs(y - (y[rows].max() if is_left_skewed else y[rows].min())), 0.0)
 
     def cost(fit: _Transformed) -> float:
-        return _surprise(fit.path, votes, penalty) - float(votes @ fit.log_slopes)
+        return _negative_log_likelihood(fit.path, votes, penalty) - float(votes @ fit.log_slopes)
 
     plain = _Transformed(path, np.zeros(len(y)))
     narrow = min(plain, _transformed(path, heights, 0.5), key=cost)
@@ -116,9 +116,9 @@ def _transformed(path: Path, heights: np.ndarray, power: float) -> _Transformed:
     return _Transformed(path.refitted(path.kept, unit * boxcox(levels, power)), (power - 1) * np.log(levels))
 
 
-def _surprise(path: Path, votes: np.ndarray, penalty: float) -> float:
-    """Minus the log-likelihood of the held-out residuals: Gaussian if kept, and otherwise log-normal in size."""
-    surprise = votes @ path.kept * (_GAUSSIAN + np.log(path.best.error))
+def _negative_log_likelihood(path: Path, votes: np.ndarray, penalty: float) -> float:
+    """Of the held-out residuals: Gaussian if kept, and otherwise log-normal in size."""
+    total = votes @ path.kept * (_GAUSSIAN + np.log(path.best.error))
     if (rejected := (votes > 0) & ~path.kept).any():
         misses = path.held_out_residuals()[rejected]
         logs = np.log(np.abs(misses).clip(path.best.error))
@@ -127,6 +127,6 @@ def _surprise(path: Path, votes: np.ndarray, penalty: float) -> float:
         centre = counts @ logs / size
         variance = (counts @ (logs - centre) ** 2 + _PRIOR_ROWS) / (size + _PRIOR_ROWS)
         classes = np.array([votes @ path.kept, counts @ (misses > 0), counts @ (misses <= 0)])
-        surprise += size * (centre + _GAUSSIAN + np.log(variance) / 2 + penalty)
-        surprise += votes.sum() * entr(classes / votes.sum()).sum()
-    return float(surprise)
+        total += size * (centre + _GAUSSIAN + np.log(variance) / 2 + penalty)
+        total += votes.sum() * entr(classes / votes.sum()).sum()
+    return float(total)
