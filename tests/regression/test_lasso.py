@@ -429,3 +429,12 @@ def test_a_third_of_skewed_salaries_is_not_lost_silently():
     players = players.iloc[np.random.default_rng(26).permutation(len(players))[:100]]
     with pytest.warns(UserWarning, match="fit its logarithm"):
         robust_lasso(players.drop(columns="Salary"), players["Salary"])
+
+
+def test_the_better_of_two_given_penalties_wins_however_many_columns_it_has():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((60, 200))
+    y = 3 * X[:, :3].sum(axis=1) + 0.3 * rng.standard_normal(60)
+    fit = robust_lasso(X, y, l1=[1e4, 0.5])
+    assert fit.l1 == 0.5 and np.count_nonzero(fit.coef) > 45
+    assert_allclose(fit.coef[:3], 3, atol=0.3)

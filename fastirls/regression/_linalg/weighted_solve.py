@@ -262,7 +262,7 @@ def _rounding(problem: Problem, norms: np.ndarray) -> np.ndarray:
 
 
 def submatrix(gram: np.ndarray, entries: np.ndarray) -> np.ndarray:
-    """Of ascending entries, in the order that LAPACK takes. It may be a view, since a copy costs as much as a solve."""
+    """Of a symmetric matrix and ascending entries, in Fortran order. It is a view if it has them all."""
     part = gram if len(entries) == len(gram) else gram.take(entries, 0).take(entries, 1)
     return part if part.flags.f_contiguous else part.T
 

@@ -57,6 +57,7 @@ class Path:
         self._settings = replicates, l2, standardize
         self.points: list[Point] = []
         self.is_cut = False  # by the limit on active columns
+        self._ends_filled = False  # whether the descent stopped with too few rows left to validate its columns
         self._weights = weights = problem.counted(1.0 * kept)
         self._total = total = float(weights.sum())
         self._n_distinct = float(self.votes @ kept)
@@ -125,7 +126,8 @@ class Path:
                 self.is_cut = self.best is self.points[-1]
                 return
             yield self.points[-1]
-            if self._is_past_least():
+            self._ends_filled = self._is_filled()
+            if self._ends_filled or self._is_past_least():
                 return
 
     def _is_filled(self) -> bool:
@@ -133,8 +135,6 @@ class Path:
         return bool(is_wide and np.count_nonzero(self._x) > _MOST_FILLED * self._n_distinct)
 
     def _is_past_least(self) -> bool:
-        if self._is_filled():
-            return True
         errors = np.array([point.error for point in self.points])
         is_flooded = np.count_nonzero(self._x) > _FLOOD + 3 * np.count_nonzero(self.best.model[1:])
         n_waited = 1 if is_flooded else _PATIENCE
@@ -161,7 +161,7 @@ class Path:
             roots = np.exp(-(distances**2) / 4)  # of Gaussian weights
             quadratic = np.linalg.lstsq(roots[:, None] * np.vander(distances, 3), roots * logs, rcond=None)[0]
             self.points[k] = point._replace(error=float(np.exp(quadratic[-1])))
-        if len(self.points) > 1 and self._is_filled():  # too few rows are left to show that the last point gains
+        if self._ends_filled:  # the last point cannot show that it gains
             self.points[-1] = self.points[-1]._replace(error=max(point.error for point in self.points[-2:]))
 
     def _solve(self, l1: float) -> bool:

@@ -110,6 +110,7 @@ class _Transformed(NamedTuple):
 
 
 def _transformed(path: Path, heights: np.ndarray, power: float) -> _Transformed:
+    """The same rows' path for a Box-Cox power of y, which comes as its distance from the short end."""
     votes = path.votes * path.kept
     unit = median_magnitude(heights, votes, float(votes.sum())) or heights.max()
     levels = heights / unit + _OFFSETS[power]
