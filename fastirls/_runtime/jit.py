@@ -105,6 +105,11 @@ def everywhere(function: Function) -> Function:
     return cast(Function, register_jitable(function))
 
 
+def viewing(function: Function) -> Function:
+    """As `everywhere`, for one that counts no references. It may return a tuple of `borrowed` views."""
+    return cast(Function, register_jitable(**NOT_COUNTING)(function))
+
+
 def borrowed(array: np.ndarray) -> np.ndarray:
     """In a kernel, a view whose slices count no references. Something else must keep the array alive."""
     return array
@@ -118,6 +123,6 @@ def _pointer(typing_context: Any, address: Any) -> Any:
     return numba.types.voidptr(address), emit
 
 
-@overload(borrowed, strict=False)
+@overload(borrowed, jit_options=COUNTING, strict=False)
 def _borrowed(array: Any) -> Callable[..., Any]:
     return lambda array: numba.carray(_pointer(array.ctypes.data), array.shape, array.dtype)

@@ -55,6 +55,13 @@ class _WideVectors(_CodeLibrary):
                 set.add(function.attributes, '"prefer-vector-width"="512"')  # llvmlite's own `add` does not know it
         super().add_ir_module(module)
 
+    def _optimize_final_module(self) -> None:
+        """An array is seven arguments. LLVM drops the unused ones only from functions that no other module can call."""
+        for function in self._final_module.functions:
+            if function.linkage == llvm.Linkage.linkonce_odr and not function.name.startswith("NRT_"):
+                function.linkage = llvm.Linkage.internal
+        super()._optimize_final_module()
+
 
 class _LinkedOnly(_WideVectors):
     """Code that other libraries link in, and that is never run as it is."""

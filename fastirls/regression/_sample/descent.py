@@ -28,8 +28,8 @@ def residual_quantile(residuals: np.ndarray, counts: np.ndarray, n_kept: float, 
     for attempt in range(200):
         count = inner = 0.0
         for i in range(len(residuals)):
-            count += counts[i] if abs(residuals[i]) <= cutoff else 0.0
-            inner += counts[i] if abs(residuals[i]) <= 0.8 * cutoff else 0.0
+            count += counts[i] * (abs(residuals[i]) <= cutoff)
+            inner += counts[i] * (abs(residuals[i]) <= 0.8 * cutoff)
         is_in_gap = inner >= n_kept  # as between a slim majority and the rest, where any cutoff has the right count
         if (1 - 1e-9) * n_kept <= count <= 1.01 * n_kept and not is_in_gap:
             return cutoff
@@ -51,8 +51,7 @@ def _trimmed_sum(residuals: np.ndarray, counts: np.ndarray, n_kept: float, cutof
     ceiling = cutoff * cutoff
     saved = 0.0
     for i in range(len(residuals)):
-        square = residuals[i] * residuals[i]
-        saved += counts[i] * (ceiling - square) if square < ceiling else 0.0
+        saved += counts[i] * max(0.0, ceiling - residuals[i] * residuals[i])
     return n_kept * ceiling - saved
 
 
@@ -172,6 +171,6 @@ def descend(
         precision = 1 / (2.4 * cutoff)
         for i in range(m):  # a bell of width 0.6 cutoffs: like a Gaussian, but a few multiplications
             rest = 1 - (residuals[i] * precision) ** 2
-            weights[i] = counts[i] * rest**8 if rest > 0.5 else 0.0
+            weights[i] = counts[i] * max(0.5, rest) ** 8 * (rest > 0.5)
             scores[i] = weights[i] * residuals[i]
     return trimmed_sum, cutoff

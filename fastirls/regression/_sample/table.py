@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._runtime.jit import borrowed, borrowing, everywhere, helper
+from ..._runtime.jit import borrowed, borrowing, helper, viewing
 from ...kernels._linalg import copy, factorise, solve, subtract_fitted
 
 Record = Any  # one of a block's facts, as compiled code sees it: `Facts` that can be written to
@@ -132,14 +132,14 @@ _FACTS = np.dtype((np.record, list(Facts.__annotations__.items())), align=True)
 N_VECTORS = len(RowFit._fields) + 3  # with y, counts and distances
 
 
-@everywhere
+@viewing
 def table_of(facts: Record, cells: np.ndarray) -> tuple[Table, RowFit]:
     v = cells[: (N_VECTORS + facts.rank) * facts.n_rows].reshape(N_VECTORS + facts.rank, facts.n_rows)
     table = Table(v[N_VECTORS:], v[8], v[9], v[10], facts.total, facts.has_constant, facts.rounding)
     return table, RowFit(v[0], v[1], v[2], v[3], v[4], v[5], v[6], v[7])
 
 
-@everywhere
+@viewing
 def unpack(block: Block, k: int) -> tuple[Table, RowFit, Models]:
     """Views of one table of a block."""
     facts = block.facts[k]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._ending import Flag
-from ..._runtime.jit import helper, kernel
+from ..._runtime.jit import borrowed, helper, kernel
 from ..._stats.halves import majority
 from ..._stats.scales import CUT
 from ...kernels._linalg import copy, total_of
@@ -127,11 +127,11 @@ def _fit_tables(block: Block, found: np.ndarray, settings: Settings) -> None:
         if facts.needs == Stage.PREPARE:
             continue
         table, rows, models = unpack(block, k)
-        finalists = finalists_of(found[k], facts.rank)
+        finalists = finalists_of(borrowed(found)[k], facts.rank)
         given = read_noise(block.nuisances[k])
         for j in range(facts.rank):
             models.other[j] = np.nan
-        fit = _fit_table(table, finalists, given, settings, rows, models, block.path)
+        fit = _fit_table(table, finalists, given, settings, rows, models, borrowed(block.path))
         has_rival = facts.rank > 0 and not np.isnan(models.other[0])
         copy(fit.model, models.fit)
         write_noise(fit.noise, block.nuisances[k])

@@ -143,7 +143,7 @@ def select(table: Table, finalists: np.ndarray, given: Noise, n_least: float, ri
     """
     p = len(table.Z)
     model = np.empty(p)
-    nothing = np.empty(0)
+    nothing = table.y[:0]
     exact = Noise(0.0, *given[1:])
     best = MixtureFit(finalists[0, :p].copy(), exact, 0, nothing, nothing, nothing, nothing, nothing, nothing)
     if _find_exact_fit(table, finalists, 2 * given.floor, n_least, best.model, rival):
