@@ -56,10 +56,13 @@ class _WideVectors(_CodeLibrary):
         super().add_ir_module(module)
 
     def _optimize_final_module(self) -> None:
-        """An array is seven arguments. LLVM drops the unused ones only from functions that no other module can call."""
+        """An array is seven arguments. LLVM drops the unused ones only from functions that no other module can call.
+
+        Those must be private: the JIT would still give an internal one, by its name, to code that is compiled later.
+        """
         for function in self._final_module.functions:
             if function.linkage == llvm.Linkage.linkonce_odr and not function.name.startswith("NRT_"):
-                function.linkage = llvm.Linkage.internal
+                function.linkage = llvm.Linkage.private
         super()._optimize_final_module()
 
 

@@ -64,7 +64,8 @@ def _neighbours(sizes: np.ndarray, counts: np.ndarray, edge: float) -> tuple[flo
     for i in range(len(sizes)):
         below = max(below, bits[i] & -np.int64(bits[i] <= limit))
         above = min(above, bits[i] | (2**63 - 1) * (bits[i] <= limit))
-        held += counts[i] if bits[i] <= limit else 0.0
+        copies = counts[i]
+        held += copies if bits[i] <= limit else 0.0
     return float(np.int64(below).view(np.float64)), float(np.int64(above).view(np.float64)), held
 
 

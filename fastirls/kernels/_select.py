@@ -97,7 +97,8 @@ def bracket(bits: np.ndarray, counts: np.ndarray, share: float) -> tuple[int, in
 
 def split(bits: np.ndarray, low: int, high: int, mask: np.ndarray) -> np.ndarray:
     """`_split` over all rows, on all threads."""
-    return np.hstack(collect(lambda block: _split(bits, *block, low, high, mask), row_blocks(len(bits), 2)))
+    parts = collect(lambda block: _split(bits, *block, low, high, mask), row_blocks(len(bits), 0.6))
+    return np.hstack(parts) if len(parts) > 1 else parts[0]
 
 
 @kernel

@@ -105,7 +105,7 @@ def _find_shift(
 
 
 def _tallied(v: np.ndarray, shift: float, cap: float, out: np.ndarray) -> np.ndarray:
-    parts = [slice(*block) for block in row_blocks(len(v), 2)]
+    parts = [slice(*block) for block in row_blocks(len(v), 0.6)]
     return fold(lambda part: _tally(v[part], shift, cap, out[part]), parts, operator.iadd)
 
 

@@ -8,6 +8,7 @@ import pytest
 
 from fastirls._runtime import numba_internals
 from fastirls._runtime.jit import borrowing, helper, kernel
+from fastirls.kernels._order import select
 
 from ..helpers import run_python
 
@@ -61,6 +62,18 @@ def test_a_borrowing_helper_counts_no_references_and_may_call_one_that_allocates
     assert numba.njit(lambda cells: of_first_row(cells))(table) == 6 and sys.getrefcount(table) == before
     with pytest.raises(numba.NumbaError, match="NRT"):
         numba.njit(lambda cells: allocates(cells))(table)
+
+
+def test_a_kernel_does_not_lend_its_helpers_to_later_code():
+    """It has dropped their unused arguments, so another caller would crash."""
+
+    def spread(x):
+        scratch = np.empty(2 * len(x))
+        return select(x, len(x) - 1, scratch) - select(x[1:], len(x) // 9, scratch)
+
+    first = kernel(spread)
+    first._cache = numba.core.caching.NullCache()
+    assert first(np.arange(5.0)) == numba.njit(spread)(np.arange(5.0)) == 3
 
 
 def test_a_kernel_may_use_the_widest_vectors():

@@ -6,10 +6,11 @@ An empty `counts` stands for ones and an empty `y` or `offset` for zeros. Empty 
 
 import enum
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from ..._runtime.jit import AnyLayout, kernel, specialised
+from ..._runtime.jit import AnyLayout, borrowing, kernel, specialised
 from .._simd.host import MAGNITUDE_BITS
 from .._simd.register_blocks import PANEL, prefetch
 from .._simd.streams import add_gradient, subtract_product
@@ -30,47 +31,16 @@ class Depth(enum.IntEnum):
     GRAM = 2
 
 
-@specialised(kernel)
-def sweep_with(evaluate: Callable[..., None]) -> Callable[..., np.ndarray]:
-    """The fused pass, for the row terms that this function evaluates."""
+@specialised(borrowing)
+def _tiles_with(evaluate: Callable[..., None]) -> Callable[..., None]:
+    """The loop of the fused pass. Counting the references to its slices would take a fifth of a narrow X's time."""
 
-    def sweep(
-        X: AnyLayout,
-        centre: np.ndarray,
-        factor: np.ndarray,
-        y: np.ndarray,
-        counts: np.ndarray,
-        offset: np.ndarray,
-        trials: np.ndarray,
-        model: np.ndarray,
-        codes: np.ndarray,
-        effects: np.ndarray,
-        kind: int,
-        constants: np.ndarray,
-        n_totals: int,
-        depth: int,
-        start: int,
-        stop: int,
-        residuals: np.ndarray,
-        weights: np.ndarray,
-    ) -> np.ndarray:
-        """Fill `residuals`; from depth GRADIENT on, `weights` too.
-
-        Returns design' scores, the term's totals, and at depth GRAM the panels of design' W design.
-        With `codes`, each row's fitted value gains one of the `effects`, and the sums of `add_by_code` come last.
-        """
-        d = X.shape[1]
+    def add_tiles(X: np.ndarray, given: Any, depth: int, start: int, stop: int, out: Any, work: Any) -> None:
+        centre, factor, y, counts, offset, trials, model, codes, effects, kind, constants = given
+        residuals, weights, sums, totals, panels, by_code = out
+        is_packed, tile, scratch = work
         p = len(model)
-        is_packed = depth == Depth.GRAM or d == 1 or (d < _NARROW and X.strides[0] != X.itemsize)
-        tile = new_tile(p if is_packed else 0, TILE_ROWS)
-        scratch = new_tile(0, TILE_ROWS)
-        size = p + n_totals + (panel_size(p) if depth == Depth.GRAM else 0)
-        width = 1 + p * (depth == Depth.GRAM)
-        sums = np.zeros(size + len(effects) * width)
-        by_code = sums[size:].reshape(len(effects), width)
         gradient = sums[1:p]
-        totals = sums[p : p + n_totals]
-        panels = sums[p + n_totals :]
         counted = scratch[PANEL]
         cells = tile[1:]
         coef = model[1:]
@@ -109,6 +79,51 @@ def sweep_with(evaluate: Callable[..., None]) -> Callable[..., np.ndarray]:
             add_by_code(patterns, scores[: len(patterns)], counted, tile, by_code)
             if depth == Depth.GRAM:  # last, since it overwrites the scores
                 add_gram(tile, 0, p, n_rows, counted, scratch, panels, memory_of(X, first + TILE_ROWS))
+
+    return add_tiles
+
+
+@specialised(kernel)
+def sweep_with(evaluate: Callable[..., None]) -> Callable[..., np.ndarray]:
+    """The fused pass, for the row terms that this function evaluates."""
+    add_tiles = _tiles_with(evaluate)
+
+    def sweep(
+        X: AnyLayout,
+        centre: np.ndarray,
+        factor: np.ndarray,
+        y: np.ndarray,
+        counts: np.ndarray,
+        offset: np.ndarray,
+        trials: np.ndarray,
+        model: np.ndarray,
+        codes: np.ndarray,
+        effects: np.ndarray,
+        kind: int,
+        constants: np.ndarray,
+        n_totals: int,
+        depth: int,
+        start: int,
+        stop: int,
+        residuals: np.ndarray,
+        weights: np.ndarray,
+    ) -> np.ndarray:
+        """Fill `residuals`; from depth GRADIENT on, `weights` too.
+
+        Returns design' scores, the term's totals, and at depth GRAM the panels of design' W design.
+        With `codes`, each row's fitted value gains one of the `effects`, and the sums of `add_by_code` come last.
+        """
+        d = X.shape[1]
+        p = len(model)
+        is_packed = depth == Depth.GRAM or d == 1 or (d < _NARROW and X.strides[0] != X.itemsize)
+        work = is_packed, new_tile(p if is_packed else 0, TILE_ROWS), new_tile(0, TILE_ROWS)
+        size = p + n_totals + (panel_size(p) if depth == Depth.GRAM else 0)
+        width = 1 + p * (depth == Depth.GRAM)
+        sums = np.zeros(size + len(effects) * width)
+        by_code = sums[size:].reshape(len(effects), width)
+        given = centre, factor, y, counts, offset, trials, model, codes, effects, kind, constants
+        out = residuals, weights, sums, sums[p : p + n_totals], sums[p + n_totals :], by_code
+        add_tiles(X, given, depth, start, stop, out, work)
         return sums
 
     return sweep

@@ -205,7 +205,7 @@ def evaluate_loss(
         scores[i] = weights[i] * values[i] if weights[i] != 0.0 else 0.0
 
 
-@helper
+@borrowing
 def start_values(kind: int, y: np.ndarray, offset: np.ndarray, intercept: float, values: np.ndarray) -> None:
     """Fill `values` with all but the slopes' part of the residuals. An empty y or offset stands for zeros."""
     has_response = len(y) > 0 and kind < FAMILY
@@ -216,7 +216,7 @@ def start_values(kind: int, y: np.ndarray, offset: np.ndarray, intercept: float,
             values[i] -= offset[i]
 
 
-@helper
+@borrowing
 def apply_counts(counts: np.ndarray, weights: np.ndarray, scores: np.ndarray, counted: np.ndarray) -> float:
     """Multiply the scores by the counts in place, and the weights into `counted`. Returns the scores' sum."""
     total = 0.0

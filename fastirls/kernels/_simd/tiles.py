@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._runtime.jit import borrowed, helper, kernel
+from ..._runtime.jit import borrowed, borrowing, helper, kernel
 from ..._runtime.threads import row_blocks
 from .host import BREADTH, LANES, PANEL, PATCH
 from .register_blocks import add_products, pack_patch, prefetch
@@ -62,19 +62,19 @@ def unfold(panels: np.ndarray, n_columns: int) -> np.ndarray:
     return gram
 
 
-@helper
+@borrowing
 def _address(X: np.ndarray) -> Any:
     return np.int64(X.ctypes.data)
 
 
-@helper
+@borrowing
 def fetch_tile(vector: np.ndarray, start: int) -> None:
     """Prefetch the entries for the tile that begins at row `start`."""
     for row in range(start, min(start + TILE_ROWS, len(vector)), 8 * _LINE // vector.itemsize):
         prefetch(_address(vector) + row * vector.itemsize)
 
 
-@helper
+@borrowing
 def pack(X: np.ndarray, start: int, n_rows: int, centre: np.ndarray, factor: np.ndarray, tile: np.ndarray) -> None:
     """tile[:d, :n_rows] = ((X[start : start + n_rows, :d] - centre) * factor).T, for d = len(centre)"""
     d = len(centre)
@@ -104,7 +104,7 @@ def pack(X: np.ndarray, start: int, n_rows: int, centre: np.ndarray, factor: np.
                     tile[j, i] = (X[np.uint64(start) + i, j] - shift) * scale
 
 
-@helper
+@borrowing
 def memory_of(X: np.ndarray, start: int) -> Runs:
     """Where the tile that begins at row `start` lies in memory."""
     address = _address(X) + start * X.strides[0]
@@ -115,7 +115,7 @@ def memory_of(X: np.ndarray, start: int) -> Runs:
     return address, X.shape[1] * X.itemsize, X.strides[0], TILE_ROWS
 
 
-@helper
+@borrowing
 def clear_unweighted(tile: np.ndarray, n_columns: int, n_rows: int, weights: np.ndarray) -> None:
     """Clear the rows of weight 0, because 0 times infinity is NaN. That is rare, so callers wait to see one."""
     for i in range(n_rows):
@@ -124,7 +124,7 @@ def clear_unweighted(tile: np.ndarray, n_columns: int, n_rows: int, weights: np.
                 tile[j, i] = 0.0
 
 
-@helper
+@borrowing
 def add_gram(
     tile: np.ndarray,
     n_skipped: int,

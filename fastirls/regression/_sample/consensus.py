@@ -7,8 +7,8 @@ model if there are few columns. A descent that begins with most rows and keeps e
 import numpy as np
 
 from ..._runtime.jit import helper, kernel
-from ...kernels._linalg import aligned, copy
-from .descent import descend, residual_quantile
+from ...kernels._linalg import copy
+from .descent import descend, new_work, residual_quantile
 from .seeds import fill_seed, uniform
 from .table import Table, fill_residuals
 
@@ -91,7 +91,7 @@ def least_quantiles(
     ones = table.counts
     rounding = table.rounding
     p, m = Z.shape
-    work = aligned(6, (max(m, p) + 7) // 8 * 8)
+    work = new_work(table)
     weights = work[0, :m]
     target = work[4, :m]
     residuals = work[5, :m]

@@ -6,7 +6,7 @@ The largest of those residuals is the cutoff. The constants affect the time, and
 import numpy as np
 
 from ..._runtime.jit import borrowing, helper
-from ...kernels._linalg import cholesky, fill_gram, solve, subtract_fitted
+from ...kernels._linalg import aligned, cholesky, fill_gram, solve, subtract_fitted
 from .table import Table
 
 _BINS = 64
@@ -14,6 +14,13 @@ _MOST_STEPS = 50
 _STEPS_PER_FACTOR = 6  # in between, the last factorisation serves as a preconditioner
 _JOINED = 0.8  # cutoffs, between two models that will end at one minimum
 _STALL = 0.01  # a step that lowers the trimmed sum by less than this share is the last
+
+
+@helper
+def new_work(table: Table) -> np.ndarray:
+    """Four rows for `descend`, and two for its caller."""
+    p, m = table.Z.shape
+    return aligned(6, (max(m, p, _BINS + 2) + 7) // 8 * 8)
 
 
 @borrowing
@@ -28,8 +35,9 @@ def residual_quantile(residuals: np.ndarray, counts: np.ndarray, n_kept: float, 
     for attempt in range(200):
         count = inner = 0.0
         for i in range(len(residuals)):
-            count += counts[i] * (abs(residuals[i]) <= cutoff)
-            inner += counts[i] * (abs(residuals[i]) <= 0.8 * cutoff)
+            copies = counts[i]  # read inside a condition, it would cost a branch
+            count += copies if abs(residuals[i]) <= cutoff else 0.0
+            inner += copies if abs(residuals[i]) <= 0.8 * cutoff else 0.0
         is_in_gap = inner >= n_kept  # as between a slim majority and the rest, where any cutoff has the right count
         if (1 - 1e-9) * n_kept <= count <= 1.01 * n_kept and not is_in_gap:
             return cutoff
@@ -55,10 +63,13 @@ def _trimmed_sum(residuals: np.ndarray, counts: np.ndarray, n_kept: float, cutof
     return n_kept * ceiling - saved
 
 
-@helper
-def _recentring(residuals: np.ndarray, counts: np.ndarray, n_kept: float, cutoff: float) -> float:
+@borrowing
+def _recentring(
+    residuals: np.ndarray, counts: np.ndarray, n_kept: float, cutoff: float, histogram: np.ndarray
+) -> float:
     """The shift of the intercept that lowers the cutoff by a fifth or more, or 0. A histogram spares sorting."""
-    histogram = np.zeros(_BINS + 2)
+    for k in range(_BINS + 2):
+        histogram[k] = 0.0
     per_width = _BINS / 6 / cutoff
     for i in range(len(residuals)):
         position = residuals[i] * per_width + (_BINS / 2 + 1)
@@ -115,7 +126,7 @@ def descend(
 ) -> tuple[float, float]:
     """Fit least squares with the weights `work[0]`, then go downhill from there on all rows.
 
-    `work` has four rows as long as y. Fills `model` and `residuals`.
+    `work` comes from `new_work`. Fills `model` and `residuals`.
     Returns the sum of the `n_kept` smallest squared residuals and the cutoff that holds them: 0 and `rounding` for an
     exact fit. It stops early on coming well within the cutoff of a `known` minimum; a cutoff of 0 stands for none.
     """
@@ -150,7 +161,7 @@ def descend(
             residuals[i] += length * change[i]
         cutoff = residual_quantile(residuals, counts, n_kept, cutoff, rounding)
         shift = (
-            _recentring(residuals, counts, n_kept, cutoff)
+            _recentring(residuals, counts, n_kept, cutoff, work[2])
             if table.has_constant and n_steps < 2 and cutoff > rounding
             else 0.0
         )
@@ -171,6 +182,6 @@ def descend(
         precision = 1 / (2.4 * cutoff)
         for i in range(m):  # a bell of width 0.6 cutoffs: like a Gaussian, but a few multiplications
             rest = 1 - (residuals[i] * precision) ** 2
-            weights[i] = counts[i] * max(0.5, rest) ** 8 * (rest > 0.5)
+            weights[i] = counts[i] * (rest if rest > 0.5 else 0.0) ** 8
             scores[i] = weights[i] * residuals[i]
     return trimmed_sum, cutoff

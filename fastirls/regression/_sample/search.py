@@ -11,7 +11,7 @@ from ..._runtime.jit import borrowing, helper, kernel
 from ..._runtime.threads import collect
 from ..._stats.halves import majority
 from ...kernels._linalg import aligned, copy, dot, subtract_fitted, total_of
-from .descent import descend
+from .descent import descend, new_work
 from .sandwich import LONE
 from .seeds import fill_seed, keep_lower_half, search_rows
 from .table import Block, Stage, Table, unpack
@@ -38,7 +38,8 @@ def _place(residuals: np.ndarray, cutoffs: np.ndarray, new: int, counts: np.ndar
         reach = _ALIKE * max(min(cutoffs[known], cutoffs[new]), 1e-9)
         n_apart = 0.0
         for i in range(len(counts)):
-            n_apart += counts[i] if abs(residuals[known, i] - residuals[new, i]) > reach else 0.0
+            copies = counts[i]
+            n_apart += copies if abs(residuals[known, i] - residuals[new, i]) > reach else 0.0
         if n_apart <= total / 20:
             return known
     return new
@@ -118,9 +119,8 @@ def search(
     cycles = 2.5 * (search_rows(table) + 400) * (100 + 12 * p + p * p / 5)  # to explore one start
     most_starts = min(max(effort * _BUDGET / cycles, _LEAST_STARTS), _MOST_STARTS)
 
-    stride = (max(m, p) + 7) // 8 * 8
-    work = aligned(6, stride)
-    residuals = aligned(_MOST_MINIMA + 1, stride)
+    work = new_work(table)
+    residuals = aligned(_MOST_MINIMA + 1, work.shape[1])
     weights = work[0, :m]
     part = work[4, :m]
     split = work[5, :m]
