@@ -7,7 +7,7 @@ from .._runtime.threads import collect, row_blocks
 from ..kernels._passes.dense import Depth
 from ..kernels._passes.patterns import find_patterns
 from .dense import DenseRows
-from .rows import BLOCK_CELLS, Frame, Rows, Sums, Survey, Sweep
+from .rows import Frame, Response, Rows, Sums, Survey, Sweep
 
 # These affect only time and memory, and were chosen on the benchmarks.
 _FEWEST_DUMMIES = 14
@@ -102,15 +102,12 @@ class IndexedRows(DenseRows):
         shared = self._patterns.products(self._patterns.part_of(frame), models[:, self._patterns.entries])
         intercepts = basis.T @ shared
         squares = np.square(shared - basis @ intercepts).sum(axis=0).take(self._codes)
-        height = BLOCK_CELLS // max(others.d, 1)
-
-        def add_block(start: int) -> None:
-            rows = slice(start, start + height)
-            varying = slopes @ others.part_of(frame).apply(others._X[rows]).T[1:]
-            varying += intercepts.take(self._codes[rows], axis=1)
-            squares[rows] += np.einsum("ki,ki->i", varying, varying)
-
-        collect(add_block, range(0, self.n if others.d else 0, height))
+        varying = np.empty(self.n)
+        for slope, effects in zip(slopes, intercepts, strict=True):
+            model = np.append(0.0, slope)
+            sweep = Sweep(others.part_of(frame), Response(None), model, residuals=varying, depth=Depth.RESIDUALS)
+            others.sweep_with_effects(sweep, self._codes, effects)
+            squares += np.square(varying, out=varying)
         return squares
 
 
