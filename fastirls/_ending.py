@@ -308,7 +308,7 @@ ENDINGS = {
         "",
         "{share:.0%} of the rows lie apart and were cut, and in {column} their median is {median:.4g}, against "
         "{centre:.4g} for the others; if they are a natural group, fit the groups one by one, or try a contamination "
-        "below its share",
+        "below its share; if they are a long tail, take logarithms",
     ),
     Flag.EMPTY_LIST: Entry(
         None, "", "no {kind} stands out that holds {min_share:.0%} of the rows; try a smaller min_share"

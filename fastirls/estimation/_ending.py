@@ -81,7 +81,10 @@ def table_fields(
 
 
 def announce_cut_group(table: Observations, outliers: np.ndarray) -> None:
-    """Warn of a group that may be natural: over a tenth of the rows, three quarters of them to one side in a column."""
+    """Warn of a group that may be natural: over a tenth of the rows, three quarters of them to one side in a column.
+
+    So do the long tails of several columns, which together hold half of those rows.
+    """
     garbage = 500.0  # standard deviations: rows that are farther are not taken for a natural group
     share = round(float(table.counts @ outliers) / table.total, 2)
     is_kept = ~outliers[table.sample]
@@ -93,11 +96,14 @@ def announce_cut_group(table: Observations, outliers: np.ndarray) -> None:
         lower, median, upper = np.quantile(cells[~is_kept], [0.25, 0.5, 0.75], axis=0, method="nearest")
         deviation = np.hypot.reduce(cells[is_kept] - centre, initial=0) / np.count_nonzero(is_kept) ** 0.5
         gap = np.maximum(lower - centre, centre - upper)
-        return np.array([np.where(deviation > 0, gap / deviation, garbage * np.sign(gap)), median, centre])
+        z = (cells[~is_kept] - centre) / deviation
+        sides = np.where((np.abs(z) > 3) & (np.abs(z) <= garbage), np.sign(z), 0.0)
+        tail = np.abs(sides.sum(0)) - 2 * np.sqrt(np.abs(sides).sum(0))  # the excess on one side, beyond chance
+        return np.array([np.where(deviation > 0, gap / deviation, garbage * np.sign(gap)), median, centre, tail])
 
-    gaps, medians, centres = by_column(table.rows, table.sample, compare)
+    gaps, medians, centres, tails = by_column(table.rows, table.sample, compare)
     j = gaps.argmax()
-    if 0 < gaps[j] <= garbage:
+    if gaps[j] <= garbage and (gaps[j] > 0 or tails.clip(0).sum() > np.count_nonzero(~is_kept) / 2):
         column = describe_columns(table.labels, np.array([j]))
         announce(Flag.GROUP_CUT, share=share, column=column, median=medians[j], centre=centres[j])
 

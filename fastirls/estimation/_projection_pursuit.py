@@ -19,6 +19,11 @@ def skewed_directions(points: np.ndarray, *starts: np.ndarray) -> np.ndarray:
     return directions
 
 
+def flattest_direction(white: np.ndarray) -> np.ndarray:
+    """As a row, about that of least kurtosis among whitened points (k x m). Two large groups lie along it."""
+    return np.linalg.eigh(white * np.einsum("ij,ij->j", white, white) @ white.T)[1].T[:1]
+
+
 def normalised(vectors: np.ndarray) -> np.ndarray:
     """The rows that are not 0, at length 1."""
     lengths = np.linalg.norm(vectors, axis=1)

@@ -187,3 +187,10 @@ def test_one_far_cell_of_a_few_rows_is_no_group():
     fit = robust_covariance(X, contamination=0.01)
     assert fit.converged
     assert_allclose(fit.mean, X.mean(0))
+
+
+def test_tails_that_are_cut_from_several_columns_draw_a_warning():
+    X = np.random.default_rng(0).lognormal(0, 2, (2000, 5))
+    with pytest.warns(UserWarning, match="take logarithms"):
+        robust_covariance(X)
+    assert robust_covariance(np.log(X)).outliers.mean() < 0.005

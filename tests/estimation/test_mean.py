@@ -175,3 +175,12 @@ def test_a_stated_large_group_does_not_hide_in_the_unit_of_its_column(seed):
     X[:300, 0] += 6
     with pytest.warns(UserWarning, match="30%"):
         assert_allclose(robust_mean(X, contamination=0.4).mean, X[300:].mean(0), atol=0.03)
+
+
+@pytest.mark.parametrize("d", [3, 20])
+def test_a_large_tight_cluster_does_not_hide_in_the_units_that_it_distorts(d):
+    X = np.random.default_rng(0).standard_normal((2000, d))
+    X[:800] *= 0.05
+    X[:800, 0] += 15
+    with pytest.warns(UserWarning, match="40% of the rows lie apart"):
+        assert_allclose(robust_mean(X).mean, X[800:].mean(0), atol=0.01)

@@ -405,6 +405,16 @@ def test_the_tails_of_rounded_responses_settle(seed):
     assert_allclose(fit.params, [30, 0.2], rtol=0.05)
 
 
+@pytest.mark.parametrize("rounded", [np.float32, lambda v: 1.0 * np.float32(v).astype(float), lambda v: v.round(4)])
+def test_an_f_of_few_digits_needs_no_jac(rounded):
+    x = np.linspace(0.1, 10, 100)
+    y = decay(x, 10, 0.6, 2) + 0.2 * np.random.default_rng(1).standard_normal(100)
+    expected = curve_fit(decay, x, y, [5, 1, 0])
+    fit = curve_fit(lambda x, a, k, c: rounded(decay(x, a, k, c)), x, y, [5, 1, 0])
+    assert gap(fit, expected.params) < 0.1
+    assert_allclose(fit.stderr, expected.stderr, rtol=0.05)
+
+
 def test_a_series_of_small_integers_does_not_overflow():
     x = pd.Series(np.arange(100, 250), dtype="uint8")
     y = 5 + 0.01 * x.to_numpy(float) ** 2 + np.random.default_rng(0).standard_normal(150)

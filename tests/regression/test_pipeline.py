@@ -188,6 +188,17 @@ def test_breakdown_is_seen_alone_and_among_many(solver):
     assert list(many.converged) == [False] * 15 + [True] * 15
 
 
+@pytest.mark.parametrize("solver", [fastirls.m_regression, fastirls.quantile_regression, fastirls.irls])
+@pytest.mark.parametrize("n", [300, 6000])
+def test_breakdown_is_seen_in_a_slope_no_larger_than_the_noise(solver, n):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((n, 2))
+    y = X @ [1, 2] + rng.standard_normal(n)
+    X[: n // 8, 0] += 50
+    with pytest.warns(fastirls.ConvergenceWarning, match="broken down"):
+        assert solver(X, y).status == "broke down"
+
+
 def test_a_wrapper_of_a_solver_is_called():
     @functools.wraps(fastirls.least_squares)
     def doubled(X, y):

@@ -40,6 +40,22 @@ def test_codes_beside_structural_zeros_are_still_left_out(solver):
     assert fit.outliers[:100].all()
 
 
+@pytest.mark.filterwarnings("ignore:.*missing-value code")
+@pytest.mark.parametrize("solver", HIGH_BREAKDOWN + OTHERS[:2])
+@pytest.mark.parametrize("n", [300, 6000])
+@pytest.mark.parametrize("has_error_bars", [False, True])
+def test_codes_do_not_pin_a_slope_that_is_near_0(solver, n, has_error_bars):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((n, 2))
+    y = X[:, 0] + rng.standard_normal(n)
+    y -= fastirls.least_squares(X[10:], y[10:]).coef[1] * X[:, 1]
+    X[:10, 1] = 999
+    weighted = {"sample_weight": rng.uniform(1, 2, n), "weight_type": "precision"} if has_error_bars else {}
+    fit = solver(X, y, **weighted)
+    assert fit.outliers[:10].all() and fit.n_obs == n
+    assert_allclose(fit.stderr[2], n**-0.5, rtol=0.5)
+
+
 @pytest.mark.parametrize("solver", HIGH_BREAKDOWN)
 def test_a_level_whose_rows_are_all_far_is_fitted(solver):
     rng = np.random.default_rng(0)

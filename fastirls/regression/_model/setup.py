@@ -127,7 +127,7 @@ def _scaled(
     if absorbs:
         centre = choose_centre(scaled.sample.ordered)
         coordinates = choose_coordinates(scaled.sample.ordered, centre, scaled.survey, False, may_stand_in=False)
-    study = study._replace(scaling=Scaling(roots, origin, problem.y, labels))
+    study = study._replace(scaling=Scaling(roots, origin, problem))
     return replace(scaled, coordinates=coordinates), study
 
 

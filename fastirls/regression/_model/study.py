@@ -105,8 +105,7 @@ class Scaling(NamedTuple):
 
     roots: np.ndarray
     origin: np.ndarray
-    y: np.ndarray  # the user's
-    labels: tuple[str, ...] | None  # of the user's columns
+    plain: Any  # the `Problem` of the user's own X and y
 
 
 class StudyDesign(NamedTuple):

@@ -87,6 +87,10 @@ def conclude(
         data.discount_clusters(outliers if data.needs.resists_leverage else outliers & (fit.weights == 0))
     problem = data.screened.problem
     inference = ending.infer(data, start, fit)
+    left_out = start.left_out if data.needs.resists_leverage else data.screened.far
+    if data.coded is not None:  # to the user they are outliers
+        problem = replace(problem, counts=data.problem.counts, total=data.problem.total)
+        left_out = data.coded if left_out is None else left_out | data.coded
     return report(
         problem,
         fit,
@@ -94,7 +98,7 @@ def conclude(
         run.n_iter,
         run.converged,
         inference if isinstance(inference, str) else inference._replace(n_rows=problem.total),
-        left_out=start.left_out if data.needs.resists_leverage else data.screened.far,
+        left_out=left_out,
         flags=flags,
         explained=ending.r_squared(data, fit),
     )

@@ -31,7 +31,7 @@ def study_facts(problem: Problem) -> dict[str, Any]:
     return {
         "n_obs": int(problem.total) if float(problem.total).is_integer() else problem.total,
         "fit_intercept": problem.coordinates.fit_intercept or problem.coordinates.origin is not None,
-        "_labels": problem.labels if study.scaling is None else study.scaling.labels,
+        "_labels": problem.labels if study.scaling is None else study.scaling.plain.labels,
         "_nan_policy": problem.nan_policy,
         "_response": study.response,
         "_weight_type": "doubtful" if study.is_doubtful else study.weight_type,
@@ -61,7 +61,7 @@ def r_squared(problem: Problem, residuals: np.ndarray, weights: np.ndarray) -> f
     y = problem.y
     weights = problem.counted(weights)
     if scaling is not None:
-        y = scaling.y
+        y = scaling.plain.y
         weights = weights * (scaling.roots / scaling.roots.max()) ** 2
     origin = middle_value(y[problem.sample.indices]) if is_centred else 0.0
     unit = problem.sample.response_size

@@ -50,8 +50,8 @@ def curve_fit(
 
     It is a heuristic. It survives about 30% of outliers, in y or x, and like any local search it needs a fair `p0`.
     It warns if it rejects a stretch of neighbouring rows, which a wrong f or p0 also causes. **It is much slower than
-    SciPy's fit,** and calls f about a thousand times. Over 4,000 rows, most of those calls see only a sample, provided
-    that f gives the same values there.
+    SciPy's fit,** and calls f hundreds of times or more. Over 4,000 rows, most of those calls see only a sample,
+    provided that f gives the same values there.
 
     Parameters
     ----------

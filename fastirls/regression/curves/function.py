@@ -94,6 +94,26 @@ class Function:
         except (ArithmeticError, LookupError, RuntimeError, ValueError):
             return np.full(self.points.n if self.rows is None else len(self.rows), np.nan)
 
+    def with_precision(self, params: np.ndarray, values: np.ndarray) -> "Function":
+        """An f that rounds, or computes in float32, needs longer steps.
+
+        Over a move that f barely shows, its fourth differences are only that rounding. They leave out `params`,
+        which may lie on a kink.
+        """
+        rows = np.isfinite(values)
+        largest = np.abs(values[rows]).max()
+        low, high = self.bounds
+        sides = np.where(high - params >= params - low, 1.0, -1.0)
+        for share in 10.0 ** np.arange(-14, -2, 2):
+            move = (params + share * sides * np.minimum(self.sizes, high - low)) - params
+            if not np.abs(self.tried(params + move) - values)[rows].max() <= 1e-8 * largest:
+                break
+        differences = np.diff([self.tried(params + k * move)[rows] for k in range(10, 80, 10)], 4, axis=0)
+        precision = float(np.abs(differences).max() / 4 / largest)
+        if not 1e-12 < precision < 1e-2:
+            return self
+        return replace(self, precision=precision, steps=self.steps * (precision / self.precision) ** 0.5)
+
     def take(self, rows: np.ndarray, alone: bool) -> "Function":
         """At some of its rows. Unless they may stand `alone`, f still sees all, as a convolution or an ODE must."""
         rows = rows if self.rows is None else self.rows[rows]
@@ -120,7 +140,7 @@ class Function:
     def _forward(self, params: np.ndarray, values: np.ndarray, among: np.ndarray, j: int, wanted: float) -> np.ndarray:
         """It tries again if the step's effect is far from the `wanted` one."""
         low, high = self.bounds[:, j]
-        longest = _LONGEST_STEP * max(self.sizes[j], abs(params[j]))
+        longest = self._longest_step(params, j)
         for _ in range(4):
             step = max(self.steps[j], 4 * np.spacing(abs(params[j])))
             moved = self._moved(params, j, step if high - params[j] >= min(step, params[j] - low) else -step)
@@ -134,9 +154,12 @@ class Function:
     def _central(self, params: np.ndarray, j: int) -> np.ndarray:
         """Its best step goes as the cube root of the precision, where the forward one's goes as the square root."""
         step = max(self.steps[j], np.spacing(abs(params[j]))) * self.precision ** (-1 / 6)
-        step = min(step, _LONGEST_STEP * max(self.sizes[j], abs(params[j])))
+        step = min(step, self._longest_step(params, j))
         above, below = (self._moved(params, j, side * step) for side in (1, -1))
         return np.asarray((self.tried(above) - self.tried(below)) / (above[j] - below[j]))
+
+    def _longest_step(self, params: np.ndarray, j: int) -> float:
+        return float(max(_LONGEST_STEP, 2 * self.precision**0.5) * max(self.sizes[j], abs(params[j])))
 
     def _moved(self, params: np.ndarray, j: int, step: float) -> np.ndarray:
         moved = params.copy()

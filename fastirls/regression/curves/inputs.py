@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -177,8 +176,6 @@ def _far_and_coded(cells: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, n
 
 def _checked_at_start(function: Function, p0: np.ndarray, present: np.ndarray) -> tuple[Function, np.ndarray]:
     """With the precision of its values, and those. An overflow in a few rows is left to the fit, as for a sentinel."""
-    if np.asarray(function.f(function.points.x, *p0)).dtype == np.float32:
-        function = replace(function, precision=2.0**-23, steps=2e4 * function.steps)
     try:
         values = function(p0)
     except ValueError as error:
@@ -193,7 +190,7 @@ def _checked_at_start(function: Function, p0: np.ndarray, present: np.ndarray) -
             f"f returns {values[is_bad][0]} at p0 in row {present[is_bad.argmax()]}, and is not finite in "
             f"{np.count_nonzero(is_bad)} rows; give a p0 at which it has no NaN or infinity, or leave those rows out"
         )
-    return function, values
+    return function.with_precision(p0, values), values
 
 
 def _size(y: np.ndarray, values: np.ndarray, among: np.ndarray) -> float:

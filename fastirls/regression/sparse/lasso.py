@@ -87,7 +87,7 @@ def robust_lasso(
     l2 : float
         It is the same along the path.
     standardize : bool
-        Whether s is each column's standard deviation in the kept rows, or 1. Without an intercept it is about 0.
+        Whether s is each column's standard deviation in the kept rows, or 1. Without an intercept it is uncentred.
     max_iter, callback, progress
         A step is the fit at one penalty, and its estimate is the best so far. New rows start a new path.
     y, sample_weight, fit_intercept, nan_policy, rng

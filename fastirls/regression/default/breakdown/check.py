@@ -40,6 +40,7 @@ def audit(
     rng: np.random.Generator,
     is_central: bool = True,
     begun: Callable[[], Start] | None = None,
+    are_pairs: bool = False,
 ) -> Audit:
     """Of a fit with these residuals on all rows."""
     problem = screened.problem
@@ -49,7 +50,8 @@ def audit(
     rounding = 256 * problem.rounding_level(start.model) + 1e-9 * location_and_spread(y)[1]
     is_flat = start.scale == 0 and majority_tie(problem) is not None
     sampled = np.array(residuals[problem.sample.indices])
-    found = compare(y, np.ones(len(y)), sampled, reference, start.noise, rounding, is_flat, is_central)
+    p = len(y) if are_pairs else problem.n_params  # pairs share rows, so their number does not make a small gap certain
+    found = compare(y, np.ones(len(y)), sampled, reference, start.noise, p, rounding, is_flat, is_central)
     # If only the audited fit holds a majority, it is the reference that has failed.
     ours, theirs = (middle_value(np.abs(each - middle_value(each) * (not is_central))) for each in (sampled, reference))
     return found._replace(has_departed=found.has_departed and not ours < _HELD * start.scale < theirs)
@@ -70,7 +72,7 @@ def check_breakdown(
         pairs = draw_pairs(without_constant_levels(screened.problem), effects, rng)
         screened = paired_problem(screened.problem, effects, pairs, None, rng)[0]
         residuals = pairs.differences(*residuals[pairs.rows])
-    if not audit(screened, residuals, rng, quantile == 0.5, begun).has_departed:
+    if not audit(screened, residuals, rng, quantile == 0.5, begun, effects is not None).has_departed:
         return Flag.NONE
     return announce(Flag(departure_flag(screened.problem.n_params, bool(screened.problem.free[0]))), solver=solver)
 

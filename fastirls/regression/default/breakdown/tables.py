@@ -14,6 +14,7 @@ from ..noise import GROSS, Noise, read_noise
 from ..sample import Settings, fit_mixtures
 
 _DEPARTURE = 3.0  # noise scales between two fits, at the median inlier
+_LEAST_DEPARTURE = 0.25  # sound fits by two methods can differ this much, however many the rows
 
 
 class Audit(NamedTuple):
@@ -37,14 +38,15 @@ def compare(
     residuals: np.ndarray,
     reference: np.ndarray,
     noise: Noise,
+    p: int,
     rounding: float,
     is_flat: bool,
     is_central: bool,
 ) -> Audit:
     """`reference` are the default's residuals. If it `is_flat`, it fits equal responses, and sets no standard of noise.
 
-    A central fit has departed if it is far off at most inliers; or, in heavy noise, off at them and far off at the
-    gross rows. Another, such as a high quantile, may lie at any height, and only must not tilt towards the gross rows.
+    A central fit has departed if it is far off at most inliers; or off at them and far off at the gross rows.
+    Another, such as a high quantile, may lie at any height, and only must not tilt towards the gross rows.
     """
     m = len(y)
     gaps = np.empty(m)
@@ -68,7 +70,11 @@ def compare(
     departure = _median(gaps, inliers)
     at_gross = _median(gaps, gross)
     if is_central:
-        return Audit(gross, departure, departure > _DEPARTURE or (departure > 1 and at_gross > _DEPARTURE**2))
+        # Three standard errors suffice if the fit runs through more gross rows than it could by interpolation.
+        runs_through = total_of(gross) > p and _median(np.abs(residuals), gross) < _median(np.abs(reference), gross) / 6
+        least = min(max(_DEPARTURE * np.sqrt(p / total_of(inliers)), _LEAST_DEPARTURE), 1.0)
+        is_drawn = departure > (least if runs_through else 1.0) and at_gross > _DEPARTURE**2
+        return Audit(gross, departure, departure > _DEPARTURE or is_drawn)
     return Audit(gross, departure, departure > _DEPARTURE and at_gross > _DEPARTURE * departure)
 
 
@@ -98,8 +104,10 @@ def _compare_tables(block: Block, suspects: np.ndarray, defaults: Block, is_cent
         reference = unpack(defaults, j)[1].residuals
         rounding = 1e-9 + 256 * table.rounding
         is_flat = facts.scale == 0 and facts.median_share > 0.5
-        if compare(table.y, table.counts, rows.residuals, reference, noise, rounding, is_flat, is_central).has_departed:
-            block.facts[k].findings |= departure_flag(len(table.Z), table.has_constant)
+        p = len(table.Z)
+        found = compare(table.y, table.counts, rows.residuals, reference, noise, p, rounding, is_flat, is_central)
+        if found.has_departed:
+            block.facts[k].findings |= departure_flag(p, table.has_constant)
 
 
 @borrowing
