@@ -42,7 +42,10 @@ class Workers:
         if self._client is not None and len(given.dask.layers) > 1:
             # Under the user's keys, the scheduler would see these tasks again in a lazy result, fused differently.
             own = given.map_blocks(_unchanged, name=f"fastirls-source-{uuid.uuid4().hex}", dtype=given.dtype)
-        return Source(own.persist() if may_hold and self._has_room(own) else self._dask.optimize(own)[0], given)
+        if may_hold and self._has_room(own):
+            return Source(own.persist(), given)
+        # One layer has nothing to fuse. If it is persisted, `optimize` would drop its futures.
+        return Source(self._dask.optimize(own)[0] if len(own.dask.layers) > 1 else own, given)
 
     def _has_room(self, X: Any) -> bool:
         """Whether a cluster can keep X between passes. A local scheduler would gather it, so it reads X anew."""

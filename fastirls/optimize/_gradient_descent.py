@@ -86,7 +86,8 @@ def robust_gradient_descent(
     tol = check_number("tol", tol, 0, 1)
     if step_size is not None:
         step_size = check_number("step_size", step_size, 0, np.inf, open_low=True)
-    advice = "raise it, or check that the loss has a minimum" if step_size is None else "raise it, or omit step_size"
+    unsized = "raise it, check that the loss has a minimum, or for minibatches pass step_size"
+    advice = unsized if step_size is None else "raise it, or omit step_size"
     driver = Driver(max_iter, callback, advice, progress)
     start = as_point(x0, "x0")
     per_row = PerRow("gradients", gradients, start.shape, nan_policy)

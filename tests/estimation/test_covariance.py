@@ -194,3 +194,8 @@ def test_tails_that_are_cut_from_several_columns_draw_a_warning():
     with pytest.warns(UserWarning, match="take logarithms"):
         robust_covariance(X)
     assert robust_covariance(np.log(X)).outliers.mean() < 0.005
+
+
+def test_copies_of_one_row_have_a_covariance_of_0():
+    with pytest.warns(UserWarning, match="of rank 0"):
+        assert_array_equal(robust_covariance(np.ones((30, 3))).covariance, 0)

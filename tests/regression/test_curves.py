@@ -406,11 +406,12 @@ def test_the_tails_of_rounded_responses_settle(seed):
 
 
 @pytest.mark.parametrize("rounded", [np.float32, lambda v: 1.0 * np.float32(v).astype(float), lambda v: v.round(4)])
-def test_an_f_of_few_digits_needs_no_jac(rounded):
+@pytest.mark.parametrize("height", [0, 5])
+def test_an_f_of_few_digits_needs_no_jac(rounded, height):
     x = np.linspace(0.1, 10, 100)
     y = decay(x, 10, 0.6, 2) + 0.2 * np.random.default_rng(1).standard_normal(100)
     expected = curve_fit(decay, x, y, [5, 1, 0])
-    fit = curve_fit(lambda x, a, k, c: rounded(decay(x, a, k, c)), x, y, [5, 1, 0])
+    fit = curve_fit(lambda x, a, k, c: rounded(decay(x, a, k, c)), x, y, [height, 1, 0])
     assert gap(fit, expected.params) < 0.1
     assert_allclose(fit.stderr, expected.stderr, rtol=0.05)
 

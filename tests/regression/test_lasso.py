@@ -438,3 +438,11 @@ def test_the_better_of_two_given_penalties_wins_however_many_columns_it_has():
     fit = robust_lasso(X, y, l1=[1e4, 0.5])
     assert fit.l1 == 0.5 and np.count_nonzero(fit.coef) > 45
     assert_allclose(fit.coef[:3], 3, atol=0.3)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_response_of_fifty_decades_is_fitted():
+    rng = np.random.default_rng(0)
+    x = np.exp(20 * rng.standard_normal(270))
+    fit = robust_lasso(np.c_[x, rng.standard_normal((270, 100))], x * np.exp(3 * rng.standard_normal(270)))
+    assert np.isfinite(fit.params).all() and not fit.outliers[x < 1].any()

@@ -63,3 +63,25 @@ def test_a_level_whose_rows_are_all_far_is_fitted(solver):
     X = np.column_stack([rng.standard_normal(300) + 500 * is_large, is_large])
     y = X @ [2, 40] + 0.1 * rng.standard_normal(300)
     assert_allclose(solver(X, y).predict(X), X @ [2, 40], atol=0.1)
+
+
+@pytest.mark.filterwarnings("ignore:.*missing-value code")
+@pytest.mark.parametrize("solver", HIGH_BREAKDOWN + OTHERS[:2])
+@pytest.mark.parametrize("n", [600, 9000])
+def test_ages_of_999_are_codes_even_if_two_columns_have_them_in_most_rows(solver, n):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(20, 80, (n, 2))
+    y = X @ [0.001, 0.1] + rng.standard_normal(n)
+    X[: n // 3, 0] = 999
+    X[-n // 3 :, 1] = 999
+    fit = solver(X, y)
+    expected = solver(X[n // 3 : -n // 3], y[n // 3 : -n // 3])
+    assert fit.outliers[(X == 999).any(axis=1)].all()
+    assert_allclose(fit.params, expected.params, atol=0.02)
+    assert_allclose(fit.stderr, expected.stderr, rtol=0.2)
+
+
+@pytest.mark.parametrize("solver", HIGH_BREAKDOWN)
+def test_a_far_response_bears_out_a_cell_that_looks_like_a_code(solver):
+    x = np.append(np.arange(20.0), 9990)
+    assert not solver(x, 1 + 2 * x).outliers.any()

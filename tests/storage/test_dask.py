@@ -51,3 +51,9 @@ def test_an_arrays_permutation_is_no_shuffle():
 def test_workers_without_a_limit_keep_what_fits_their_machine(client):
     assert futures_of(as_rows(da.ones((100, 3), chunks=50))._chunks.inputs[0].array)
     assert not futures_of(as_rows(da.ones((2**7, 2**33), chunks=(1, -1)))._chunks.inputs[0].array)
+
+
+def test_persisted_vectors(client):
+    X = da.random.default_rng(0).normal(size=(20_000, 2), chunks=(10_000, 2))
+    weights = da.ones(20_000, chunks=10_000).persist()
+    assert_allclose(least_squares(X, X.sum(1).persist(), sample_weight=weights).coef, 1)

@@ -99,7 +99,7 @@ def _beyond_valleys(white: np.ndarray, cells: np.ndarray, chosen: np.ndarray) ->
     lengths = np.einsum("ji,ji->i", points, points)
     kurtic = np.linalg.eigh((points * lengths) @ points.T)[1].T[[0, -1]]
     skewed = skewed_directions(points, points @ lengths, kurtic, -kurtic)
-    axes = np.linalg.eigh(np.atleast_2d(np.cov(cells[chosen].T)))[1].T[-2:]
+    axes = np.linalg.eigh(np.atleast_2d(np.cov(cells[chosen].T, bias=True)))[1].T[-2:]
     views = np.vstack([np.vstack([kurtic, skewed]) @ white.T, axes @ cells.T])
     found = []
     for view in views:

@@ -98,9 +98,11 @@ def infer(problem: Problem, equations: Equations) -> Inference | str:
         caveat = degenerate_variance(problem, degenerate)
     elif spread is not None and spread.scale:
         sample = problem.sample
-        caveat = unequal_noise(
-            sample.X, problem.labels, spread.residuals[sample.indices] / spread.scale, None, sample.ordered
-        )
+        sizes = spread.residuals[sample.indices] / spread.scale
+        if problem.counts is None:
+            caveat = unequal_noise(sample.X, problem.labels, sizes, None, sample.ordered)
+        else:  # rows with a missing-value code are in the sample, but absent
+            caveat = unequal_noise(sample.X, problem.labels, sizes, 1.0 * (problem.counts[sample.indices] > 0))
     return Inference(
         method=equations.method,
         n_rows=problem.total,

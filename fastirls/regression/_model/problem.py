@@ -73,6 +73,11 @@ class Problem:
         return Response(self.y, self.counts, self.offset, self.trials)
 
     @property
+    def unscaled(self) -> "Problem":
+        """With the user's own X and y, which precision weights would disguise."""
+        return self if self.study.scaling is None else self.study.scaling.plain
+
+    @property
     def frame(self) -> Frame:
         return self.coordinates.frame
 

@@ -16,7 +16,7 @@ from .._linalg.weighted_solve import Factor
 from .._model.problem import ROWS_PER_COLUMN, WHOLE_ROWS, Problem
 from .._model.setup import prepare_study, read_inputs
 from .._model.study import Options
-from .._starts.leverage import announced_sentinels, far_rows, sentinel_rows
+from .._starts.leverage import announced_sentinels, far_and_coded_rows, far_rows
 
 MOST_PARAMS = 32  # of a table that compiled code loads; LAPACK is faster for more
 
@@ -121,14 +121,13 @@ class Data:
         For the others, rows with a code are absent. A slope near 0 would fit them, and they would then pin it.
         """
         problem = self.problem
-        plain = problem if problem.study.scaling is None else problem.study.scaling.plain  # scaling disguises a code
         if self.needs.resists_leverage:
-            far = far_rows(problem)
-            self.coded = None if far is None and plain is problem else sentinel_rows(plain)[0]
+            far, self.coded = far_and_coded_rows(problem)
             if self.coded is not None:
-                far = self.coded if far is None else far | self.coded
-            return screen(problem.without(self.coded), far)
-        far = announced_sentinels(plain, self.needs.solver) if self.needs.searches else None
+                problem = problem.with_counts(problem.counted(1.0 - self.coded), self.rng)
+                far = far_rows(problem)
+            return screen(problem, far)
+        far = announced_sentinels(problem, self.needs.solver) if self.needs.searches else None
         if self.needs.penalised or not self.needs.searches:  # its own solve deals with collinear columns
             return Screened(problem, far, Factor.unknown(problem))
         return screen(problem, far)

@@ -31,7 +31,7 @@ def study_facts(problem: Problem) -> dict[str, Any]:
     return {
         "n_obs": int(problem.total) if float(problem.total).is_integer() else problem.total,
         "fit_intercept": problem.coordinates.fit_intercept or problem.coordinates.origin is not None,
-        "_labels": problem.labels if study.scaling is None else study.scaling.plain.labels,
+        "_labels": problem.unscaled.labels,
         "_nan_policy": problem.nan_policy,
         "_response": study.response,
         "_weight_type": "doubtful" if study.is_doubtful else study.weight_type,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._ending import Flag, announce
-from ..._stats.scales import densest_point, weighted_norm
+from ..._stats.scales import densest_point, location_and_spread, weighted_norm
 from ..._storage.resident import least_distinct
 from ...kernels._passes.row_terms import GIVEN, UNIT, RowTerm
 from .._linalg.collinearity import factor_design, undetermined
@@ -19,6 +19,7 @@ _SENTINEL_GAP = 100.0
 _ABSURD_GAP = 1e9
 _MOST_CODES = 3  # in one column
 _MOST_GROUPS = 16
+_ROWS_LEFT = 10  # for each parameter, if codes in several columns take most rows
 
 
 class Fence(NamedTuple):
@@ -36,7 +37,21 @@ class Fence(NamedTuple):
 
 def far_rows(problem: Problem) -> np.ndarray | None:
     """A mask of the rows with a cell beyond a gap. None if there are none, or too many to be the exception."""
-    return _beyond(problem, _find_fences(problem, FAR_GAP))
+    return _beyond(problem, _find_fences(problem, FAR_GAP), problem.majority)
+
+
+def far_and_coded_rows(problem: Problem) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """`far_rows`, and those with a code and an ordinary or coded response. A far response may bear a far cell out."""
+    fences = _find_fences(problem, FAR_GAP)
+    far = _beyond(problem, fences, problem.majority)
+    plain = problem.unscaled
+    if (not fences and plain is problem) or (coded := sentinel_rows(plain)[0]) is None:
+        return far, None
+    middle, spread = location_and_spread(plain.sample.y[~coded[plain.sample.indices]])
+    rows = np.flatnonzero(coded)
+    y = np.asarray(plain.y[rows])
+    coded[rows[(np.abs(y - middle) > FAR_GAP * spread) & ~_looks_like_code(y)]] = False
+    return far, coded if coded.any() else None
 
 
 def sentinel_rows(problem: Problem) -> tuple[np.ndarray | None, list[Fence]]:
@@ -54,10 +69,13 @@ def sentinel_rows(problem: Problem) -> tuple[np.ndarray | None, list[Fence]]:
         most_usual = np.unique(cells[np.abs(cells - fence.middle) <= fence.limit], return_counts=True)[1].max()
         repeats = np.array([np.count_nonzero(far_cells == code) for code in codes])
         is_repeated = repeats > (2 if most_usual == 1 else most_usual * problem.n_present / len(cells))
-        return bool(gaps.min() > _SENTINEL_GAP and (is_repeated | _looks_like_code(codes) | (gaps > _ABSURD_GAP)).all())
+        is_remote = (gaps > _SENTINEL_GAP) & (is_repeated | _looks_like_code(codes) | (gaps > _ABSURD_GAP))
+        return bool((is_remote | (_looks_like_code(codes) & (repeats > 1))).all())  # such as an age of 999
 
-    fences = list(filter(is_code, _find_fences(problem, _SENTINEL_GAP)))
-    return _beyond(problem, fences), fences
+    if not (near := _find_fences(problem, FAR_GAP)):
+        return None, []
+    fences = list({each.column: each for each in _find_fences(problem, _SENTINEL_GAP) + near if is_code(each)}.values())
+    return _beyond(problem, fences, min(problem.majority, _ROWS_LEFT * problem.n_params)), fences
 
 
 def _looks_like_code(values: np.ndarray) -> np.ndarray:
@@ -70,9 +88,9 @@ def _looks_like_code(values: np.ndarray) -> np.ndarray:
 
 def announced_sentinels(problem: Problem, solver: str) -> np.ndarray | None:
     """`sentinel_rows`, with a warning, for a solver that has no defence against leverage."""
-    sentinels, fences = sentinel_rows(problem)
+    sentinels, fences = sentinel_rows(problem.unscaled)
     if sentinels is not None:
-        columns = problem.describe(np.array([1 + fence.column for fence in fences]))
+        columns = problem.unscaled.describe(np.array([1 + fence.column for fence in fences]))
         announce(Flag.SENTINELS, columns=columns, n_rows=np.count_nonzero(problem.counted(sentinels)), solver=solver)
     return sentinels
 
@@ -110,8 +128,8 @@ def _has_room_for_gap(ordered: np.ndarray, middle: float, radius: float) -> bool
     return bool(low < first or last < high)
 
 
-def _beyond(problem: Problem, fences: list[Fence]) -> np.ndarray | None:
-    """Never so many rows that X loses rank."""
+def _beyond(problem: Problem, fences: list[Fence], n_least: float) -> np.ndarray | None:
+    """Never so many rows that X loses rank, or that fewer than `n_least` remain."""
     if not fences:
         return None
     far = np.zeros_like(problem.y, bool)
@@ -125,7 +143,7 @@ def _beyond(problem: Problem, fences: list[Fence]) -> np.ndarray | None:
         far &= nonzero | ~needed
         if (needed := needed_for_rank(problem, far)) is not None:
             far &= ~needed
-    return far if 0 < problem.total_of(far) <= problem.total - problem.majority else None
+    return far if 0 < problem.total_of(far) <= problem.total - n_least else None
 
 
 def needed_for_rank(problem: Problem, left_out: np.ndarray) -> np.ndarray | None:

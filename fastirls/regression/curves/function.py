@@ -108,8 +108,8 @@ class Function:
             move = (params + share * sides * np.minimum(self.sizes, high - low)) - params
             if not np.abs(self.tried(params + move) - values)[rows].max() <= 1e-8 * largest:
                 break
-        differences = np.diff([self.tried(params + k * move)[rows] for k in range(10, 80, 10)], 4, axis=0)
-        precision = float(np.abs(differences).max() / 4 / largest)
+        trials = np.array([self.tried(params + k * move)[rows] for k in range(10, 80, 10)])
+        precision = float(np.abs(np.diff(trials, 4, axis=0)).max() / 4 / np.abs(trials).max())
         if not 1e-12 < precision < 1e-2:
             return self
         return replace(self, precision=precision, steps=self.steps * (precision / self.precision) ** 0.5)

@@ -151,7 +151,7 @@ class Quantile(Method):
         """Koenker and Machado's (1999): the share of a constant's check loss that the fit removes."""
         problem = data.near
         scaling = problem.study.scaling
-        y = problem.y if scaling is None else scaling.plain.y
+        y = problem.unscaled.y
         counts = problem.counts if scaling is None else problem.counted(scaling.roots)
         centre = _signed_quantile(y, counts, self._quantile) if problem.has_constant else 0.0
         whole = check_loss(optional(y), centre, optional(counts), self._quantile)

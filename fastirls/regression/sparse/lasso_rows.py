@@ -120,7 +120,8 @@ def _wide_start(
     proposed: Verdict, run: Callable[[Verdict], Run], eligible: np.ndarray, far: np.ndarray, n_distinct: float
 ) -> Run:
     """The search's rows. Paths then compete over a tail that it cut, the far rows, and a cluster that it kept."""
-    state = yield from run(proposed)
+    # The search can lose every row to rounding, if y spans dozens of decades.
+    state = yield from run(proposed if proposed.kept.any() else Verdict(eligible & ~far))
     state = yield from _with_tail(state, run, eligible & ~far, PART)
     if far.any():
         wider = yield from run(Verdict(state.verdict.kept | far))

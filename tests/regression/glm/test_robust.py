@@ -324,3 +324,12 @@ def test_the_share_of_a_background_that_overlaps_the_counts_is_no_breakdown():
         assert robust_glm(case.X, case.y, family="negative_binomial", contamination=0.3).converged
     with pytest.warns(ConvergenceWarning, match="contamination is 0.05"):
         assert not robust_glm(case.X, case.y, family="negative_binomial", contamination=0.05).converged
+
+
+def test_rejecting_all_rows_off_a_floor_draws_a_warning():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal(600)
+    y = np.exp(5 + 0.3 * x + rng.standard_normal(600)).round()
+    y[:330] = 1
+    with pytest.warns(UserWarning, match="44% of the rows, which lie off the commonest response, 1;"):
+        robust_glm(x, y, family="poisson")

@@ -18,7 +18,7 @@ from ..._linalg.collinearity import screen
 from ..._linalg.elastic_net import Penalty
 from ..._model.problem import Problem
 from ..._model.study import CovType, Options, WeightType
-from ..._report.groups import warn_of_distinct_group
+from ..._report.groups import majority_tie, warn_of_distinct_group
 from ..._starts.leverage import far_rows
 from ..ending import report_glm
 from ..families import Family, LinkName
@@ -207,6 +207,11 @@ def _diagnose(problem: Problem, weighting: Weighting, found: Maximum, contaminat
     flags = Flag.NONE
     residuals = problem.y - found.family.link.to_mean(found.eta)
     share = problem.share_of(weighting.outliers & (residuals < 0))
-    if not warn_of_distinct_group(problem, weighting.outliers, residuals) and share > 0.2:
+    tie = None if spec.has_labels else majority_tie(problem)
+    if tie is not None and (rejected := problem.share_of(weighting.outliers)) > 0.75 * (1 - tie["share"]):
+        flags = announce(
+            Flag.DISTINCT_GROUP, share=rejected, traits=f"lie off the commonest response, {tie['value']:g}"
+        )
+    elif not warn_of_distinct_group(problem, weighting.outliers, residuals) and share > 0.2:
         flags = announce(Flag.LOW_ROWS_REJECTED, share=share)
     return flags | announce(Flag.RIVAL_IF_CORRUPT) if weighting.has_rival else flags
