@@ -150,7 +150,7 @@ def select(table: Table, finalists: np.ndarray, given: Noise, n_least: float, ri
         return best
     best_score = -np.inf
     most_kept = 0.0
-    minority = best
+    minority = np.empty(p)
     minority_score = -np.inf
     # The majorities that keep the fewest rows: one from the finalists, and one from Huber's fits.
     strictest = best
@@ -179,7 +179,7 @@ def select(table: Table, finalists: np.ndarray, given: Noise, n_least: float, ri
             is_finalist = k < len(finalists)
             if n_kept < n_least:
                 if n_kept >= 0.9 * n_least and value > minority_score:
-                    minority = fit
+                    copy(fit.model, minority)
                     minority_score = value
                 if best_score == -np.inf and n_kept > most_kept:  # a slim majority of all rows may fall short here
                     best = fit
@@ -209,7 +209,7 @@ def select(table: Table, finalists: np.ndarray, given: Noise, n_least: float, ri
         best = without_cluster
     # To be a rival, a minority must gain a quarter of a nat for each row, and more than its parameters explain.
     if minority_score > best_score + table.total / 4 + 5 * p:
-        copy(minority.model, rival)
+        copy(minority, rival)
     return best
 
 
