@@ -12,8 +12,12 @@ import fastirls
 from fastirls._runtime.jit import kernel
 from fastirls._runtime.warnings import collected
 from fastirls._stats.halves import median_size, shortest_half
+from fastirls.regression._linalg.collinearity import screen
+from fastirls.regression._model.prepare import prepare
 from fastirls.regression._pipeline.data import Data
 from fastirls.regression._sample.load import _sort_by_buckets
+from fastirls.regression._starts.minima import search_sample
+from fastirls.regression.classical import mm_sample
 
 from ..helpers import TRUTH, planted
 from ..many.common import COMPILED, every_solver
@@ -315,3 +319,14 @@ def test_trimming_settles_where_many_rows_tie_at_the_cut(is_rounded):
         else:
             fit = fastirls.lts_regression(X, y, sample_weight=np.full(6000, 50))
         assert fit.converged and fit.n_iter < 100
+
+
+@pytest.mark.parametrize(("share", "has_rivals"), [(0.2, False), (0.47, True)])
+def test_all_rows_choose_among_minima_only_if_the_sample_may_err(share, has_rivals):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((20_000, 3))
+    is_fake = rng.random(20_000) < share
+    y = np.where(is_fake, X @ [-9, 5, 0], X.sum(1)) + 0.1 * rng.standard_normal(20_000)
+    start = search_sample(screen(prepare(X, y, None, True, "raise"), None), rng, mm_sample.start_tables)
+    assert bool(start.finalists) == has_rivals
+    assert_allclose(fastirls.mm_regression(X, y).coef, 1, atol=0.01)

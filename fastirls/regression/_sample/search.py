@@ -27,7 +27,7 @@ _LOOSE = 0.4
 _MANY_ROWS = 500
 _FIRST_LOOSE_STARTS = 20
 _BUDGET = 6e7  # processor cycles, roughly, for a search that nothing else ends
-_CLEAR = 5.0  # false minima score alike, so one whose cutoff is this many times smaller than all others' is true
+CLEAR = 5.0  # false minima score alike, so one whose cutoff is this many times smaller than all others' is true
 _ALIKE = 3.0  # cutoffs by which two fits may differ, at 19 rows in 20, and count as one minimum
 
 
@@ -66,7 +66,7 @@ def _may_stop(cutoffs: np.ndarray, peeled: np.ndarray, n_found: int, n_descents:
     for k in range(n_found):
         best = k if cutoffs[k] < cutoffs[best] else best
     for k in range(n_found):
-        n_near += cutoffs[k] <= _CLEAR * cutoffs[best]
+        n_near += cutoffs[k] <= CLEAR * cutoffs[best]
     return bool(peeled[best] and (n_near == 1 or n_descents >= 2 * n_found**2 + 3 * n_found + 3))
 
 

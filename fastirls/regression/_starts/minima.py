@@ -6,8 +6,8 @@ import numpy as np
 
 from ..._stats.scales import NORMAL_MAD
 from .._linalg.collinearity import Screened
-from .._sample.search import find_minima
-from .._sample.table import Block, unpack
+from .._sample.search import CLEAR, find_minima
+from .._sample.table import Block, Table, unpack
 from .condense import on_dense_columns
 from .start import Start
 from .whiten import whiten_sample
@@ -29,5 +29,13 @@ def search_sample(
         return Start(finalists[0], minima[0][1] / NORMAL_MAD, finalists=finalists)
     improve(sample.block, found, seed)
     model = sample.to_model(unpack(sample.block, 0)[2].fit)
-    is_decided = len(finalists) == 1 or sample.is_whole
+    is_decided = len(finalists) == 1 or sample.is_whole or _wins_clearly(sample.table, found[0])
     return Start(model, finalists=() if is_decided and not np.any(sample.remote) else finalists)
+
+
+def _wins_clearly(table: Table, found: np.ndarray) -> bool:
+    """Whether all rows would agree: the best is far tighter than the next, and has a majority by 9 deviations."""
+    p = len(table.Z)
+    cutoff = found[0, p]
+    n_held = table.counts @ (np.abs(table.y - found[0, :p] @ table.Z) <= 2 * cutoff)
+    return bool(found[1, p] > CLEAR * cutoff and n_held > (table.total + 9 * table.total**0.5) / 2)
