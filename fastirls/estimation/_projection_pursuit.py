@@ -19,9 +19,9 @@ def skewed_directions(points: np.ndarray, *starts: np.ndarray) -> np.ndarray:
     return directions
 
 
-def flattest_direction(white: np.ndarray) -> np.ndarray:
-    """As a row, about that of least kurtosis among whitened points (k x m). Two large groups lie along it."""
-    return np.linalg.eigh(white * np.einsum("ij,ij->j", white, white) @ white.T)[1].T[:1]
+def kurtosis_directions(white: np.ndarray) -> np.ndarray:
+    """As rows, about those of least and most kurtosis in whitened points (k x m). A large group lowers kurtosis."""
+    return np.linalg.eigh(white * np.einsum("ij,ij->j", white, white) @ white.T)[1].T[[0, -1]]
 
 
 def normalised(vectors: np.ndarray) -> np.ndarray:

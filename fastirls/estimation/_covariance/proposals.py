@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._stats.valleys import groups_at_ends
 from .._input import draw_among
-from .._projection_pursuit import skewed_directions
+from .._projection_pursuit import kurtosis_directions, skewed_directions
 from .concentration import concentrate, deterministic_starts, nearest
 from .mixture import BAD_CELL, FIRST_CLUSTER, INLIER, REMOTE, SCATTERED, Labelling, fit_metric
 from .sample import DistinctRows
@@ -97,7 +97,7 @@ def _beyond_valleys(white: np.ndarray, cells: np.ndarray, chosen: np.ndarray) ->
     """The rows beyond a valley, in directions of skew or of extreme kurtosis, and along the leading axes."""
     points = white[chosen].T
     lengths = np.einsum("ji,ji->i", points, points)
-    kurtic = np.linalg.eigh((points * lengths) @ points.T)[1].T[[0, -1]]
+    kurtic = kurtosis_directions(points)
     skewed = skewed_directions(points, points @ lengths, kurtic, -kurtic)
     axes = np.linalg.eigh(np.atleast_2d(np.cov(cells[chosen].T, bias=True)))[1].T[-2:]
     views = np.vstack([np.vstack([kurtic, skewed]) @ white.T, axes @ cells.T])

@@ -16,7 +16,7 @@ from ..._storage.rows import Frame
 from ...kernels._eigen import WIDTH
 from .._ending import FitOutcome, judge
 from .._input import Observations, draw_among, survey
-from .._projection_pursuit import flattest_direction, normalised, skewed_directions
+from .._projection_pursuit import kurtosis_directions, normalised, skewed_directions
 from .._standardise import column_units, limit_steps, not_gross
 from .._whitening import squared_lengths, weighted_mean
 from .reweighting import MeanFit, most_outliers
@@ -162,7 +162,8 @@ class GroupSearch:
         axes = look.spectrum.vectors[:k]
         deviations = np.sqrt(look.spectrum.values[:k] + np.square(axes * self._grain).sum(1))
         white = points / deviations[:, None]
-        plain = np.vstack([np.eye(k), skewed_directions(points), normalised(flattest_direction(white) / deviations)])
+        bimodal = normalised(kurtosis_directions(white)[:1] / deviations)
+        plain = np.vstack([np.eye(k), skewed_directions(points), bimodal])
         mixes = np.vstack([plain, normalised(skewed_directions(white) / deviations)])
         views = np.sort(mixes @ points)
         widest = (

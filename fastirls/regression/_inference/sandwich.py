@@ -99,7 +99,7 @@ def infer(problem: Problem, equations: Equations) -> Inference | str:
     elif spread is not None and spread.scale:
         sample = problem.sample
         sizes = spread.residuals[sample.indices] / spread.scale
-        if problem.counts is None:
+        if problem.counts is None or problem.counts[sample.indices].all():
             caveat = unequal_noise(sample.X, problem.labels, sizes, None, sample.ordered)
         else:  # rows with a missing-value code are in the sample, but absent
             caveat = unequal_noise(sample.X, problem.labels, sizes, 1.0 * (problem.counts[sample.indices] > 0))

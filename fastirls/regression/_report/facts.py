@@ -61,7 +61,7 @@ def r_squared(problem: Problem, residuals: np.ndarray, weights: np.ndarray) -> f
     y = problem.y
     weights = problem.counted(weights)
     if scaling is not None:
-        y = scaling.plain.y
+        y = problem.unscaled.y
         weights = weights * (scaling.roots / scaling.roots.max()) ** 2
     origin = middle_value(y[problem.sample.indices]) if is_centred else 0.0
     unit = problem.sample.response_size

@@ -41,13 +41,13 @@ def far_rows(problem: Problem) -> np.ndarray | None:
 
 
 def far_and_coded_rows(problem: Problem) -> tuple[np.ndarray | None, np.ndarray | None]:
-    """`far_rows`, and those with a code and an ordinary or coded response. A far response may bear a far cell out."""
+    """`far_rows`, and those with a code and an ordinary or coded response. A far response may confirm a far cell."""
     fences = _find_fences(problem, FAR_GAP)
     far = _beyond(problem, fences, problem.majority)
     plain = problem.unscaled
     if (not fences and plain is problem) or (coded := sentinel_rows(plain)[0]) is None:
         return far, None
-    middle, spread = location_and_spread(plain.sample.y[~coded[plain.sample.indices]])
+    middle, spread = location_and_spread(plain.sample.y)
     rows = np.flatnonzero(coded)
     y = np.asarray(plain.y[rows])
     coded[rows[(np.abs(y - middle) > FAR_GAP * spread) & ~_looks_like_code(y)]] = False
